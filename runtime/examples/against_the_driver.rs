@@ -1,0 +1,101 @@
+//! Times the runtime beside the raw driver calls that it stands in for, and the cost of a span
+//! that nothing listens to.
+
+use std::hint::black_box;
+use std::ptr::null_mut;
+use std::time::Instant;
+
+use crosslane_runtime::gpu::{Grid, Source};
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::{Result, Runtime};
+use cudarc::driver::sys;
+
+const PINNED_BYTES: usize = 8 << 30;
+
+/// Few enough for the driver to queue without blocking.
+const LAUNCHES: usize = 500;
+
+/// The median seconds of `work`. What it returns is dropped outside the timing, and then `tidy` runs.
+fn median<T>(runs: usize, mut work: impl FnMut() -> Result<T>, mut tidy: impl FnMut(T)) -> Result<f64> {
+    let mut samples = Vec::new();
+    for _ in 0..runs {
+        let start = Instant::now();
+        let output = work()?;
+        samples.push(start.elapsed().as_secs_f64());
+        tidy(output);
+    }
+    samples.sort_by(f64::total_cmp);
+    Ok(samples[runs / 2])
+}
+
+fn main() -> Result<()> {
+    let runtime = Runtime::new()?;
+    let gpu = runtime.gpu(0)?;
+    // SAFETY: the context is live.
+    unsafe { sys::cuCtxSetCurrent(gpu.raw_context().cast()) }.result().expect("the context is usable");
+
+    let allocate = || runtime.buffer::<u8>(PINNED_BYTES, &Placement::pinned());
+    let ours = median(3, allocate, |buffer| {
+        drop(buffer);
+        runtime.trim();
+    })?;
+    let allocate = || {
+        let mut address = null_mut();
+        // SAFETY: the pointer is to a local. This is the call behind `cudaMallocHost`.
+        unsafe { sys::cuMemHostAlloc(&mut address, PINNED_BYTES, 0) }.result().expect("there is enough memory");
+        Ok(address)
+    };
+    // SAFETY: the address came from the call above.
+    let theirs = median(3, allocate, |address| _ = unsafe { sys::cuMemFreeHost(address) })?;
+    println!("pinning 8 GiB: {ours:.3} s; cuMemHostAlloc: {theirs:.3} s; {:.1} times as fast", theirs / ours);
+
+    let kernel = gpu.kernel(&Source::new("idle.cu", "__global__ void idle(int* x, int n) {}"), "idle")?;
+    let (stream, mut buffer) = (gpu.stream("launches")?, runtime.buffer::<i32>(1, &Placement::device(0))?);
+    let drain = |()| stream.wait().expect("the kernel does nothing");
+    let (mut address, mut number) = (buffer.address(), 0i32);
+    let launch_raw = || {
+        let mut values = [(&raw mut address).cast(), (&raw mut number).cast()];
+        for _ in 0..LAUNCHES {
+            // SAFETY: the values match the parameters, and the kernel does nothing.
+            let status = unsafe {
+                sys::cuLaunchKernel(
+                    kernel.raw().cast(),
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    0,
+                    stream.raw().cast(),
+                    values.as_mut_ptr(),
+                    null_mut(),
+                )
+            };
+            status.result().expect("the launch is valid");
+        }
+        Ok(())
+    };
+    let micros = |seconds: f64| seconds / LAUNCHES as f64 * 1e6;
+    let raw = micros(median(21, launch_raw, drain)?);
+    gpu.scope(|scope| {
+        let (queue, buffer) = (scope.queue_on(&stream)?, scope.lend_mut(&mut buffer).launchable()?);
+        // SAFETY: the kernel does nothing.
+        let launch =
+            || (0..LAUNCHES).try_for_each(|_| unsafe { queue.launch(&kernel, Grid::new(1, 1), &[&buffer, &0i32]) });
+        let alone = micros(median(21, launch, drain)?);
+        scope.queue("another")?;
+        let ordered = micros(median(21, launch, drain)?);
+        println!(
+            "queueing a kernel: {alone:.2} µs, or {ordered:.2} µs with several streams; cuLaunchKernel: {raw:.2} µs"
+        );
+        Ok(())
+    })?;
+
+    let spans = || {
+        (0..1_000_000u64).for_each(|rows| drop(black_box(tracing::debug_span!("morsel", rows).entered())));
+        Ok(())
+    };
+    println!("a span that nothing listens to: {:.1} ns", median(5, spans, drop)? * 1e3);
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! A CUDA context, shared politely with the host program.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+
+use super::{cuda, driver};
+use crate::{Result, require};
+
+/// `CU_STREAM_PER_THREAD`.
+const THREAD_STREAM: sys::CUstream = 2 as _;
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    handle: usize,
+    ordinal: usize,
+    retained: bool,
+}
+
+/// Keeps a context current on this thread, and then restores the thread's own.
+pub(crate) struct Current {
+    pushed: bool,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Context {
+    pub(crate) fn primary(ordinal: usize) -> Result<Arc<Self>> {
+        let (mut device, mut handle) = (0, std::ptr::null_mut());
+        // SAFETY: the caller has counted the devices, so the driver is loaded.
+        unsafe {
+            cuda!(cuDeviceGet(&mut device, ordinal as i32))?;
+            cuda!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        }
+        Ok(Arc::new(Self { handle: handle as usize, ordinal, retained: true }))
+    }
+
+    /// # Safety
+    /// The handle must be a context that outlives the result.
+    pub(crate) unsafe fn adopt(handle: *mut c_void) -> Result<Arc<Self>> {
+        driver::device_count()?;
+        require!(!handle.is_null(), "cannot adopt a null context");
+        let (mut context, mut device) = (Self { handle: handle as usize, ordinal: 0, retained: false }, 0);
+        // SAFETY: the pointer is to a local.
+        unsafe { cuda!(in context, cuCtxGetDevice(&mut device)) }?;
+        context.ordinal = device as usize;
+        Ok(Arc::new(context))
+    }
+
+    pub(crate) fn handle(&self) -> sys::CUcontext {
+        self.handle as _
+    }
+
+    pub(crate) fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current> {
+        let mut current = std::ptr::null_mut();
+        // SAFETY: the context is live, and the pointer is to a local.
+        unsafe {
+            cuda!(cuCtxGetCurrent(&mut current))?;
+            if current != self.handle() {
+                cuda!(cuCtxPushCurrent_v2(self.handle()))?;
+            }
+        }
+        Ok(Current { pushed: current != self.handle(), on_this_thread: PhantomData })
+    }
+
+    pub(crate) fn free_memory(&self) -> Result<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { cuda!(in self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free as u64)
+    }
+
+    /// Queues work on the calling thread's own stream, and waits for it even after an error.
+    pub(crate) fn blocking(&self, queue: impl FnOnce(sys::CUstream) -> Result<()>) -> Result<()> {
+        let queued = queue(THREAD_STREAM);
+        // SAFETY: this stream always exists.
+        queued.and(unsafe { cuda!(in self, cuStreamSynchronize(THREAD_STREAM)) })
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if self.pushed {
+            let mut popped = std::ptr::null_mut();
+            // SAFETY: `enter` pushed a context on this thread.
+            let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut popped) };
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.retained {
+            // SAFETY: this undoes our own retain, and resets nothing that others hold.
+            let _ = unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.ordinal as i32) };
+        }
+    }
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Endpoint {
+    pub(crate) address: usize,
+    /// The context that owns the address, if it is device memory.
+    pub(crate) device_context: Option<usize>,
+}
+
+/// Queues a copy between any two kinds of memory.
+///
+/// # Safety
+/// Both ranges must stay valid, and free of other writers, until the stream has passed the copy.
+pub(crate) unsafe fn copy_async(
+    context: &Context,
+    stream: sys::CUstream,
+    from: Endpoint,
+    to: Endpoint,
+    bytes: usize,
+) -> Result<()> {
+    let (source, target) = (from.address as u64, to.address as u64);
+    match from.device_context.zip(to.device_context) {
+        _ if bytes == 0 => Ok(()),
+        // Only the peer call copies between pools that are not mapped into each other's GPU.
+        // SAFETY: passed on to the caller.
+        Some((from, to)) if from != to => unsafe {
+            cuda!(in context, cuMemcpyPeerAsync(target, to as _, source, from as _, bytes, stream))
+        },
+        // SAFETY: passed on to the caller.
+        _ => unsafe { cuda!(in context, cuMemcpyAsync(target, source, bytes, stream)) },
+    }
+}

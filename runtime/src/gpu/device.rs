@@ -1,0 +1,231 @@
+//! One GPU: its properties, pools, kernels and spare streams.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*};
+
+use super::compile::Digest;
+use super::{Context, Kernel, Source, Stream, cuda, driver};
+use crate::memory::{DeviceAllocator, HybridAllocator, Memory, Placement, Pool, UnifiedAllocator};
+use crate::topology::Topology;
+use crate::{Error, Result, lock};
+
+const OLDEST_ARCHITECTURE: u32 = 75;
+
+/// What a GPU is and can do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Properties {
+    /// The product's name.
+    pub name: String,
+    /// The PCI address, such as `0000:3b:00.0`.
+    pub pci: String,
+    /// The compute capability, such as 90 for `sm_90`.
+    pub architecture: u32,
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that one block can have.
+    pub shared_bytes_per_block: usize,
+    /// The size of the L2 cache.
+    pub l2_bytes: usize,
+    /// The size of its memory.
+    pub memory_bytes: u64,
+    /// Whether kernels can read pageable host memory at all.
+    pub reaches_pageable: bool,
+    /// Whether they do so through the host's page tables, as on Grace Hopper.
+    pub coherent: bool,
+}
+
+/// A GPU, from [`Runtime::gpu`](crate::Runtime::gpu). Clones share everything.
+#[derive(Clone)]
+pub struct Gpu(Arc<Shared>);
+
+struct Shared {
+    context: Arc<Context>,
+    properties: Properties,
+    node: usize,
+    reaches_pinned: bool,
+    allocator: Arc<DeviceAllocator>,
+    device: Pool,
+    unified: Pool,
+    hybrid: Pool,
+    kernels: Mutex<HashMap<(Digest, String), Kernel>>,
+    compile_time: Mutex<Duration>,
+    spare_streams: Mutex<Vec<(String, Stream)>>,
+    sync_launches: AtomicBool,
+}
+
+impl Gpu {
+    pub(crate) fn new(context: Arc<Context>, topology: &Topology) -> Result<Self> {
+        let properties = Properties::query(context.ordinal() as i32)?;
+        if properties.architecture < OLDEST_ARCHITECTURE {
+            let cause = format!("{} is sm_{}", properties.name, properties.architecture);
+            return Err(Error::unavailable(cause, format!("use a GPU of sm_{OLDEST_ARCHITECTURE} or later")));
+        }
+        let on_bus = topology.gpus().iter().find(|gpu| gpu.pci == properties.pci);
+        let node = on_bus.map_or(topology.cpus()[0].node, |gpu| gpu.node);
+        let allocator = DeviceAllocator::new(&context)?;
+        let hybrid = HybridAllocator { context: context.clone(), device: allocator.clone(), nearest_node: node };
+        let same_address = CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
+        Ok(Self(Arc::new(Shared {
+            reaches_pinned: attribute(context.ordinal() as i32, same_address)? != 0,
+            device: Pool::new(Memory::Device, allocator.clone()),
+            unified: Pool::new(Memory::Unified, UnifiedAllocator::new(context.clone(), allocator.clone())),
+            hybrid: Pool::new(Memory::Hybrid, Arc::new(hybrid)),
+            kernels: Mutex::default(),
+            compile_time: Mutex::default(),
+            spare_streams: Mutex::default(),
+            sync_launches: std::env::var_os("CROSSLANE_SYNC_LAUNCHES").is_some_and(|value| value == "1").into(),
+            context,
+            properties,
+            node,
+            allocator,
+        })))
+    }
+
+    /// Its number among the GPUs that CUDA sees.
+    pub fn ordinal(&self) -> usize {
+        self.0.context.ordinal()
+    }
+
+    /// What it is and can do.
+    pub fn properties(&self) -> &Properties {
+        &self.0.properties
+    }
+
+    /// Its nearest NUMA node.
+    pub fn node(&self) -> usize {
+        self.0.node
+    }
+
+    /// The bytes of device memory that buffers can still have.
+    pub fn free_memory(&self) -> Result<u64> {
+        let free = self.0.allocator.free_memory()?.saturating_sub(driver::RESERVE_BYTES);
+        Ok(free.saturating_sub(self.0.unified.usage().current).min(self.0.device.headroom()))
+    }
+
+    /// Whether its kernels can address memory with this placement.
+    pub fn reaches(&self, placement: &Placement) -> bool {
+        match placement.memory {
+            Memory::Pageable => self.0.properties.reaches_pageable,
+            Memory::Pinned => self.0.reaches_pinned,
+            Memory::Unified => true,
+            Memory::Device | Memory::Hybrid => placement.gpu == self.ordinal(),
+        }
+    }
+
+    /// Its `CUcontext`, for raw driver calls.
+    pub fn raw_context(&self) -> *mut c_void {
+        self.0.context.handle().cast()
+    }
+
+    /// A new stream, which Nsight shows by this name.
+    pub fn stream(&self, name: &str) -> Result<Stream> {
+        Stream::new(&self.0.context, name)
+    }
+
+    /// Compiles a `__global__` function, such as `scale` or `scale<float, 4>`, for this GPU.
+    ///
+    /// Each kernel is compiled once, and then kept in memory and on disk.
+    pub fn kernel(&self, source: &Source, name: &str) -> Result<Kernel> {
+        let key = (source.digest(), name.to_owned());
+        let mut kernels = lock(&self.0.kernels);
+        if let Some(kernel) = kernels.get(&key) {
+            return Ok(kernel.clone());
+        }
+        let start = Instant::now();
+        super::compile::check_driver_accepts_cubins()?;
+        let kernel = Kernel::load(self, name, &source.compile(name, self.properties().architecture)?)?;
+        *lock(&self.0.compile_time) += start.elapsed();
+        Ok(kernels.entry(key).or_insert(kernel).clone())
+    }
+
+    /// Waits after every launch, so that an error names the kernel that failed. The environment
+    /// variable `CROSSLANE_SYNC_LAUNCHES=1` does the same.
+    pub fn set_sync_launches(&self, enabled: bool) {
+        self.0.sync_launches.store(enabled, Relaxed);
+    }
+
+    /// Runs `work` between `cuProfilerStart` and `cuProfilerStop`.
+    pub fn profile<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        // SAFETY: the call has no preconditions.
+        unsafe { cuda!(in self.context(), cuProfilerStart()) }?;
+        let result = work();
+        // SAFETY: the call has no preconditions.
+        unsafe { cuda!(in self.context(), cuProfilerStop()) }?;
+        Ok(result)
+    }
+
+    pub(crate) fn syncs_launches(&self) -> bool {
+        self.0.sync_launches.load(Relaxed)
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    pub(crate) fn pool(&self, memory: Memory) -> &Pool {
+        match memory {
+            Memory::Unified => &self.0.unified,
+            Memory::Hybrid => &self.0.hybrid,
+            _ => &self.0.device,
+        }
+    }
+
+    pub(crate) fn compile_time(&self) -> Duration {
+        *lock(&self.0.compile_time)
+    }
+
+    /// A stream for this role. Creating one takes longer than a small phase, so they are reused.
+    pub(crate) fn take_stream(&self, role: &str) -> Result<Stream> {
+        let spare = lock(&self.0.spare_streams).extract_if(.., |spare| spare.0 == role).next();
+        spare.map_or_else(|| self.stream(&format!("gpu:{} {role}", self.ordinal())), |spare| Ok(spare.1))
+    }
+
+    pub(crate) fn return_stream(&self, role: &str, stream: Stream) {
+        lock(&self.0.spare_streams).push((role.to_owned(), stream));
+    }
+}
+
+impl std::fmt::Debug for Gpu {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Gpu").field(&self.ordinal()).field(&self.properties().name).finish()
+    }
+}
+
+impl Properties {
+    fn query(device: sys::CUdevice) -> Result<Self> {
+        let (mut name, mut pci, mut memory_bytes) = ([0 as c_char; 256], [0 as c_char; 32], 0);
+        // SAFETY: the lengths leave a final zero in each array.
+        let [name, pci] = unsafe {
+            cuda!(cuDeviceGetName(name.as_mut_ptr(), name.len() as i32 - 1, device))?;
+            cuda!(cuDeviceGetPCIBusId(pci.as_mut_ptr(), pci.len() as i32 - 1, device))?;
+            cuda!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
+            [name.as_ptr(), pci.as_ptr()].map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
+        };
+        let get = |name| attribute(device, name);
+        let major = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        Ok(Self {
+            name,
+            pci: pci.to_lowercase(),
+            architecture: (10 * major + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
+            multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_bytes_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            l2_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            memory_bytes: memory_bytes as u64,
+            reaches_pageable: get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0,
+            coherent: get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0,
+        })
+    }
+}
+
+fn attribute(device: sys::CUdevice, name: sys::CUdevice_attribute) -> Result<usize> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { cuda!(cuDeviceGetAttribute(&mut value, name, device)) }?;
+    Ok(value as usize)
+}

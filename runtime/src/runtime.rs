@@ -1,0 +1,170 @@
+//! The owner of the topology, the pools, the worker threads and the GPUs.
+
+use std::ffi::c_void;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crate::gpu::{Context, Gpu, driver};
+use crate::memory::{Buffer, HostAllocator, Memory, Placement, Pool};
+use crate::schedule::{Threads, Timings};
+use crate::topology::Topology;
+use crate::{Error, Pod, Result, require};
+
+/// One machine's processors and memory. Clones share everything, and any thread may use one.
+///
+/// ```
+/// use crosslane_runtime::{Runtime, memory::{Numa, Placement}};
+///
+/// let runtime = Runtime::new()?;
+/// let spread = Placement::pageable().numa(Numa::Interleave);
+/// let buffer = runtime.buffer_from(&[1u32, 2, 3], &spread)?;
+/// assert_eq!(buffer.as_slice()?, [1, 2, 3]);
+/// # Ok::<(), crosslane_runtime::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    topology: Arc<Topology>,
+    threads: Threads,
+    timings: Timings,
+    pageable: Pool,
+    pinned: Pool,
+    gpus: OnceLock<Vec<OnceLock<Gpu>>>,
+}
+
+impl Runtime {
+    /// A runtime over the CPUs and nodes that this process may use.
+    pub fn new() -> Result<Self> {
+        Ok(Self::with_topology(Topology::detect()?))
+    }
+
+    /// A runtime over a given topology. Nothing is really bound unless it is this machine's.
+    pub fn with_topology(topology: Topology) -> Self {
+        let topology = Arc::new(topology);
+        let host = HostAllocator::new(topology.clone());
+        Self(Arc::new(Shared {
+            threads: Threads::new(topology.clone()),
+            pageable: Pool::new(Memory::Pageable, host.clone()),
+            pinned: Pool::new(Memory::Pinned, host),
+            timings: Timings::default(),
+            gpus: OnceLock::new(),
+            topology,
+        }))
+    }
+
+    /// The machine.
+    pub fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
+    /// How many GPUs CUDA sees: at least one, or an error that says why there are none.
+    pub fn gpu_count(&self) -> Result<usize> {
+        driver::device_count()
+    }
+
+    /// Checks that there is a GPU, and an NVRTC whose kernels its driver accepts.
+    pub fn check_cuda(&self) -> Result<()> {
+        crate::gpu::check_driver_accepts_cubins()
+    }
+
+    /// The GPU with this CUDA ordinal, in its primary context unless another was adopted.
+    pub fn gpu(&self, ordinal: usize) -> Result<&Gpu> {
+        let slot = self.gpu_slot(ordinal)?;
+        if let Some(gpu) = slot.get() {
+            return Ok(gpu);
+        }
+        let gpu = Gpu::new(Context::primary(ordinal)?, self.topology())?;
+        Ok(slot.get_or_init(|| gpu))
+    }
+
+    /// Uses the caller's `CUcontext` for its GPU. Call it before anything else uses that GPU.
+    ///
+    /// # Safety
+    /// The context must be valid, and outlive this runtime and everything made from it.
+    pub unsafe fn adopt_context(&self, context: *mut c_void) -> Result<&Gpu> {
+        // SAFETY: passed on to the caller.
+        let gpu = Gpu::new(unsafe { Context::adopt(context) }?, self.topology())?;
+        let ordinal = gpu.ordinal();
+        require!(
+            self.gpu_slot(ordinal)?.set(gpu).is_ok(),
+            "GPU {ordinal} is already in use by this runtime; adopt its context first"
+        );
+        self.gpu(ordinal)
+    }
+
+    fn gpu_slot(&self, ordinal: usize) -> Result<&OnceLock<Gpu>> {
+        let count = self.gpu_count()?;
+        let slots = self.0.gpus.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
+        slots.get(ordinal).ok_or_else(|| {
+            Error::unavailable(format!("there is no GPU {ordinal}"), format!("CUDA sees GPUs 0 to {}", count - 1))
+        })
+    }
+
+    /// The GPUs that have been used so far.
+    pub fn open_gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.0.gpus.get().into_iter().flatten().filter_map(OnceLock::get)
+    }
+
+    /// The pool that serves a placement.
+    pub fn pool(&self, placement: &Placement) -> Result<&Pool> {
+        Ok(match placement.memory {
+            Memory::Pageable => &self.0.pageable,
+            Memory::Pinned => &self.0.pinned,
+            on_gpu => self.gpu(placement.gpu)?.pool(on_gpu),
+        })
+    }
+
+    /// A buffer of `len` elements with unspecified values.
+    pub fn buffer<T: Pod>(&self, len: usize, placement: &Placement) -> Result<Buffer<T>> {
+        let gpu = (placement.memory != Memory::Pageable).then(|| self.gpu(placement.gpu)).transpose()?;
+        let placement = placement.resolve(self.topology(), gpu.map(Gpu::node))?;
+        self.pool(&placement)?.allocate(len, placement, gpu.map(Gpu::context))
+    }
+
+    /// A buffer that holds a copy of `values`.
+    pub fn buffer_from<T: Pod>(&self, values: &[T], placement: &Placement) -> Result<Buffer<T>> {
+        let mut buffer = self.buffer(values.len(), placement)?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// Returns the unused memory of every pool to the system.
+    pub fn trim(&self) {
+        let on_gpus = self.open_gpus().map(|gpu| gpu.pool(Memory::Device));
+        [&self.0.pageable, &self.0.pinned].into_iter().chain(on_gpus).for_each(Pool::trim);
+    }
+
+    /// Calls `work` with the index of each of `cpus`, on the worker pinned to that CPU, and waits.
+    pub fn on_cpus(&self, cpus: &[usize], work: impl Fn(usize) + Sync) -> Result<()> {
+        let known = |id: &usize| self.topology().cpus().iter().find(|cpu| cpu.id == *id).copied();
+        let found: Vec<_> = cpus.iter().filter_map(known).collect();
+        let is_distinct = (1..cpus.len()).all(|index| !cpus[..index].contains(&cpus[index]));
+        require!(found.len() == cpus.len() && is_distinct, "{cpus:?} are not distinct CPUs that this process may use");
+        self.threads().on_each(&found, &work)
+    }
+
+    /// The bytes of host memory that can still be had, within the cgroup's limit.
+    pub fn free_host_memory(&self) -> u64 {
+        crate::memory::host_available() + self.0.pageable.usage().idle() + self.0.pinned.usage().idle()
+    }
+
+    /// The time spent so far in compiling and loading kernels.
+    pub fn compile_time(&self) -> Duration {
+        self.open_gpus().map(Gpu::compile_time).sum()
+    }
+
+    pub(crate) fn threads(&self) -> &Threads {
+        &self.0.threads
+    }
+
+    pub(crate) fn timings(&self) -> &Timings {
+        &self.0.timings
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Runtime").field("topology", self.topology()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! Decides what [`Devices::Auto`] means for one call.
+//!
+//! Each choice has an estimate from the inputs' placement and size. Once a choice has been timed
+//! on calls like this one, the measurement takes the estimate's place.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::{Devices, Transfer};
+use crate::lock;
+use crate::memory::{Memory, Placement, View};
+
+/// What an operator says about one call before it starts.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    operation: &'static str,
+    pub(super) phases: &'static [&'static str],
+    pub(super) inputs: Vec<(Placement, u64)>,
+    pub(super) smallest_gpu_bytes: u64,
+    cpu_bytes_per_second: f64,
+    shares_well: bool,
+}
+
+impl Demand {
+    /// A call of this operation, whose phases have these names. Calls of one operation on inputs
+    /// of like size are expected to take like times.
+    pub fn new(operation: &'static str, phases: &'static [&'static str]) -> Self {
+        Self {
+            operation,
+            phases,
+            inputs: Vec::new(),
+            smallest_gpu_bytes: 0,
+            cpu_bytes_per_second: 5e9,
+            shares_well: true,
+        }
+    }
+
+    /// Adds memory that the call reads.
+    pub fn inputs<'a>(mut self, views: impl IntoIterator<Item = View<'a, u8>>) -> Self {
+        for view in views.into_iter().filter(|view| !view.is_empty()) {
+            match self.inputs.iter_mut().find(|(placement, _)| placement == view.placement()) {
+                Some((_, bytes)) => *bytes += view.len() as u64,
+                None => self.inputs.push((view.placement().clone(), view.len() as u64)),
+            }
+        }
+        self
+    }
+
+    /// Sets the smallest GPU budget that the call can work in.
+    pub fn smallest_gpu_bytes(self, smallest_gpu_bytes: u64) -> Self {
+        Self { smallest_gpu_bytes, ..self }
+    }
+
+    /// Sets a first guess at the input bytes that one CPU thread gets through in a second.
+    pub fn cpu_bytes_per_second(self, cpu_bytes_per_second: f64) -> Self {
+        Self { cpu_bytes_per_second, ..self }
+    }
+
+    /// Says that the rates of CPUs and GPUs do not add up, because they must exchange data.
+    pub fn exchanges_data(self) -> Self {
+        Self { shares_well: false, ..self }
+    }
+
+    fn bytes_where(&self, chosen: impl Fn(Memory) -> bool) -> u64 {
+        self.inputs.iter().filter(|(placement, _)| chosen(placement.memory)).map(|(_, bytes)| bytes).sum()
+    }
+
+    pub(super) fn is_on_host(&self) -> bool {
+        self.bytes_where(|memory| !memory.is_host_accessible()) == 0
+    }
+
+    /// Seconds, from rates that are typical of a server with PCIe 5.
+    fn estimate(&self, devices: Devices, call: &Call) -> f64 {
+        const GPU_START_SECONDS: f64 = 60e-6;
+        const SHARING_SECONDS: f64 = 1e-3;
+        const LINK_RATE: f64 = 55e9;
+        const STAGED_RATE: f64 = 35e9;
+        const HOST_RATE_PER_THREAD: f64 = 7e9;
+        // Waking the workers takes as long as one thread needs for about this much.
+        const BYTES_PER_THREAD: f64 = 128e3;
+        let bytes = self.bytes_where(|_| true).max(1) as f64;
+        let threads = (bytes / BYTES_PER_THREAD).clamp(1.0, call.threads as f64);
+        let cpu = bytes / (threads * self.cpu_bytes_per_second.min(HOST_RATE_PER_THREAD));
+        let gpu = bytes / if call.pageable { STAGED_RATE } else { LINK_RATE * call.gpus as f64 };
+        match devices {
+            Devices::Gpu => GPU_START_SECONDS * self.phases.len() as f64 + gpu,
+            Devices::CpuAndGpu if self.shares_well => SHARING_SECONDS + 1.0 / (1.0 / cpu + 1.0 / gpu),
+            Devices::CpuAndGpu => f64::INFINITY,
+            Devices::Cpu | Devices::Auto => cpu,
+        }
+    }
+}
+
+/// All that is expected to decide a call's time, apart from its devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Call {
+    operation: &'static str,
+    size_class: u32,
+    pageable: bool,
+    threads: usize,
+    gpus: usize,
+    gpu_memory: Option<u64>,
+    transfer: Transfer,
+}
+
+impl Call {
+    pub(super) fn new(demand: &Demand, execution: &super::Execution, threads: usize, gpus: usize) -> Self {
+        Self {
+            operation: demand.operation,
+            size_class: demand.bytes_where(|_| true).max(1).ilog2(),
+            pageable: demand.bytes_where(|memory| memory == Memory::Pageable) > 0,
+            threads,
+            gpus,
+            gpu_memory: execution.gpu_memory,
+            transfer: execution.transfer,
+        }
+    }
+}
+
+/// The seconds for each byte that earlier calls took, most recent last.
+#[derive(Default)]
+pub(crate) struct Timings(Mutex<HashMap<(Call, Devices), Vec<f64>>>);
+
+impl Timings {
+    /// The first call pays for warming up, so one alone says little.
+    const TRUSTED_CALLS: usize = 2;
+    const KEPT_CALLS: usize = 4;
+
+    pub(super) fn record(&self, demand: &Demand, call: Call, devices: Devices, time: Duration) {
+        let mut all = lock(&self.0);
+        let recent = all.entry((call, devices)).or_default();
+        recent.push(time.as_secs_f64() / demand.bytes_where(|_| true).max(1) as f64);
+        recent.drain(..recent.len().saturating_sub(Self::KEPT_CALLS));
+    }
+
+    /// The devices that should finish first.
+    pub(super) fn fastest(&self, demand: &Demand, call: Call) -> Devices {
+        if !demand.is_on_host() {
+            return Devices::Gpu;
+        }
+        let all = lock(&self.0);
+        let seconds = |devices| match all.get(&(call, devices)).filter(|recent| recent.len() >= Self::TRUSTED_CALLS) {
+            Some(recent) => recent.iter().copied().fold(f64::INFINITY, f64::min) * demand.bytes_where(|_| true) as f64,
+            None => demand.estimate(devices, &call),
+        };
+        let choices = [Devices::Cpu, Devices::Gpu, Devices::CpuAndGpu];
+        choices.into_iter().min_by(|&a, &b| seconds(a).total_cmp(&seconds(b))).unwrap_or(Devices::Cpu)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::Execution;
+
+    fn demand(placement: Placement, bytes: u64) -> (Demand, Call) {
+        let demand = Demand { inputs: vec![(placement, bytes)], ..Demand::new("test", &["only"]) };
+        let call = Call::new(&demand, &Execution::default(), 16, 1);
+        (demand, call)
+    }
+
+    #[test]
+    fn placement_and_size_decide_at_first() {
+        let choice = |placement, bytes| {
+            let (demand, call) = demand(placement, bytes);
+            Timings::default().fastest(&demand, call)
+        };
+        assert_eq!(choice(Placement::device(0), 8), Devices::Gpu);
+        assert_eq!(choice(Placement::pinned(), 1 << 12), Devices::Cpu);
+        assert_eq!(choice(Placement::pinned(), 1 << 33), Devices::CpuAndGpu);
+    }
+
+    #[test]
+    fn measured_times_overrule_the_estimate() {
+        let (timings, (demand, call)) = (Timings::default(), demand(Placement::pinned(), 1 << 33));
+        for _ in 0..8 {
+            let choice = timings.fastest(&demand, call);
+            let seconds = if choice == Devices::Gpu { 1 } else { 5 };
+            timings.record(&demand, call, choice, Duration::from_secs(seconds));
+        }
+        assert_eq!(timings.fastest(&demand, call), Devices::Gpu);
+    }
+}

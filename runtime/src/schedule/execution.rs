@@ -1,0 +1,125 @@
+//! The caller's choice of where and how an operator runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::Transfer;
+use crate::Result;
+use crate::topology::Topology;
+
+/// Which kinds of processor take part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Devices {
+    /// Whichever should be fastest. Only this choice ever falls back to the CPUs.
+    #[default]
+    Auto,
+    /// The CPUs.
+    Cpu,
+    /// The GPUs.
+    Gpu,
+    /// Both at once.
+    CpuAndGpu,
+}
+
+impl std::fmt::Display for Devices {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Gpu => "gpu",
+            Self::CpuAndGpu => "cpu+gpu",
+        })
+    }
+}
+
+/// Stops work from another thread, at the next morsel. Clones are the same switch.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    /// Makes every operator that was given this switch return [`Error::Cancelled`](crate::Error).
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// Whether [`Cancel::cancel`] has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Where and how an operator runs. By default it may use the whole machine.
+///
+/// ```
+/// use crosslane_runtime::schedule::{Devices, Execution};
+///
+/// let execution = Execution::on(Devices::Gpu).gpu_memory(2 << 30).phase("partition", Devices::Cpu);
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Execution {
+    pub(super) devices: Devices,
+    pub(super) threads: Option<usize>,
+    pub(super) cpus: Option<Vec<usize>>,
+    pub(super) gpus: Option<Vec<usize>>,
+    pub(super) phases: BTreeMap<String, Devices>,
+    pub(super) gpu_memory: Option<u64>,
+    pub(super) transfer: Transfer,
+    pub(super) morsel_rows: Option<u64>,
+    pub(super) cancel: Cancel,
+}
+
+impl Execution {
+    /// On these devices, with defaults for the rest.
+    pub fn on(devices: Devices) -> Self {
+        Self { devices, ..Self::default() }
+    }
+
+    /// Uses only so many CPU threads, spread over the nodes, on separate cores where possible.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Uses only these CPUs.
+    pub fn cpus(self, cpus: impl Into<Vec<usize>>) -> Self {
+        Self { cpus: Some(cpus.into()), ..self }
+    }
+
+    /// Uses only these GPUs. Naming one twice makes two workers on it, with a budget each.
+    pub fn gpus(self, gpus: impl Into<Vec<usize>>) -> Self {
+        Self { gpus: Some(gpus.into()), ..self }
+    }
+
+    /// Runs the phases of this name on other devices than the rest.
+    pub fn phase(mut self, name: &str, devices: Devices) -> Self {
+        self.phases.insert(name.to_owned(), devices);
+        self
+    }
+
+    /// Limits the device memory that the operator allocates for each GPU worker. The default is
+    /// what is free.
+    pub fn gpu_memory(self, bytes: u64) -> Self {
+        Self { gpu_memory: Some(bytes), ..self }
+    }
+
+    /// Sets how host inputs reach a GPU.
+    pub fn transfer(self, transfer: Transfer) -> Self {
+        Self { transfer, ..self }
+    }
+
+    /// Fixes the size of morsels, which otherwise follows each worker's rate.
+    pub fn morsel_rows(self, rows: u64) -> Self {
+        Self { morsel_rows: Some(rows), ..self }
+    }
+
+    /// The CPUs that it allows on a machine.
+    pub fn chosen_cpus(&self, topology: &Topology) -> Result<Vec<usize>> {
+        Ok(super::crew::cpus(topology, self)?.iter().map(|cpu| cpu.id).collect())
+    }
+
+    /// Lets this switch stop the work.
+    pub fn cancel_with(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
+    }
+}

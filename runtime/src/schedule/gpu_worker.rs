@@ -1,0 +1,273 @@
+//! Feeds one GPU, within its budget. While one morsel computes, the next is copied in and the
+//! last is copied out, each on a stream of its own.
+
+use std::collections::VecDeque;
+
+use super::crew::GpuSeat;
+use super::run::Shift;
+use super::transfer::Mover;
+use super::{Destination, GpuTask, Morsel, Needs, Phase, Transfer};
+use crate::Result;
+use crate::gpu::{Event, Gpu, Ledger, Lent, Queue, Stream};
+use crate::memory::{ALIGNMENT, Buffer, Location, Memory, Placement, View, prefetch};
+
+const ROLES: [&str; 3] = ["copy in", "compute", "copy out"];
+
+/// One morsel for each stream.
+const MOST_IN_FLIGHT: usize = ROLES.len();
+
+pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
+    let _current = seat.gpu.context().enter()?;
+    let [copy_in, compute, copy_out] = ROLES.map(|role| seat.gpu.take_stream(role));
+    let mut worker = GpuWorker {
+        streams: Streams { gpu: &seat.gpu, copy_in: copy_in?, compute: compute?, copy_out: copy_out?, idle: false },
+        mover: Mover::new(shift.job.runtime, &seat.gpu, shift.job.execution.transfer),
+        scratch: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
+        in_flight: VecDeque::new(),
+        shift,
+        seat,
+    };
+    while let Some(morsel) = shift.next(|morsel| worker.fits(morsel))? {
+        worker.start(morsel)?;
+        while worker.in_flight.len() >= MOST_IN_FLIGHT || worker.oldest_is_done()? {
+            worker.retire_oldest()?;
+        }
+    }
+    worker.retire_all()?;
+    worker.streams.idle = true;
+    Ok(())
+}
+
+struct GpuWorker<'a, P: Phase> {
+    // Declared first, so that after an error or a panic the streams drain before any memory goes.
+    streams: Streams<'a>,
+    mover: Mover<'a>,
+    /// Shared by all morsels, since their kernels run in turn.
+    scratch: Buffer<u8>,
+    in_flight: VecDeque<InFlight<P::Morsel>>,
+    shift: &'a Shift<'a, P>,
+    seat: &'a GpuSeat,
+}
+
+struct Streams<'a> {
+    gpu: &'a Gpu,
+    copy_in: Stream,
+    compute: Stream,
+    copy_out: Stream,
+    idle: bool,
+}
+
+struct InFlight<M> {
+    morsel: M,
+    /// Device copies of the inputs that need one.
+    inputs: Vec<Option<Buffer<u8>>>,
+    outputs: Vec<Output>,
+    done: Option<Event>,
+    _span: tracing::Span,
+}
+
+struct Output {
+    on_gpu: Buffer<u8>,
+    /// Where it goes, unless it stays.
+    target: Option<Buffer<u8>>,
+}
+
+fn charged(bytes: usize) -> u64 {
+    bytes.next_multiple_of(ALIGNMENT) as u64
+}
+
+fn total_bytes(pieces: &[View<u8>]) -> usize {
+    pieces.iter().map(View::len).sum()
+}
+
+impl<P: Phase> GpuWorker<'_, P> {
+    fn is_used_in_place(&self, pieces: &[View<u8>]) -> bool {
+        matches!(pieces, [only] if matches!(self.mover.method(only.placement()), Transfer::ZeroCopy | Transfer::Prefetch))
+    }
+
+    /// The device memory for a morsel's copied inputs, and for its outputs.
+    fn morsel_bytes(&self, needs: &Needs) -> (u64, u64) {
+        let copied = needs.inputs.iter().filter(|pieces| !self.is_used_in_place(pieces));
+        (
+            copied.map(|pieces| charged(total_bytes(pieces))).sum(),
+            needs.outputs.iter().map(|output| charged(output.0)).sum(),
+        )
+    }
+
+    /// The budget, less the outputs that stay on the GPU.
+    fn working_bytes(&self) -> u64 {
+        let passing = self.in_flight.iter().flat_map(|flight| {
+            let leaving = flight.outputs.iter().filter(|output| output.target.is_some());
+            flight.inputs.iter().flatten().chain(leaving.map(|output| &output.on_gpu))
+        });
+        self.unused_bytes() + passing.chain([&self.scratch]).map(|buffer| charged(buffer.len())).sum::<u64>()
+    }
+
+    fn unused_bytes(&self) -> u64 {
+        self.seat.budget.limit() - self.seat.budget.current()
+    }
+
+    /// Whether the budget holds this morsel, and also its neighbours if copies should overlap it.
+    fn fits(&self, morsel: &P::Morsel) -> Result<bool> {
+        let needs = self.shift.phase.needs(morsel, self.shift.worker)?;
+        let (inputs, outputs) = self.morsel_bytes(&needs);
+        let at_once =
+            if morsel.location() == Location::Gpu(self.seat.gpu.ordinal()) { 1 } else { MOST_IN_FLIGHT as u64 };
+        Ok(charged(needs.scratch) + at_once * (inputs + outputs) <= self.working_bytes())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
+        let charge = self.seat.budget.charge(charged(bytes))?;
+        Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.seat.gpu.ordinal()))?.charged(charge))
+    }
+
+    /// Finishes earlier morsels until the budget has room for this one.
+    fn make_room(&mut self, needs: &Needs) -> Result<()> {
+        let (inputs, outputs) = self.morsel_bytes(needs);
+        while self.unused_bytes() < inputs + outputs && !self.in_flight.is_empty() {
+            self.retire_oldest()?;
+        }
+        if self.scratch.len() < needs.scratch || self.unused_bytes() < inputs + outputs {
+            self.retire_all()?;
+            self.scratch = self.allocate(0)?;
+            // Morsels differ a little in size, and growing again would stall the pipeline.
+            let spare =
+                self.unused_bytes().saturating_sub(charged(needs.scratch) + MOST_IN_FLIGHT as u64 * (inputs + outputs));
+            let slack = if inputs == 0 { 0 } else { (needs.scratch / 4).min(spare as usize / ALIGNMENT * ALIGNMENT) };
+            self.scratch = self.allocate(needs.scratch + slack)?;
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, morsel: P::Morsel) -> Result<()> {
+        let span = tracing::debug_span!("morsel", rows = morsel.rows());
+        let needs = self.shift.phase.needs(&morsel, self.shift.worker)?;
+        self.make_room(&needs)?;
+        let copy_of =
+            |pieces: &Vec<_>| (!self.is_used_in_place(pieces)).then(|| self.allocate(total_bytes(pieces))).transpose();
+        let inputs = needs.inputs.iter().map(copy_of).collect::<Result<_>>()?;
+        let outputs = self.allocate_outputs(&needs)?;
+        // From here on the buffers are in `self`, and outlive whatever is queued on them.
+        self.in_flight.push_back(InFlight { morsel, inputs, outputs, done: None, _span: span });
+        self.queue_uploads(&needs)?;
+        self.queue_kernels(&needs)?;
+        self.queue_downloads()
+    }
+
+    fn allocate_outputs(&self, needs: &Needs) -> Result<Vec<Output>> {
+        let (job, gpu) = (self.shift.job, &self.seat.gpu);
+        let left_if_kept = self.working_bytes().saturating_sub(self.morsel_bytes(needs).1);
+        let output = |(bytes, destination): &(usize, Destination)| {
+            let target = match destination {
+                Destination::Worker { headroom } if left_if_kept >= *headroom => None,
+                Destination::Placed(placement)
+                    if placement.memory == Memory::Device && placement.gpu == gpu.ordinal() =>
+                {
+                    None
+                }
+                Destination::Placed(placement) => Some(job.runtime.buffer(*bytes, placement)?),
+                Destination::Worker { .. } | Destination::Host => {
+                    Some(job.runtime.buffer(*bytes, &job.host_placement(gpu.node()))?)
+                }
+            };
+            Ok(Output { on_gpu: self.allocate(*bytes)?, target })
+        };
+        needs.outputs.iter().map(output).collect()
+    }
+
+    fn queue_uploads(&mut self, needs: &Needs) -> Result<()> {
+        let (stream, newest) = (&self.streams.copy_in, &self.in_flight[self.in_flight.len() - 1]);
+        for (pieces, copy) in needs.inputs.iter().zip(&newest.inputs) {
+            let mut start = 0;
+            for &piece in pieces {
+                if let Some(copy) = copy {
+                    // SAFETY: the phase's inputs outlive this worker, and the copy is new.
+                    unsafe { self.mover.upload(stream, piece, copy.view().slice(start..start + piece.len())) }?;
+                    start += piece.len();
+                } else if self.mover.method(piece.placement()) == Transfer::Prefetch {
+                    let to = Location::Gpu(self.seat.gpu.ordinal());
+                    // SAFETY: the phase's inputs outlive this worker.
+                    unsafe { prefetch(stream.context(), stream.handle(), (piece.address, piece.len()), to) }?;
+                }
+            }
+        }
+        self.streams.compute.after(&stream.mark()?)
+    }
+
+    fn queue_kernels(&self, needs: &Needs) -> Result<()> {
+        let (gpu, newest) = (&self.seat.gpu, &self.in_flight[self.in_flight.len() - 1]);
+        let ledger = Ledger::new(gpu);
+        // SAFETY: all of this memory outlives the streams' work, and events order them.
+        let lend = |view| unsafe { Lent::new(gpu, view, None) };
+        // SAFETY: outputs are new, and only the compute stream ever uses the scratch.
+        let lend_mut = |view| unsafe { lend(view).writable() }.launchable();
+        let inputs = needs.inputs.iter().zip(&newest.inputs);
+        let task = GpuTask {
+            queue: Queue::new(&ledger, &self.streams.compute)?,
+            inputs: (inputs
+                .map(|(pieces, copy)| lend(copy.as_ref().map_or_else(|| pieces[0], Buffer::view)).launchable()))
+            .collect::<Result<_>>()?,
+            outputs: newest.outputs.iter().map(|output| lend_mut(output.on_gpu.view())).collect::<Result<_>>()?,
+            scratch: lend_mut(self.scratch.view().slice(0..needs.scratch))?,
+        };
+        self.shift.phase.queue(&newest.morsel, task)
+    }
+
+    fn queue_downloads(&mut self) -> Result<()> {
+        let newest = self.in_flight.len() - 1;
+        self.streams.copy_out.after(&self.streams.compute.mark()?)?;
+        self.download(newest, false)?;
+        self.in_flight[newest].done = Some(self.streams.copy_out.mark()?);
+        Ok(())
+    }
+
+    /// Downloads that occupy the feeder wait until their morsel retires, so that it can start others.
+    fn download(&mut self, flight: usize, blocking: bool) -> Result<()> {
+        for Output { on_gpu, target } in &self.in_flight[flight].outputs {
+            if let Some(target) = target
+                && self.mover.blocks(target.placement()) == blocking
+            {
+                let (from, to) = (on_gpu.view(), target.view());
+                // SAFETY: the morsel stays in flight until its copies end, and the target is new.
+                let mut download = |stream: &Stream| unsafe { self.mover.download(stream, from, to) };
+                if blocking {
+                    // The copy-out stream may already be waiting for later morsels.
+                    let stream = self.seat.gpu.take_stream("stage out")?;
+                    download(&stream).and(stream.wait())?;
+                    self.seat.gpu.return_stream("stage out", stream);
+                } else {
+                    download(&self.streams.copy_out)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn oldest_is_done(&self) -> Result<bool> {
+        self.in_flight.front().and_then(|flight| flight.done.as_ref()).map_or(Ok(false), Event::is_done)
+    }
+
+    fn retire_oldest(&mut self) -> Result<()> {
+        self.in_flight[0].done.as_ref().map_or(Ok(()), Event::wait)?;
+        self.download(0, true)?;
+        if let Some(InFlight { morsel, outputs, .. }) = self.in_flight.pop_front() {
+            self.shift
+                .finish(morsel, outputs.into_iter().map(|output| output.target.unwrap_or(output.on_gpu)).collect());
+        }
+        Ok(())
+    }
+
+    fn retire_all(&mut self) -> Result<()> {
+        (0..self.in_flight.len()).try_for_each(|_| self.retire_oldest())
+    }
+}
+
+impl Drop for Streams<'_> {
+    fn drop(&mut self) {
+        for (role, stream) in ROLES.into_iter().zip([&self.copy_in, &self.compute, &self.copy_out]) {
+            if self.idle || stream.wait().is_ok() {
+                self.gpu.return_stream(role, stream.clone());
+            }
+        }
+    }
+}

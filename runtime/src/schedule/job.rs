@@ -1,0 +1,165 @@
+//! One call of an operator: its workers, its budgets and its report.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use super::choose::Call;
+use super::crew::{self, GpuSeat};
+use super::{Demand, Devices, Execution, Outcome, Phase, Report, run};
+use crate::gpu::Gpu;
+use crate::memory::{Memory, Numa, Placement};
+use crate::topology::Cpu;
+use crate::{Error, Result, Runtime, lock, require};
+
+/// Runs the phases of one call of an operator. See [`Runtime::execute`].
+pub struct Job<'a> {
+    pub(super) runtime: &'a Runtime,
+    pub(super) execution: &'a Execution,
+    devices: Devices,
+    cpus: &'a [Cpu],
+    gpus: Vec<GpuSeat>,
+    report: Mutex<Report>,
+}
+
+impl Runtime {
+    /// Gives an operator its workers, and reports what they did.
+    ///
+    /// Under [`Devices::Auto`], if a GPU runs out of memory or faults and the inputs are on the
+    /// host, `operator` is called again with the CPUs alone. It must therefore hand over no output
+    /// before it returns.
+    pub fn execute<R>(
+        &self,
+        execution: &Execution,
+        demand: &Demand,
+        operator: impl Fn(&Job) -> Result<R>,
+    ) -> Result<Outcome<R>> {
+        if let Some(name) = execution.phases.keys().find(|name| !demand.phases.contains(&name.as_str())) {
+            return Err(Error::Invalid(format!("there is no phase `{name}`; the phases are {:?}", demand.phases)));
+        }
+        require!(execution.morsel_rows != Some(0), "a morsel needs at least one row");
+        let cpus = crew::cpus(self.topology(), execution)?;
+        let attempt = |devices| {
+            let job = Job::new(self, execution, demand, devices, &cpus)?;
+            Ok(Outcome { value: operator(&job)?, report: job.into_report() })
+        };
+        if execution.devices != Devices::Auto {
+            return attempt(execution.devices);
+        }
+
+        let on_cpus_after = |error: Error| {
+            let mut outcome = attempt(Devices::Cpu)?;
+            outcome.report.fallback = Some(error.to_string());
+            Ok(outcome)
+        };
+        let call = match crew::gpu_ordinals(self, execution) {
+            Ok(gpus) => Call::new(demand, execution, cpus.len(), gpus.len()),
+            Err(error @ Error::Unavailable { .. }) => return on_cpus_after(error),
+            Err(error) => return Err(error),
+        };
+        let (start, devices) = (Instant::now(), self.timings().fastest(demand, call));
+        match attempt(devices) {
+            Err(error) if devices != Devices::Cpu && demand.is_on_host() && blames_gpu(&error) => {
+                tracing::warn!("starting again on the CPUs: {error}");
+                on_cpus_after(error)
+            }
+            outcome => outcome.inspect(|_| self.timings().record(demand, call, devices, start.elapsed())),
+        }
+    }
+}
+
+fn blames_gpu(error: &Error) -> bool {
+    match error {
+        Error::OutOfMemory { memory, .. } => *memory != Memory::Pageable,
+        other => matches!(other, Error::Cuda { .. } | Error::BudgetTooSmall { .. } | Error::Unavailable { .. }),
+    }
+}
+
+impl<'a> Job<'a> {
+    fn new(
+        runtime: &'a Runtime,
+        execution: &'a Execution,
+        demand: &Demand,
+        devices: Devices,
+        cpus: &'a [Cpu],
+    ) -> Result<Self> {
+        let mut job = Self { runtime, execution, devices, cpus, gpus: Vec::new(), report: Mutex::default() };
+        if demand.phases.iter().any(|phase| job.devices(phase) != Devices::Cpu) {
+            job.gpus = crew::gpus(runtime, execution, demand)?;
+        }
+        let mut transfers = Vec::new();
+        for (seat, (placement, _)) in
+            job.gpus.iter().flat_map(|seat| demand.inputs.iter().map(move |input| (seat, input)))
+        {
+            let transfer = execution.transfer.resolve(&seat.gpu, placement);
+            if placement.memory.is_host_accessible() && !transfers.contains(&transfer) {
+                transfers.push(transfer);
+            }
+        }
+        job.report = Mutex::new(Report { devices, transfers, ..Report::default() });
+        Ok(job)
+    }
+
+    fn devices(&self, phase: &str) -> Devices {
+        self.execution.phases.get(phase).copied().filter(|&devices| devices != Devices::Auto).unwrap_or(self.devices)
+    }
+
+    /// The runtime.
+    pub fn runtime(&self) -> &'a Runtime {
+        self.runtime
+    }
+
+    /// The CPUs that run the phases of this name.
+    pub fn cpus(&self, phase: &str) -> &[Cpu] {
+        if self.devices(phase) == Devices::Gpu { &[] } else { self.cpus }
+    }
+
+    /// The GPU workers that run the phases of this name, each with its budget in bytes.
+    pub fn gpus(&self, phase: &str) -> impl ExactSizeIterator<Item = (&Gpu, u64)> + Clone {
+        self.seats(phase).iter().map(|seat| (&seat.gpu, seat.budget.limit()))
+    }
+
+    pub(super) fn seats(&self, phase: &str) -> &[GpuSeat] {
+        if self.devices(phase) == Devices::Cpu { &[] } else { &self.gpus }
+    }
+
+    /// Records a decision of the operator in the report.
+    pub fn note(&self, name: &'static str, value: impl ToString) {
+        lock(&self.report).decisions.insert(name, value.to_string());
+    }
+
+    /// Refuses at once if the host cannot provide so many more bytes.
+    pub fn expect_host_bytes(&self, bytes: u64) -> Result<()> {
+        // Asking the kernel takes longer than a small operator does.
+        const ALWAYS_TRIED: u64 = 64 << 20;
+        let placement = self.host_placement(self.cpus[0].node);
+        if bytes <= ALWAYS_TRIED || bytes <= self.runtime.pool(&placement)?.usage().idle() {
+            return Ok(());
+        }
+        let free = self.runtime.free_host_memory();
+        if bytes <= free { Ok(()) } else { Err(Error::out_of_memory(placement.memory, bytes, free)) }
+    }
+
+    /// Runs all morsels of a phase, and combines their outputs.
+    ///
+    /// The first error or panic in any worker stops the others, and is the one returned.
+    pub fn run<P: Phase>(&self, phase: &P) -> Result<P::Output> {
+        let (_span, start) = (tracing::info_span!("phase", name = phase.name()).entered(), Instant::now());
+        let (finished, rows) = run::all_morsels(self, phase)?;
+        let output = phase.combine(finished)?;
+        lock(&self.report).add_phase(phase.name(), start.elapsed(), rows);
+        Ok(output)
+    }
+
+    /// Host memory on a node. It is pinned if a GPU may come to read it.
+    pub(super) fn host_placement(&self, node: usize) -> Placement {
+        let nearest = self.gpus.iter().min_by_key(|seat| self.runtime.topology().distance(node, seat.gpu.node()));
+        nearest
+            .map_or_else(Placement::pageable, |seat| Placement::pinned().gpu(seat.gpu.ordinal()))
+            .numa(Numa::Node(node))
+    }
+
+    fn into_report(self) -> Report {
+        let peak_gpu_bytes = self.gpus.iter().map(|seat| seat.budget.peak()).max().unwrap_or(0);
+        Report { peak_gpu_bytes, ..std::mem::take(&mut lock(&self.report)) }
+    }
+}

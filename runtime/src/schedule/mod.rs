@@ -1,0 +1,32 @@
+//! Runs the morsels of a phase on any CPUs and GPUs.
+//!
+//! An operator calls [`Runtime::execute`](crate::Runtime::execute) for a [`Job`], and has it run
+//! one [`Phase`] after another. A phase says what each morsel needs and how to compute it. The
+//! scheduler owns the rest: who takes which morsel, staging, overlap, budgets and cancellation.
+
+mod choose;
+mod cpu_worker;
+mod crew;
+mod dispatch;
+mod execution;
+mod gpu_worker;
+mod job;
+mod phase;
+mod report;
+mod rows;
+mod run;
+#[cfg(test)]
+mod simulation;
+mod threads;
+mod transfer;
+
+pub use choose::Demand;
+pub use execution::{Cancel, Devices, Execution};
+pub use job::Job;
+pub use phase::{CpuTask, Destination, Finished, GpuTask, Morsel, Needs, Phase, Size, Worker};
+pub use report::{Outcome, PhaseReport, Processor, Report};
+pub use rows::RowRange;
+pub use transfer::Transfer;
+
+pub(crate) use choose::Timings;
+pub(crate) use threads::Threads;

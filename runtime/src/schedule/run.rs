@@ -1,0 +1,160 @@
+//! Runs one phase: starts its workers, hands out its morsels and collects them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use super::dispatch::{Dispatcher, Seat};
+use super::{Finished, Job, Morsel, Phase, Processor, Size, Worker, cpu_worker, gpu_worker};
+use crate::memory::Buffer;
+use crate::topology::Cpu;
+use crate::{Error, Result, lock, trace};
+
+/// What the workers of a phase share.
+struct Shared<M> {
+    dispatcher: Dispatcher<M>,
+    finished: Vec<Finished<M>>,
+    rows: Vec<u64>,
+    failure: Option<Error>,
+}
+
+/// One worker's line to the dispatcher.
+pub(super) struct Shift<'a, P: Phase> {
+    pub(super) job: &'a Job<'a>,
+    pub(super) phase: &'a P,
+    pub(super) worker: Worker<'a>,
+    index: usize,
+    start: Instant,
+    shared: &'a Mutex<Shared<P::Morsel>>,
+}
+
+impl<P: Phase> Shift<'_, P> {
+    /// The next morsel, cut smaller until it `fits` or can be cut no further.
+    pub(super) fn next(&self, fits: impl Fn(&P::Morsel) -> Result<bool>) -> Result<Option<P::Morsel>> {
+        /// So that kernels can index a morsel with 32 bits.
+        const MOST_ROWS: u64 = 1 << 31;
+        let execution = self.job.execution;
+        if execution.cancel.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        let (mut shared, now) = (lock(self.shared), self.start.elapsed().as_secs_f64());
+        if shared.failure.is_some() {
+            return Ok(None);
+        }
+        let sizes = |work: &_| {
+            execution.morsel_rows.map_or_else(|| self.phase.morsel_rows(work, self.worker), |rows| rows..=rows)
+        };
+        let Some(offer) = shared.dispatcher.offer(self.index, now, sizes) else { return Ok(None) };
+        let mut size = Size { target: offer.rows.clamp(1, MOST_ROWS), limit: MOST_ROWS };
+        loop {
+            let (morsel, rest) = self.phase.cut(&offer.work, size);
+            if size.limit == 1 || fits(&morsel)? {
+                shared.dispatcher.accept(self.index, now, morsel.rows(), offer.queue, rest);
+                return Ok(Some(morsel));
+            }
+            let limit = (morsel.rows().min(size.limit) * 3 / 4).max(1);
+            size = Size { target: size.target.min(limit), limit };
+        }
+    }
+
+    pub(super) fn finish(&self, morsel: P::Morsel, outputs: Vec<Buffer<u8>>) {
+        let now = self.start.elapsed().as_secs_f64();
+        let mut shared = lock(self.shared);
+        shared.dispatcher.finish(self.index, now, morsel.rows());
+        shared.rows[self.index] += morsel.rows();
+        shared.finished.push(Finished { morsel, outputs });
+    }
+
+    fn guard(&self, work: impl FnOnce(&Self) -> Result<()>) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+            Err(Error::Panicked(text.unwrap_or("no message").to_owned()))
+        });
+        if let Err(error) = outcome {
+            lock(self.shared).failure.get_or_insert(error);
+        }
+    }
+}
+
+type Outcome<M> = (Vec<Finished<M>>, Vec<(Processor, u64)>);
+
+/// The morsels in order, and the rows that each worker took.
+pub(super) fn all_morsels<P: Phase>(job: &Job, phase: &P) -> Result<Outcome<P::Morsel>> {
+    let (topology, work, gpus) = (job.runtime.topology(), phase.work(), job.seats(phase.name()));
+    let mut cpus = job.cpus(phase.name()).to_vec();
+    let is_tiny = gpus.is_empty() && is_one_small_morsel(job, phase, &work, cpus[0]);
+    if is_tiny {
+        cpus.truncate(1);
+    }
+    let feeders: Vec<_> =
+        gpus.iter().map(|seat| reserve_feeder(topology.cpus_near(seat.gpu.node()), &mut cpus)).collect();
+
+    let cpu_seats = cpus.iter().map(|cpu| Seat { node: cpu.node, gpu: None });
+    let gpu_seats = gpus.iter().map(|seat| Seat { node: seat.gpu.node(), gpu: Some(seat.gpu.ordinal()) });
+    let seats: Vec<_> = cpu_seats.chain(gpu_seats).collect();
+    let dispatcher = Dispatcher::new(work, &seats, topology);
+    let shared = Mutex::new(Shared { dispatcher, finished: Vec::new(), rows: vec![0; seats.len()], failure: None });
+    let (start, span) = (Instant::now(), tracing::Span::current());
+    let shift = |index, worker| Shift { job, phase, worker, index, start, shared: &shared };
+    let on_cpu =
+        |index: usize| span.in_scope(|| shift(index, Worker::Cpu { node: cpus[index].node }).guard(cpu_worker::work));
+    let on_gpu = |index: usize| {
+        let seat = &gpus[index];
+        span.in_scope(|| {
+            shift(cpus.len() + index, Worker::Gpu(&seat.gpu)).guard(|shift| gpu_worker::work(shift, seat))
+        });
+    };
+
+    // Waking another thread takes longer than a small phase does, so the caller works if it can.
+    if is_tiny {
+        on_cpu(0);
+    } else if let [only] = &seats[..]
+        && only.gpu.is_some()
+        && only.node == topology.current_node()
+    {
+        on_gpu(0);
+    } else {
+        std::thread::scope(|scope| {
+            for (index, near) in feeders.iter().enumerate() {
+                let feed = move || {
+                    topology.bind_thread(near);
+                    trace::name_thread();
+                    on_gpu(index);
+                };
+                let thread = std::thread::Builder::new().name(format!("feeder gpu:{}", gpus[index].gpu.ordinal()));
+                thread.spawn_scoped(scope, feed).map_err(|error| Error::system("starting a feeder thread", error))?;
+            }
+            job.runtime.threads().on_each(&cpus, &on_cpu)
+        })?;
+    }
+
+    let mut shared = lock(&shared);
+    shared.failure.take().map_or(Ok(()), Err)?;
+    shared.finished.sort_by_key(|finished| finished.morsel.position());
+    let processors = seats.iter().enumerate().map(|(index, seat)| match seat.gpu {
+        Some(ordinal) => Processor::Gpu { ordinal, worker: index - cpus.len() },
+        None => Processor::Cpu { node: seat.node },
+    });
+    let rows = processors.zip(shared.rows.iter().copied()).collect();
+    Ok((std::mem::take(&mut shared.finished), rows))
+}
+
+/// A caller that names its CPUs gets them, however small the work.
+fn is_one_small_morsel<P: Phase>(job: &Job, phase: &P, work: &[P::Morsel], cpu: Cpu) -> bool {
+    let smallest = |piece| *phase.morsel_rows(piece, Worker::Cpu { node: cpu.node }).start();
+    let rows: u64 = work.iter().map(Morsel::rows).sum();
+    job.execution.cpus.is_none()
+        && work.iter().all(|piece| rows <= job.execution.morsel_rows.unwrap_or_else(|| smallest(piece)))
+}
+
+/// The CPUs for a GPU's feeder: those near it that have no worker, or else one taken from a worker.
+fn reserve_feeder(near: Vec<usize>, workers: &mut Vec<Cpu>) -> Vec<usize> {
+    let idle: Vec<_> = near.iter().copied().filter(|&id| workers.iter().all(|cpu| cpu.id != id)).collect();
+    match workers.iter().rposition(|cpu| near.contains(&cpu.id)) {
+        Some(last) if workers.len() > 1 && (idle.is_empty() || idle.len() * 8 < near.len()) => {
+            vec![workers.remove(last).id]
+        }
+        _ if idle.is_empty() => near,
+        _ => idle,
+    }
+}

@@ -1,0 +1,78 @@
+//! The runtime's threads: a pinned pool of workers for each node, and helpers for staged copies.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::topology::{Cpu, Topology};
+use crate::{Error, Result, lock, trace};
+
+/// Enough to copy faster than PCIe 5 carries.
+const MOST_COPIERS: usize = 8;
+
+/// Pools start on first use.
+pub(crate) struct Threads {
+    topology: Arc<Topology>,
+    pools: Mutex<BTreeMap<(&'static str, usize), Arc<ThreadPool>>>,
+}
+
+impl Threads {
+    pub(crate) fn new(topology: Arc<Topology>) -> Self {
+        Self { topology, pools: Mutex::default() }
+    }
+
+    /// Calls `work` with the index of each of `cpus`, on that CPU's own thread, and waits.
+    pub(crate) fn on_each(&self, cpus: &[Cpu], work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        let mut pools = Vec::new();
+        for node in self.topology.worker_nodes() {
+            if cpus.iter().any(|cpu| cpu.node == node) {
+                let ids = self.topology.cpus_near(node);
+                let indices = ids.iter().map(|&id| cpus.iter().position(|cpu| cpu.id == id)).collect();
+                pools.push((self.pool("worker", node, || ids.iter().map(|&id| vec![id]).collect())?, indices));
+            }
+        }
+        broadcast(&pools, work);
+        Ok(())
+    }
+
+    /// Threads near a node that are apart from its workers, which may all be busy.
+    pub(super) fn copiers(&self, node: usize) -> Result<Arc<ThreadPool>> {
+        self.pool("copier", node, || {
+            let near = self.topology.cpus_near(node);
+            vec![near.clone(); near.len().min(MOST_COPIERS)]
+        })
+    }
+
+    fn pool(
+        &self,
+        role: &'static str,
+        node: usize,
+        bindings: impl FnOnce() -> Vec<Vec<usize>>,
+    ) -> Result<Arc<ThreadPool>> {
+        let mut pools = lock(&self.pools);
+        if let Some(pool) = pools.get(&(role, node)) {
+            return Ok(pool.clone());
+        }
+        let (topology, bindings) = (self.topology.clone(), bindings());
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(bindings.len())
+            .thread_name(move |index| format!("{role} {node}.{index}"))
+            .start_handler(move |index| {
+                topology.bind_thread(&bindings[index]);
+                trace::name_thread();
+            })
+            .build()
+            .map_err(|error| Error::system("starting threads", error))?;
+        Ok(pools.entry((role, node)).or_insert(Arc::new(pool)).clone())
+    }
+}
+
+/// Nests one scope for each pool, so that all of them run at once.
+fn broadcast(pools: &[(Arc<ThreadPool>, Vec<Option<usize>>)], work: &(dyn Fn(usize) + Sync)) {
+    let Some(((pool, indices), others)) = pools.split_first() else { return };
+    pool.in_place_scope(|scope| {
+        scope.spawn_broadcast(|_, thread| indices[thread.index()].into_iter().for_each(work));
+        broadcast(others, work);
+    });
+}
