@@ -1,0 +1,102 @@
+//! Joins one pair of partitions on one CPU thread, through a table that stays in the L2 cache.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::table::{Probing, Slot, slots_for};
+use super::totals::Totals;
+use super::{Shapes, Sides};
+use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch};
+use crate::partition::radix::Radix;
+use crate::row::{Payload, Row, Word, with_type};
+
+/// The build rows of a partition whose table fills about a quarter of the cache.
+pub(crate) fn partition_rows(key_bytes: usize, core: Core) -> u64 {
+    (core.cache_bytes / 4 / (2 * (key_bytes + 4))) as u64
+}
+
+/// The scratch for a table of so many distinct keys. More are right too, but take several rounds.
+pub(crate) fn scratch_bytes(key_bytes: usize, keys: u64) -> usize {
+    slots_for(keys.max(BATCH as u64)) * (key_bytes + 4)
+}
+
+/// A partition's packed rows on each side, as one segment from each chunk.
+pub(crate) struct CoPartition<'a> {
+    pub(crate) segments: Sides<&'a [&'a [u8]]>,
+    pub(crate) shapes: Shapes,
+    pub(crate) radix: Radix,
+    pub(crate) sign: u64,
+    pub(crate) scratch: &'a mut [u8],
+}
+
+impl Vectorised for CoPartition<'_> {
+    type Output = Totals;
+
+    #[inline(always)]
+    fn run(self, _: impl Isa) -> Totals {
+        let Sides { build, probe } = self.shapes;
+        with_type!(key K = build.key,
+            with_type!(payload B = build.payload, with_type!(payload P = probe.payload, self.join::<K, B, P>())))
+    }
+}
+
+impl CoPartition<'_> {
+    #[inline(always)]
+    fn join<K: Word, B: Payload, P: Payload>(self) -> Totals {
+        let mut totals = Totals::default();
+        let bytes = self.segments.map(|segments| segments.iter().map(|segment| segment.len()).sum::<usize>());
+        if bytes.build == 0 || bytes.probe == 0 {
+            return totals;
+        }
+        let (table, rows) = (cast_slice_mut::<u8, Slot<K>>(self.scratch), bytes.build / size_of::<Row<K, B>>());
+        let slots = slots_for(rows as u64).min(table.len());
+        let (table, probing) = (&mut table[..slots], Probing::new(self.radix, slots));
+
+        // The table is probed and emptied whenever the next batch might overfill it.
+        let mut build = Batches::<K, B>::new(self.segments.build).peekable();
+        while build.peek().is_some() {
+            cast_slice_mut::<_, u8>(table).fill(0);
+            let mut distinct = 0;
+            while let Some(batch) = build.next_if(|batch| distinct + batch.len() < slots - slots / 8) {
+                distinct += probing.insert(table, batch);
+            }
+            for batch in Batches::<K, P>::new(self.segments.probe) {
+                probing.probe(table, batch, self.sign, &mut totals);
+            }
+        }
+        totals
+    }
+}
+
+/// The batches in a list of segments. These are too short for the hardware to learn to prefetch
+/// them, so each batch is asked for while the one before it is in use.
+pub(crate) struct Batches<'a, K, P> {
+    next: &'a [Row<K, P>],
+    rest_of_segment: &'a [Row<K, P>],
+    segments: std::slice::Iter<'a, &'a [u8]>,
+}
+
+impl<'a, K: Word, P: Payload> Batches<'a, K, P> {
+    #[inline(always)]
+    pub(crate) fn new(segments: &'a [&'a [u8]]) -> Self {
+        let mut batches = Self { next: &[], rest_of_segment: &[], segments: segments.iter() };
+        batches.next();
+        batches
+    }
+}
+
+impl<'a, K: Word, P: Payload> Iterator for Batches<'a, K, P> {
+    type Item = &'a [Row<K, P>];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        const LINE_BYTES: usize = 64;
+        if self.rest_of_segment.is_empty() {
+            self.rest_of_segment =
+                self.segments.find(|segment| !segment.is_empty()).map_or(&[], |segment| cast_slice(segment));
+        }
+        let (upcoming, rest) = self.rest_of_segment.split_at(self.rest_of_segment.len().min(BATCH));
+        self.rest_of_segment = rest;
+        cast_slice::<_, u8>(upcoming).iter().step_by(LINE_BYTES).for_each(|line| prefetch(line));
+        Some(std::mem::replace(&mut self.next, upcoming)).filter(|batch| !batch.is_empty())
+    }
+}

@@ -1,0 +1,181 @@
+//! Joins pairs of partitions on a GPU, through tables in shared memory.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use crosslane_kernels::JOIN_TOTALS;
+use crosslane_runtime::gpu::{Grid, Launchable, Queue, Write};
+use crosslane_runtime::{Result, require};
+
+use super::totals::RawTotals;
+use super::{Shapes, Sides};
+use crate::kernel::{Hardware, Instance};
+use crate::partition::gpu::{Partitioner, Table};
+use crate::partition::radix::{MOST_BITS, Radix};
+use crate::scratch::Layout;
+use crate::tuning::{Knob, Tuning};
+
+/// The kernel gives each chunk of a side to one lane of a warp.
+pub(crate) const MOST_CHUNKS: usize = 32;
+
+/// Mirrors `Side` in kernels/src/join_totals.cu.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RawSide {
+    chunks: [u64; MOST_CHUNKS],
+    bounds: u64,
+    chunk_count: u32,
+    partitions: u32,
+}
+const _: () = assert!(size_of::<RawSide>() == 272);
+
+/// Some consecutive partitions of one side: their packed rows in each chunk, and the bounds of
+/// each chunk one after another.
+#[derive(Clone, Copy)]
+pub(crate) struct Chunks<'a, 's> {
+    pub(crate) rows: &'a [Launchable<'s, u8>],
+    pub(crate) bounds: Launchable<'s, u32>,
+}
+
+pub(crate) struct Joiner<'a> {
+    shapes: Shapes,
+    sign: u64,
+    hardware: Hardware,
+    slots: usize,
+    tuning: &'a Tuning,
+}
+
+/// How to partition rows again, and where that goes in the scratch.
+struct Refinement {
+    radix: Radix,
+    partitioners: Sides<Partitioner>,
+    rows: Sides<Range<usize>>,
+    bounds: Sides<Range<usize>>,
+    passes: Range<usize>,
+}
+
+impl<'a> Joiner<'a> {
+    pub(crate) fn new(shapes: Shapes, sign: u64, hardware: Hardware, tuning: &'a Tuning) -> Self {
+        // A larger table would leave room for one block, and nothing to run while it waits.
+        let fitting = 1 << (hardware.shared_bytes / (shapes.build.key + 4)).ilog2();
+        Self { shapes, sign, hardware, slots: tuning.get(Knob::JoinSlots).unwrap_or(fitting.min(8192)), tuning }
+    }
+
+    /// The bits that leave a table at most a little over half full.
+    pub(crate) fn bits_for(&self, build_rows: u64) -> u32 {
+        build_rows.div_ceil(self.slots as u64 * 9 / 16).next_power_of_two().ilog2().clamp(1, MOST_BITS)
+    }
+
+    /// Whether partitions of this mean size fit a table, with room for chance.
+    pub(crate) fn fits(&self, build_rows: u64) -> bool {
+        build_rows <= self.slots as u64 * 3 / 4
+    }
+
+    /// Queues the join of partitions that are fine enough as they are.
+    ///
+    /// # Safety
+    /// When the kernel runs, each chunk's bounds must rise, and span exactly its rows. The rows
+    /// must be in the `partitions` of `radix`, and be fewer than 2^31.
+    pub(crate) unsafe fn queue<'s>(
+        &self,
+        queue: Queue<'s>,
+        sides: Sides<Chunks<'_, 's>>,
+        (radix, partitions): (Radix, Range<usize>),
+        totals: Launchable<'s, RawTotals, Write>,
+    ) -> Result<()> {
+        let raw = |side: Chunks| {
+            let is_whole =
+                side.rows.len() <= MOST_CHUNKS && side.bounds.len() == side.rows.len() * (partitions.len() + 1);
+            require!(
+                is_whole && radix.bits > 0 && !partitions.is_empty() && totals.len() == 1,
+                "a join's lengths disagree"
+            );
+            Ok(RawSide {
+                chunks: std::array::from_fn(|chunk| side.rows.get(chunk).map_or(0, Launchable::address)),
+                bounds: side.bounds.address(),
+                chunk_count: side.rows.len() as u32,
+                partitions: partitions.len() as u32,
+            })
+        };
+        let (build, probe) = (raw(sides.build)?, raw(sides.probe)?);
+        let (instance, threads, resident_blocks) = self.instance()?;
+        let blocks = self.hardware.multiprocessors * resident_blocks * self.tuning.get(Knob::JoinWaves).unwrap_or(2);
+        // More blocks than that would have nothing to do.
+        let bytes: usize = sides.build.rows.iter().chain(sides.probe.rows).map(|rows| rows.len()).sum();
+        let useful = partitions.len().max(bytes / self.table_bytes());
+        let grid = Grid::new(blocks.min(useful), threads).shared_bytes(self.table_bytes());
+        queue.fill(&totals.cast()?, 0)?;
+        let (kernel, first) = (instance.load(queue.gpu())?, partitions.start as u32);
+        // SAFETY: the lengths are checked above, and the contents by the caller.
+        unsafe { queue.launch(&kernel, grid, &[&build, &probe, &radix, &first, &self.sign, &totals]) }
+    }
+
+    pub(crate) fn refining_scratch_bytes(&self, rows: Sides<usize>) -> usize {
+        self.refinement(rows).passes.end
+    }
+
+    /// Queues the join of packed rows in any order, which are first partitioned by another hash.
+    pub(crate) fn queue_refining<'s>(
+        &self,
+        queue: Queue<'s>,
+        inputs: Sides<Launchable<'s, u8>>,
+        scratch: Launchable<'s, u8, Write>,
+        totals: Launchable<'s, RawTotals, Write>,
+    ) -> Result<()> {
+        let rows = inputs.zip(self.shapes).map(|(input, shape)| input.len() / shape.bytes());
+        require!(rows.build + rows.probe <= 1 << 31, "a join's morsel is too large");
+        let plan = self.refinement(rows);
+        let outputs = plan.rows.map(|range| scratch.slice(range));
+        let bounds = plan.bounds.try_map(|range| scratch.slice(range).cast::<u32>())?;
+        for ((partitioner, rows), ((input, output), bounds)) in
+            plan.partitioners.zip(rows).zip(inputs.zip(outputs).zip(bounds))
+        {
+            partitioner.queue(
+                queue,
+                rows,
+                (Table::Packed(input), Table::Packed(output)),
+                bounds,
+                scratch.slice(plan.passes.clone()),
+            )?;
+        }
+        let outputs = outputs.map(|rows| [rows.read_only()]);
+        let sides = outputs.as_ref().zip(bounds).map(|(rows, bounds)| Chunks { rows, bounds: bounds.read_only() });
+        // SAFETY: the passes above make just such bounds and partitions.
+        unsafe { self.queue(queue, sides, (plan.radix, 0..plan.radix.fanout()), totals) }
+    }
+
+    fn refinement(&self, rows: Sides<usize>) -> Refinement {
+        let radix = Radix::rehashed(self.shapes.build.key_bits(), self.bits_for(rows.build as u64));
+        let partitioners = self.shapes.map(|shape| Partitioner::new(shape, radix, self.hardware, self.tuning));
+        let passes = partitioners.as_ref().zip(rows).map(|(partitioner, rows)| partitioner.scratch_bytes(rows));
+        let mut layout = Layout::default();
+        Refinement {
+            rows: rows.zip(self.shapes).map(|(rows, shape)| layout.take(rows * shape.bytes())),
+            bounds: rows.map(|_| layout.take(4 * (radix.fanout() + 1))),
+            passes: layout.take(passes.build.max(passes.probe)),
+            radix,
+            partitioners,
+        }
+    }
+
+    fn table_bytes(&self) -> usize {
+        self.slots * (self.shapes.build.key + 4)
+    }
+
+    /// The kernel, its threads, and how many of its blocks share a multiprocessor.
+    fn instance(&self) -> Result<(Instance, usize, usize)> {
+        let threads = self.tuning.get(Knob::JoinThreads).unwrap_or(512);
+        let items = self.tuning.get(Knob::JoinItems).unwrap_or(if self.shapes.probe.bytes() <= 8 { 9 } else { 5 });
+        let (blocks, slot_bits) = (self.hardware.resident_blocks(threads, self.table_bytes())?, self.slots.ilog2());
+        let Sides { build, probe } = self.shapes.map(|shape| shape.cuda_type());
+        let instance =
+            Instance::new(JOIN_TOTALS, format_args!("{build}, {probe}, {threads}, {items}, {slot_bits}, {blocks}"));
+        Ok((instance, threads, blocks))
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
+    let joiner = |shape| Joiner::new(Sides { build: shape, probe: shape }, 0, hardware, tuning);
+    crate::row::Shape::all().map(|shape| joiner(shape).instance().unwrap().0).collect()
+}

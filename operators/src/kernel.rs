@@ -1,0 +1,97 @@
+//! Names one instance of a kernel template, and gets it compiled.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use crosslane_kernels::{File, HEADERS};
+use crosslane_runtime::gpu::{Gpu, Kernel, Source};
+use crosslane_runtime::{Error, Result};
+
+/// A kernel template with its arguments. The function is named as its file is.
+pub(crate) struct Instance {
+    file: File,
+    name: String,
+}
+
+impl Instance {
+    pub(crate) fn new(file: File, template_arguments: std::fmt::Arguments) -> Self {
+        Self { file, name: format!("{}<{template_arguments}>", file.name.trim_end_matches(".cu")) }
+    }
+
+    pub(crate) fn load(&self, gpu: &Gpu) -> Result<Kernel> {
+        gpu.kernel(self.source(), &self.name)
+    }
+
+    /// Hashing a source takes longer than a launch, so each is made once.
+    fn source(&self) -> &'static Source {
+        static SOURCES: LazyLock<Mutex<HashMap<&str, &Source>>> = LazyLock::new(Mutex::default);
+        SOURCES.lock().unwrap_or_else(PoisonError::into_inner).entry(self.file.name).or_insert_with(|| {
+            let main = Source::new(self.file.name, self.file.text);
+            Box::leak(Box::new(HEADERS.iter().fold(main, |source, header| source.header(header.name, header.text))))
+        })
+    }
+}
+
+/// What a kernel's shape depends on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hardware {
+    pub(crate) multiprocessors: usize,
+    /// The dynamic shared memory that one block can have.
+    pub(crate) shared_bytes: usize,
+}
+
+impl Hardware {
+    /// What a block uses beside its dynamic shared memory is no more than this.
+    const STATIC_BYTES: usize = 256;
+
+    pub(crate) fn of(gpu: &Gpu) -> Self {
+        let properties = gpu.properties();
+        Self {
+            multiprocessors: properties.multiprocessors,
+            shared_bytes: properties.shared_bytes_per_block - Self::STATIC_BYTES,
+        }
+    }
+
+    /// How many such blocks a multiprocessor should hold, each thread with 64 registers or more.
+    pub(crate) fn resident_blocks(self, threads: usize, shared_bytes: usize) -> Result<usize> {
+        const THREADS_AT_64_REGISTERS: usize = 1024;
+        const DRIVER_BYTES: usize = 1024;
+        if shared_bytes > self.shared_bytes {
+            let cause = format!("a block would need {shared_bytes} bytes of shared memory, of {}", self.shared_bytes);
+            return Err(Error::unavailable(cause, "tune for smaller tiles or tables"));
+        }
+        let by_memory = (self.shared_bytes + DRIVER_BYTES) / (shared_bytes + DRIVER_BYTES + Self::STATIC_BYTES);
+        Ok(by_memory.min(THREADS_AT_64_REGISTERS / threads).clamp(1, 16))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Tuning, gather, join, partition};
+
+    fn compile_all(architecture: u32, shared_kib: usize) {
+        let hardware = Hardware { multiprocessors: 1, shared_bytes: (shared_kib << 10) - Hardware::STATIC_BYTES };
+        let tuning = Tuning::default();
+        let groups = [
+            partition::gpu::instances(hardware, &tuning),
+            join::gpu::instances(hardware, &tuning),
+            gather::instances(),
+        ];
+        for instance in groups.iter().flatten() {
+            let cubin =
+                instance.source().compile(&instance.name, architecture).unwrap_or_else(|error| panic!("{error}"));
+            assert!(cubin.image().starts_with(b"\x7fELF"), "{}", instance.name);
+        }
+    }
+
+    #[test]
+    fn every_kernel_compiles_for_sm_75() {
+        compile_all(75, 64);
+    }
+
+    #[test]
+    fn every_kernel_compiles_for_sm_90() {
+        compile_all(90, 227);
+    }
+}

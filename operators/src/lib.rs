@@ -1,0 +1,32 @@
+//! Relational operators that run on all CPUs and GPUs at once.
+//!
+//! Every operator is called the same way: build it from its inputs, set options, and run it on a
+//! [`Runtime`](runtime::Runtime) with an [`Execution`](runtime::schedule::Execution). It returns
+//! its result with a report of how it ran.
+//!
+//! ```
+//! use crosslane_operators::runtime::{Runtime, schedule::Execution};
+//! use crosslane_operators::{Join, Relation};
+//!
+//! let (left, right) = (Relation::from(vec![1u32, 2, 3]), Relation::from(vec![2u32, 2, 4]));
+//! let matches = Join::new(&left, &right).count(&Runtime::new()?, &Execution::default())?;
+//! assert_eq!(matches.value, 2);
+//! # Ok::<(), crosslane_operators::Error>(())
+//! ```
+
+mod cpu;
+mod gather;
+mod join;
+mod kernel;
+mod partition;
+mod relation;
+mod row;
+mod scratch;
+mod tuning;
+
+pub use crosslane_runtime as runtime;
+pub use crosslane_runtime::{Error, Result};
+pub use join::{Join, Side, Sum};
+pub use partition::{Partition, Partitioned};
+pub use relation::{Chunk, Column, Key, Relation, Value, ValueType};
+pub use tuning::{InstructionSet, Tuning};

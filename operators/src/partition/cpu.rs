@@ -1,0 +1,268 @@
+//! Radix partitioning on one CPU thread.
+//!
+//! Rows collect in a cache-resident block for each partition, and leave as whole cache lines by
+//! non-temporal stores. Memory then sees no reads of the output, and the TLB few misses.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::radix::{Radix, passes};
+use crate::Tuning;
+use crate::cpu::{BATCH, Core, Isa, Vectorised, finish_streaming, prefetch};
+use crate::row::{Payload, Row, Shape, Word, with_type};
+use crate::scratch::{Layout, split};
+
+/// So many rows of any shape, or their keys alone, fill whole cache lines.
+const BLOCK: usize = 16;
+
+/// A morsel's keys, and its payloads unless each row's index takes their place.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub(crate) keys: &'a [u8],
+    pub(crate) payloads: Option<&'a [u8]>,
+}
+
+/// Where partitioned rows go. Each slice must start on a cache line.
+pub(crate) enum Output<'a> {
+    Packed(&'a mut [u8]),
+    Columns { keys: &'a mut [u8], payloads: &'a mut [u8] },
+}
+
+pub(crate) struct Partitioner {
+    shape: Shape,
+    radix: Radix,
+    passes: Vec<u32>,
+    core: Core,
+}
+
+impl Partitioner {
+    pub(crate) fn new(shape: Shape, radix: Radix, core: Core, tuning: &Tuning) -> Self {
+        const MOST_PASS_BITS: u32 = 16;
+        let usual = Self::one_pass_bits(shape, core).min(MOST_PASS_BITS);
+        Self { shape, radix, passes: passes(radix.bits, tuning.radix_bits.as_deref(), usual, MOST_PASS_BITS), core }
+    }
+
+    /// The most bits whose blocks fit in half of the cache.
+    pub(crate) fn one_pass_bits(shape: Shape, core: Core) -> u32 {
+        (core.cache_bytes / 2 / (BLOCK * shape.bytes())).ilog2()
+    }
+
+    pub(crate) fn scratch_bytes(&self, rows: usize) -> usize {
+        self.layout(rows).1
+    }
+
+    /// Blocks, cursors, and up to two arrays for the rows between passes.
+    fn layout(&self, rows: usize) -> ([Range<usize>; 4], usize) {
+        let (mut layout, fanout) = (Layout::default(), 1 << self.passes.iter().max().unwrap_or(&0));
+        let between = |needs_passes| if self.passes.len() >= needs_passes { rows * self.shape.bytes() } else { 0 };
+        let ranges =
+            [fanout * BLOCK * self.shape.bytes(), fanout * 4, between(2), between(3)].map(|bytes| layout.take(bytes));
+        (ranges, layout.bytes())
+    }
+
+    /// Fills `output`, and `bounds` with where each partition starts and the last one ends.
+    pub(crate) fn run(&self, input: Input, output: Output, bounds: &mut [u32], scratch: &mut [u8]) {
+        let rows = input.keys.len() / self.shape.key;
+        let [blocks, cursors, mut written, mut spare] = split(scratch, self.layout(rows).0);
+        (bounds[0], bounds[self.radix.fanout()]) = (0, rows as u32);
+        let (mut done, mut output) = (0, Some(output));
+        for (index, &bits) in self.passes.iter().enumerate() {
+            if index > 0 {
+                std::mem::swap(&mut written, &mut spare);
+            }
+            let pass = Pass {
+                shape: self.shape,
+                radix: self.radix.part(done, bits),
+                stride: self.radix.fanout() >> (done + bits),
+                from: if index == 0 { Origin::Input(input) } else { Origin::Packed(spare) },
+                to: output.take_if(|_| index + 1 == self.passes.len()).unwrap_or(Output::Packed(written)),
+                bounds,
+                blocks,
+                cursors: &mut cast_slice_mut(cursors)[..1 << bits],
+            };
+            self.core.instructions.run(pass);
+            done += bits;
+        }
+    }
+}
+
+enum Origin<'a> {
+    Input(Input<'a>),
+    Packed(&'a [u8]),
+}
+
+/// Splits every partition so far by some more bits.
+struct Pass<'a> {
+    shape: Shape,
+    radix: Radix,
+    /// How far apart this pass's partitions are in the final `bounds`.
+    stride: usize,
+    from: Origin<'a>,
+    to: Output<'a>,
+    bounds: &'a mut [u32],
+    blocks: &'a mut [u8],
+    cursors: &'a mut [u32],
+}
+
+impl Vectorised for Pass<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(mut self, isa: impl Isa) {
+        with_type!(key K = self.shape.key, with_type!(payload P = self.shape.payload, self.split_all::<K, P>(isa)));
+    }
+}
+
+impl Pass<'_> {
+    /// A partition's first block is written whole, over the end of the partition before it. That
+    /// end is written later, which is why the segments go from last to first.
+    #[inline(always)]
+    fn split_all<K: Word, P: Payload>(&mut self, isa: impl Isa) {
+        let span = self.stride * self.radix.fanout();
+        for first in (0..self.bounds.len() - 1).step_by(span).rev() {
+            let segment = self.bounds[first] as usize..self.bounds[first + span] as usize;
+            self.count::<K, P>(segment.clone());
+            let mut start = segment.start as u32;
+            for (digit, cursor) in self.cursors.iter_mut().enumerate() {
+                self.bounds[first + digit * self.stride] = start;
+                start += std::mem::replace(cursor, start);
+            }
+            self.scatter::<K, P>(isa, segment);
+            finish_streaming();
+            self.write_last_blocks::<K, P>(first);
+        }
+    }
+
+    #[inline(always)]
+    fn count<K: Word, P: Payload>(&mut self, segment: Range<usize>) {
+        let (mut digits, mask) = ([0; BATCH], self.cursors.len() - 1);
+        self.cursors.fill(0);
+        for batch in batches(segment) {
+            self.from.digits::<K, P>(batch.clone(), self.radix, &mut digits);
+            for &digit in &digits[..batch.len()] {
+                self.cursors[digit as usize & mask] += 1;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn scatter<K: Word, P: Payload>(&mut self, isa: impl Isa, segment: Range<usize>) {
+        /// Rows ahead at which a block's line is fetched from the L2.
+        const AHEAD: usize = 12;
+        let (cursors, mask) = (&mut *self.cursors, self.radix.fanout() - 1);
+        let cursors = &mut cursors[..=mask];
+        let blocks = &mut cast_slice_mut::<u8, [Row<K, P>; BLOCK]>(self.blocks)[..=mask];
+        let (mut digits, mut rows) = ([0; BATCH + AHEAD], [bytemuck::Zeroable::zeroed(); BATCH]);
+        for batch in batches(segment) {
+            self.from.digits::<K, P>(batch.clone(), self.radix, &mut digits);
+            for (index, &row) in self.from.rows(batch, &mut rows).iter().enumerate().take(BATCH) {
+                let later = digits[index + AHEAD] as usize & mask;
+                prefetch(&blocks[later][cursors[later] as usize % BLOCK]);
+
+                let digit = digits[index] as usize & mask;
+                let position = cursors[digit] as usize;
+                cursors[digit] += 1;
+                blocks[digit][position % BLOCK] = row;
+                if position % BLOCK == BLOCK - 1 {
+                    self.to.stream(isa, position + 1 - BLOCK, &blocks[digit]);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_last_blocks<K: Word, P: Payload>(&mut self, first: usize) {
+        let blocks = cast_slice::<u8, [Row<K, P>; BLOCK]>(self.blocks);
+        for (digit, &end) in self.cursors.iter().enumerate() {
+            let (begin, end) = (self.bounds[first + digit * self.stride] as usize, end as usize);
+            let start = begin.max(end - end % BLOCK);
+            self.to.write(start, &blocks[digit][start % BLOCK..end % BLOCK]);
+        }
+    }
+}
+
+#[inline(always)]
+fn batches(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    rows.clone().step_by(BATCH).map(move |start| start..rows.end.min(start + BATCH))
+}
+
+impl Origin<'_> {
+    #[inline(always)]
+    fn digits<K: Word, P: Payload>(&self, batch: Range<usize>, radix: Radix, digits: &mut [u32]) {
+        match self {
+            Self::Input(input) => {
+                for (digit, &key) in digits.iter_mut().zip(&cast_slice::<u8, K>(input.keys)[batch]) {
+                    *digit = radix.digit(key);
+                }
+            }
+            Self::Packed(rows) => {
+                for (digit, row) in digits.iter_mut().zip(&cast_slice::<u8, Row<K, P>>(rows)[batch]) {
+                    *digit = radix.digit(row.key);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn rows<'a, K: Word, P: Payload>(
+        &'a self,
+        batch: Range<usize>,
+        buffer: &'a mut [Row<K, P>; BATCH],
+    ) -> &'a [Row<K, P>] {
+        let input = match self {
+            Self::Packed(rows) => return &cast_slice(rows)[batch],
+            Self::Input(input) => input,
+        };
+        let keys = buffer.iter_mut().zip(&cast_slice::<u8, K>(input.keys)[batch.clone()]);
+        if let Some(payloads) = input.payloads.filter(|_| size_of::<P>() > 0) {
+            for ((row, &key), &payload) in keys.zip(&cast_slice::<u8, P>(payloads)[batch.clone()]) {
+                *row = Row { key, payload };
+            }
+        } else {
+            for ((row, &key), index) in keys.zip(batch.clone()) {
+                *row = Row { key, payload: P::narrow(index as u64) };
+            }
+        }
+        &buffer[..batch.len()]
+    }
+}
+
+impl Output<'_> {
+    #[inline(always)]
+    fn stream<K: Word, P: Payload>(&mut self, isa: impl Isa, start: usize, block: &[Row<K, P>; BLOCK]) {
+        match self {
+            Self::Packed(rows) => stream_column(isa, rows, start, block),
+            Self::Columns { keys, payloads } => {
+                let (mut key_block, mut payload_block) = ([K::narrow(0); BLOCK], [P::narrow(0); BLOCK]);
+                for index in 0..BLOCK {
+                    (key_block[index], payload_block[index]) = (block[index].key, block[index].payload);
+                }
+                stream_column(isa, keys, start, &key_block);
+                stream_column(isa, payloads, start, &payload_block);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write<K: Word, P: Payload>(&mut self, start: usize, block: &[Row<K, P>]) {
+        match self {
+            Self::Packed(rows) => cast_slice_mut(rows)[start..start + block.len()].copy_from_slice(block),
+            Self::Columns { keys, payloads } => {
+                for (position, &Row { key, payload }) in (start..).zip(block) {
+                    cast_slice_mut(keys)[position] = key;
+                    if size_of::<P>() > 0 {
+                        cast_slice_mut(payloads)[position] = payload;
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn stream_column<T: bytemuck::Pod>(isa: impl Isa, column: &mut [u8], start: usize, block: &[T; BLOCK]) {
+    if size_of::<T>() > 0 {
+        isa.stream(bytemuck::bytes_of(block), &mut column[start * size_of::<T>()..][..size_of_val(block)]);
+    }
+}

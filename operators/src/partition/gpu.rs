@@ -1,0 +1,223 @@
+//! Radix partitioning on a GPU: histograms, then one scatter for each pass, with no host wait.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use crosslane_kernels::{HISTOGRAM, SCATTER, START_CURSORS};
+use crosslane_runtime::gpu::{Grid, Launchable, Queue, Read, Write};
+use crosslane_runtime::{Result, require};
+
+use super::radix::{Radix, passes};
+use crate::kernel::{Hardware, Instance};
+use crate::row::Shape;
+use crate::scratch::Layout;
+use crate::tuning::{Knob, Tuning};
+
+/// With more bits, a tile's run for each digit is too short to fill memory transactions.
+const USUAL_PASS_BITS: u32 = 9;
+const MOST_PASS_BITS: u32 = 11;
+const WIDE_BLOCK: usize = 1024;
+
+/// Rows in one of the layouts of kernels/src/common/rows.cuh.
+#[derive(Clone, Copy)]
+pub(crate) enum Table<'s, Mode> {
+    Packed(Launchable<'s, u8, Mode>),
+    Columns { keys: Launchable<'s, u8, Mode>, payloads: Launchable<'s, u8, Mode> },
+    Numbered(Launchable<'s, u8, Mode>),
+}
+
+type RawTable = [u64; 2];
+
+/// Mirrors `Segments` in kernels/src/block/tile.cuh.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Segments {
+    bounds: u64,
+    count: u32,
+    rows: u32,
+}
+const _: () = assert!(size_of::<Segments>() == 16);
+
+impl Segments {
+    fn blocks(self, tile_rows: usize) -> usize {
+        (self.rows as usize).div_ceil(tile_rows) + self.count as usize - 1
+    }
+}
+
+impl<Mode> Table<'_, Mode> {
+    fn layout(&self) -> &'static str {
+        match self {
+            Self::Packed(_) => "Packed",
+            Self::Columns { .. } => "Columns",
+            Self::Numbered(_) => "Numbered",
+        }
+    }
+
+    /// The kernel's argument, once the memory is seen to hold exactly `rows` aligned rows.
+    fn raw(&self, shape: Shape, rows: usize) -> Result<RawTable> {
+        let address = |column: &Launchable<u8, Mode>, width: usize| {
+            let alignment = if width.is_power_of_two() { width } else { 4 };
+            let is_aligned = column.is_empty() || column.address().is_multiple_of(alignment as u64);
+            require!(
+                column.len() == rows * width && is_aligned,
+                "a column does not hold {rows} aligned values of {width} bytes"
+            );
+            Ok(column.address())
+        };
+        Ok(match self {
+            Self::Packed(rows) => [address(rows, shape.bytes())?, 0],
+            Self::Columns { keys, payloads } => [address(keys, shape.key)?, address(payloads, shape.payload)?],
+            Self::Numbered(keys) => [address(keys, shape.key)?, 0],
+        })
+    }
+}
+
+pub(crate) struct Partitioner {
+    shape: Shape,
+    radix: Radix,
+    passes: Vec<u32>,
+    hardware: Hardware,
+    threads: usize,
+    items: usize,
+}
+
+/// Where things are in the scratch.
+struct Places {
+    counts: Range<usize>,
+    /// For each pass but the last.
+    bounds: Vec<Range<usize>>,
+    between: [Range<usize>; 2],
+    bytes: usize,
+}
+
+impl Partitioner {
+    pub(crate) fn new(shape: Shape, radix: Radix, hardware: Hardware, tuning: &Tuning) -> Self {
+        // Two tiles share a multiprocessor, so that one loads while the other is reordered.
+        let tile_bytes = (hardware.shared_bytes / 2).min(64 << 10);
+        let threads = tuning.get(Knob::ScatterThreads).unwrap_or(512);
+        let items = tuning.get(Knob::ScatterItems).unwrap_or((tile_bytes / threads / shape.bytes()).clamp(1, 24));
+        let passes = passes(radix.bits, tuning.radix_bits.as_deref(), USUAL_PASS_BITS, MOST_PASS_BITS);
+        Self { shape, radix, passes, hardware, threads, items }
+    }
+
+    pub(crate) fn scratch_bytes(&self, rows: usize) -> usize {
+        self.places(rows).bytes
+    }
+
+    fn places(&self, rows: usize) -> Places {
+        let (mut layout, mut done) = (Layout::default(), 0);
+        let earlier = &self.passes[..self.passes.len().saturating_sub(1)];
+        let bounds = earlier.iter().map(|bits| {
+            done += bits;
+            layout.take(4 * ((1 << done) + 1))
+        });
+        Places {
+            bounds: bounds.collect(),
+            counts: layout.take(4 * self.radix.fanout()),
+            between: [0, 1].map(|index| layout.take(if index < earlier.len() { rows * self.shape.bytes() } else { 0 })),
+            bytes: layout.bytes(),
+        }
+    }
+
+    /// Queues the passes, which fill `output`, and `bounds` with where each partition starts and
+    /// the last one ends. Everything must be used on this queue only.
+    pub(crate) fn queue<'s>(
+        &self,
+        queue: Queue<'s>,
+        rows: usize,
+        (input, output): (Table<'s, Read>, Table<'s, Write>),
+        bounds: Launchable<'s, u32, Write>,
+        scratch: Launchable<'s, u8, Write>,
+    ) -> Result<()> {
+        require!(rows <= 1 << 31 && bounds.len() == self.radix.fanout() + 1, "a partition's lengths disagree");
+        let (places, gpu) = (self.places(rows), queue.gpu());
+        let counts = scratch.slice(places.counts).cast::<u32>()?;
+        let mut from = (input.layout(), input.raw(self.shape, rows)?);
+        let mut segments = Segments { bounds: 0, count: 1, rows: rows as u32 };
+        let (mut done, mut counted) = (0, 0);
+        for (pass, &bits) in self.passes.iter().enumerate() {
+            if counted == done {
+                counted += self.histogram_bits(&self.passes[pass..]);
+                let (radix, counts) = (self.radix.part(done, counted - done), counts.slice(0..1 << counted));
+                // One block for each multiprocessor, unless clearing its histogram would outweigh its rows.
+                let tile_rows = rows
+                    .div_ceil(self.hardware.multiprocessors)
+                    .max(4 * radix.fanout())
+                    .next_multiple_of(16 * WIDE_BLOCK);
+                let grid = Grid::new(segments.blocks(tile_rows), WIDE_BLOCK).shared_bytes(4 * radix.fanout());
+                queue.fill(&counts, 0)?;
+                let kernel = self.histogram(from.0).load(gpu)?;
+                // SAFETY: the segments cover the table's rows, and `counts` has a digit's for each.
+                unsafe { queue.launch(&kernel, grid, &[&from.1, &segments, &(tile_rows as u32), &radix, &counts]) }?;
+            }
+
+            let (to, bounds) = match places.bounds.get(pass) {
+                Some(range) => (
+                    Table::Packed(scratch.slice(places.between[pass % 2].clone())),
+                    scratch.slice(range.clone()).cast()?,
+                ),
+                None => (output, bounds),
+            };
+            let to = (to.layout(), to.raw(self.shape, rows)?);
+            let (scatter, shared_bytes) = self.scatter(from.0, to.0, bits)?;
+            let grid = Grid::new(segments.blocks(self.threads * self.items), self.threads).shared_bytes(shared_bytes);
+            let (length, group_bits) = (1u32 << counted, counted - done - bits);
+            // SAFETY: `bounds` has a cursor for each group of counts. They are counts of these very
+            // rows, which nothing else can write, so the cursors stay within the output.
+            unsafe {
+                queue.launch(
+                    &start_cursors().load(gpu)?,
+                    Grid::new(1, WIDE_BLOCK),
+                    &[&counts, &length, &group_bits, &bounds],
+                )?;
+                queue.launch(
+                    &scatter.load(gpu)?,
+                    grid,
+                    &[&from.1, &to.1, &segments, &self.radix.part(done, bits), &bounds],
+                )?;
+            }
+            done += bits;
+            (from, segments) = (to, Segments { bounds: bounds.address(), count: 1 << done, ..segments });
+        }
+        Ok(())
+    }
+
+    /// One histogram serves as many of the coming passes as fit in shared memory.
+    fn histogram_bits(&self, coming: &[u32]) -> u32 {
+        let most = (self.hardware.shared_bytes / 4).ilog2();
+        let totals = (1..=coming.len()).map(|count| coming[..count].iter().sum());
+        totals.take_while(|&bits| bits <= most).last().unwrap_or(coming[0])
+    }
+
+    fn histogram(&self, layout: &str) -> Instance {
+        Instance::new(HISTOGRAM, format_args!("{}, {layout}, {WIDE_BLOCK}", self.shape.cuda_type()))
+    }
+
+    /// The kernel, and its shared memory.
+    fn scatter(&self, from: &str, to: &str, bits: u32) -> Result<(Instance, usize)> {
+        let (threads, items, digits) = (self.threads, self.items, (1usize << bits).div_ceil(self.threads));
+        let shared_bytes = threads * (items * self.shape.bytes() + digits * 8);
+        let (row, blocks) = (self.shape.cuda_type(), self.hardware.resident_blocks(threads, shared_bytes)?);
+        Ok((
+            Instance::new(SCATTER, format_args!("{row}, {from}, {to}, {threads}, {items}, {digits}, {blocks}")),
+            shared_bytes,
+        ))
+    }
+}
+
+fn start_cursors() -> Instance {
+    Instance::new(START_CURSORS, format_args!("{WIDE_BLOCK}"))
+}
+
+#[cfg(test)]
+pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
+    let layouts = [("Columns", "Packed", 8), ("Packed", "Columns", MOST_PASS_BITS), ("Numbered", "Columns", 8)];
+    let mut all = vec![start_cursors()];
+    for shape in Shape::all() {
+        let partitioner = Partitioner::new(shape, Radix::raw(1), hardware, tuning);
+        for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload == 4) {
+            all.extend([partitioner.histogram(from), partitioner.scatter(from, to, bits).unwrap().0]);
+        }
+    }
+    all
+}

@@ -1,0 +1,176 @@
+//! Radix partitioning.
+
+pub(crate) mod cpu;
+pub(crate) mod gpu;
+pub(crate) mod phase;
+pub(crate) mod radix;
+
+use std::ops::Range;
+
+use crosslane_runtime::memory::{Buffer, Placement, View};
+use crosslane_runtime::schedule::{Demand, Execution, Outcome, RowRange};
+use crosslane_runtime::{Result, Runtime, require};
+
+use self::phase::{PartitionPhase, Piece, Source, Target};
+use self::radix::{MOST_BITS, Radix};
+use crate::cpu::Core;
+use crate::row::{Payload, with_type};
+use crate::{Chunk, Column, Key, Relation, Tuning};
+
+/// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
+///
+/// The order within a partition is unspecified, except that zero bits leave the input as it is.
+///
+/// ```
+/// use crosslane_operators::runtime::{Runtime, schedule::Execution};
+/// use crosslane_operators::{Partition, Relation};
+///
+/// let input = Relation::from(vec![5u32, 2, 4]);
+/// let output = Partition::new(&input, 1).run(&Runtime::new()?, &Execution::default())?.value;
+/// let (chunk, odd) = output.partition(1).next().unwrap();
+/// assert_eq!(chunk.keys().as_slice()?[odd], [5]);
+/// # Ok::<(), crosslane_operators::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Partition<'a, K> {
+    input: &'a Relation<K>,
+    bits: u32,
+    hashed: bool,
+    result_memory: Option<Placement>,
+    tuning: Tuning,
+}
+
+/// A relation whose chunks are each ordered by partition.
+#[derive(Debug)]
+pub struct Partitioned<K> {
+    relation: Relation<K>,
+    bounds: Vec<Vec<u32>>,
+    radix: Radix,
+}
+
+impl<'a, K: Key> Partition<'a, K> {
+    /// Into `2^bits` partitions, for up to 20 bits.
+    pub fn new(input: &'a Relation<K>, bits: u32) -> Self {
+        Self { input, bits, hashed: false, result_memory: None, tuning: Tuning::default() }
+    }
+
+    /// Whether to go by a hash of the key, and not by its low bits.
+    pub fn hashed(self, hashed: bool) -> Self {
+        Self { hashed, ..self }
+    }
+
+    /// Puts the result here, and not where its input is.
+    pub fn result_memory(self, placement: Placement) -> Self {
+        Self { result_memory: Some(placement), ..self }
+    }
+
+    /// Overrides the operator's own choices.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
+    }
+
+    /// Finds the mistakes in the options that [`Partition::run`] would refuse.
+    pub fn check(&self) -> Result<()> {
+        let bits = self.bits;
+        require!(bits <= MOST_BITS, "a partition takes at most {MOST_BITS} bits, not {bits}");
+        let in_passes = self.tuning.total_bits()?.unwrap_or(bits);
+        require!(in_passes == bits, "the passes in `radix_bits` add up to {in_passes} bits, not {bits}");
+        Ok(())
+    }
+
+    /// Runs it. Its one phase is `partition`.
+    pub fn run(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Partitioned<K>>> {
+        let (input, bits) = (self.input, self.bits);
+        self.check()?;
+        let radix = if self.hashed { Radix::hashed(8 * size_of::<K>() as u32, bits) } else { Radix::raw(bits) };
+
+        let has_nulls =
+            |&column: &usize| input.chunks().iter().any(|chunk| chunk.values()[column].validity().is_some());
+        let nullable: Vec<_> = (0..input.value_types().len()).filter(has_nulls).collect();
+        let validity_of =
+            |chunk: &Chunk<K>| nullable.iter().map(|&column| chunk.values()[column].validity_bytes()).collect();
+        let validity: Vec<Vec<_>> = input.chunks().iter().map(validity_of).collect();
+        let value_widths = input.value_types().iter().map(|value_type| value_type.width());
+        let source = Source {
+            widths: [size_of::<K>()].into_iter().chain(value_widths).chain(nullable.iter().map(|_| 1)).collect(),
+            chunks: (input.chunks().iter().zip(&validity))
+                .map(|(chunk, validity)| {
+                    chunk.views().chain(validity.iter().map(|bytes| View::from(&bytes[..]))).collect()
+                })
+                .collect(),
+            work: RowRange::covering(input.chunks().iter().map(Chunk::keys)),
+        };
+
+        let row_bytes = source.widths.iter().sum::<usize>() as u64;
+        let demand = Demand::new("partition", &[phase::NAME])
+            .inputs(input.views())
+            .cpu_bytes_per_second(2.5e9)
+            .smallest_gpu_bytes(smallest_gpu_bytes(bits, row_bytes));
+        let lands_on_host = |keys: &Placement| self.result_memory.as_ref().unwrap_or(keys).memory.is_host_accessible();
+        let to_host = input.chunks().iter().filter(|chunk| lands_on_host(chunk.keys().placement()));
+        let host_bytes = to_host.map(|chunk| chunk.len() as u64 * row_bytes).sum();
+        runtime.execute(execution, &demand, |job| {
+            job.expect_host_bytes(host_bytes)?;
+            let (target, core) =
+                (Target::Columns(self.result_memory.as_ref()), Core::new(runtime.topology(), &self.tuning));
+            let pieces = job.run(&PartitionPhase::new(&source, radix, target, core, &self.tuning))?;
+            let bounds = pieces.iter().map(|piece| piece.bounds.to_vec()).collect::<Result<_>>()?;
+            let chunks = pieces.into_iter().map(|piece| self.chunk(piece, &nullable)).collect::<Result<_>>()?;
+            Ok(Partitioned { relation: Relation::with_types(input.value_types().to_vec(), chunks)?, bounds, radix })
+        })
+    }
+
+    /// A piece's columns are the keys, the values, and the validity of each nullable column.
+    fn chunk(&self, piece: Piece, nullable: &[usize]) -> Result<Chunk<K>> {
+        let mut columns = piece.columns;
+        let validity = columns.split_off(columns.len() - nullable.len());
+        let keys: Buffer<K> = columns.remove(0).cast()?;
+        let values =
+            columns.into_iter().zip(self.input.value_types()).enumerate().map(|(index, (bytes, &value_type))| {
+                let column = Column::from_bytes(bytes, value_type);
+                match nullable.binary_search(&index) {
+                    Ok(place) => column.with_validity_bytes(&validity[place].to_vec()?),
+                    Err(_) => Ok(column),
+                }
+            });
+        Chunk::new(keys, values.collect::<Result<Vec<_>>>()?)
+    }
+}
+
+/// Room for the counts and bounds of the morsels in flight, and for some thousands of rows in each.
+pub(crate) fn smallest_gpu_bytes(bits: u32, row_bytes: u64) -> u64 {
+    ((32 << bits) + (row_bytes << 15)).next_multiple_of(1 << 20)
+}
+
+impl<K: Key> Partitioned<K> {
+    /// The number of partitions.
+    pub fn partitions(&self) -> usize {
+        self.radix.fanout()
+    }
+
+    /// The partition that a key belongs to.
+    pub fn partition_of(&self, key: K) -> usize {
+        let bytes = bytemuck::bytes_of(&key);
+        with_type!(key W = bytes.len(), self.radix.digit(bytemuck::pod_read_unaligned::<W>(bytes)).widen() as usize)
+    }
+
+    /// The rows of one partition in each chunk.
+    ///
+    /// # Panics
+    /// If there is no such partition.
+    pub fn partition(&self, index: usize) -> impl Iterator<Item = (&Chunk<K>, Range<usize>)> {
+        assert!(index < self.partitions(), "there is no partition {index} among {}", self.partitions());
+        let ranges = self.bounds.iter().map(move |bounds| bounds[index] as usize..bounds[index + 1] as usize);
+        self.relation.chunks().iter().zip(ranges)
+    }
+
+    /// All rows.
+    pub fn relation(&self) -> &Relation<K> {
+        &self.relation
+    }
+
+    /// All rows, by value.
+    pub fn into_relation(self) -> Relation<K> {
+        self.relation
+    }
+}

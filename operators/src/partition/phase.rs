@@ -1,0 +1,227 @@
+//! Partitioning as a phase. A morsel is a range of rows, and becomes one partitioned chunk.
+
+use std::ops::RangeInclusive;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::Gpu;
+use crosslane_runtime::memory::{Buffer, Location, Memory, Numa, Placement, View};
+use crosslane_runtime::schedule::{
+    CpuTask, Destination, Finished, GpuTask, Morsel, Needs, Phase, RowRange, Size, Worker,
+};
+
+use super::gpu::Table;
+use super::radix::Radix;
+use super::{cpu, gpu};
+use crate::cpu::Core;
+use crate::kernel::Hardware;
+use crate::row::Shape;
+use crate::scratch::{Layout, split};
+use crate::{Tuning, gather};
+
+pub(crate) const NAME: &str = "partition";
+
+/// A GPU takes host input in about so many morsels. With fewer, the last one's kernels would add
+/// to the time of the copies; with more, later phases would read shorter runs.
+const GPU_MORSELS: u64 = 16;
+
+/// The columns to partition, with their types erased.
+pub(crate) struct Source<'a> {
+    /// The bytes in a key, and then in each value.
+    pub(crate) widths: Vec<usize>,
+    /// Each chunk's keys, and then its values.
+    pub(crate) chunks: Vec<Vec<View<'a, u8>>>,
+    pub(crate) work: Vec<RowRange>,
+}
+
+impl Source<'_> {
+    pub(crate) fn rows(&self) -> u64 {
+        self.work.iter().map(Morsel::rows).sum()
+    }
+
+    /// Whether values move by row index, since they are not one column that can ride with the keys.
+    fn gathers(&self) -> bool {
+        match self.widths[1..] {
+            [] => false,
+            [width @ (4 | 8)] => self.chunks.iter().any(|columns| !columns[1].is_aligned_to(width)),
+            _ => true,
+        }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        Shape {
+            key: self.widths[0],
+            payload: if self.gathers() { 4 } else { self.widths.get(1).copied().unwrap_or(0) },
+        }
+    }
+}
+
+/// The form of the result.
+pub(crate) enum Target<'a> {
+    /// Packed rows for a later phase, kept near whoever made them.
+    Packed { headroom: u64 },
+    /// Columns like the input's, with this placement or else beside the input.
+    Columns(Option<&'a Placement>),
+}
+
+/// One partitioned chunk.
+pub(crate) struct Piece {
+    /// Where each partition starts, and the last one ends. Always on the host.
+    pub(crate) bounds: Buffer<u32>,
+    pub(crate) columns: Vec<Buffer<u8>>,
+}
+
+pub(crate) struct PartitionPhase<'a> {
+    source: &'a Source<'a>,
+    shape: Shape,
+    gathers: bool,
+    radix: Radix,
+    target: Target<'a>,
+    on_cpu: cpu::Partitioner,
+    tuning: &'a Tuning,
+}
+
+impl<'a> PartitionPhase<'a> {
+    pub(crate) fn new(source: &'a Source, radix: Radix, target: Target<'a>, core: Core, tuning: &'a Tuning) -> Self {
+        let (shape, gathers) = (source.shape(), source.gathers());
+        Self {
+            source,
+            shape,
+            gathers,
+            radix,
+            target,
+            on_cpu: cpu::Partitioner::new(shape, radix, core, tuning),
+            tuning,
+        }
+    }
+
+    fn on_gpu(&self, gpu: &Gpu) -> gpu::Partitioner {
+        gpu::Partitioner::new(self.shape, self.radix, Hardware::of(gpu), self.tuning)
+    }
+
+    /// The places of the row indices, if values are gathered, and of the partitioner's own scratch.
+    fn scratch(&self, rows: usize, partitioner_bytes: usize) -> [std::ops::Range<usize>; 2] {
+        let mut layout = Layout::default();
+        [if self.gathers { 4 * rows } else { 0 }, partitioner_bytes].map(|bytes| layout.take(bytes))
+    }
+}
+
+/// The memory of a chunk's keys, narrowed to where one morsel of them is.
+fn beside(keys: &Placement, location: Location) -> Placement {
+    match (keys.memory, location) {
+        (_, Location::Gpu(gpu)) => Placement::device(gpu),
+        (Memory::Hybrid, Location::Node(node)) => Placement::pinned().gpu(keys.gpu).numa(Numa::Node(node)),
+        (_, Location::Node(node)) => keys.clone().numa(Numa::Node(node)),
+        _ => keys.clone(),
+    }
+}
+
+impl Phase for PartitionPhase<'_> {
+    type Morsel = RowRange;
+    type Output = Vec<Piece>;
+
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn work(&self) -> Vec<RowRange> {
+        self.source.work.clone()
+    }
+
+    fn morsel_rows(&self, work: &RowRange, worker: Worker) -> RangeInclusive<u64> {
+        match worker {
+            Worker::Cpu { .. } => {
+                // A chunk's partitions should be a few cache lines long.
+                let smallest = (64 * self.radix.fanout() as u64).clamp(1 << 15, 1 << 22);
+                smallest..=1 << 22
+            }
+            Worker::Gpu(gpu) if work.location == Location::Gpu(gpu.ordinal()) => u64::MAX..=u64::MAX,
+            Worker::Gpu(_) => 1 << 20..=(self.source.rows() / GPU_MORSELS).clamp(1 << 20, 1 << 26),
+        }
+    }
+
+    fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
+        work.cut(size)
+    }
+
+    fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {
+        let (rows, columns) = (morsel.rows.len(), &self.source.chunks[morsel.chunk]);
+        let mut needs = Needs::default().output(4 * (self.radix.fanout() + 1), Destination::Host);
+        for (column, width) in columns.iter().zip(&self.source.widths) {
+            needs = needs.input([column.slice(morsel.rows.start * width..morsel.rows.end * width)]);
+            if let Target::Columns(placement) = self.target {
+                let placement = placement.cloned().unwrap_or_else(|| beside(columns[0].placement(), morsel.location));
+                needs = needs.output(rows * width, Destination::Placed(placement));
+            }
+        }
+        if let Target::Packed { headroom } = self.target {
+            needs = needs.output(rows * self.shape.bytes(), Destination::Worker { headroom });
+        }
+        let partitioner_bytes = match worker {
+            Worker::Cpu { .. } => self.on_cpu.scratch_bytes(rows),
+            Worker::Gpu(gpu) => self.on_gpu(gpu).scratch_bytes(rows),
+        };
+        Ok(needs.scratch(self.scratch(rows, partitioner_bytes)[1].end))
+    }
+
+    fn run(&self, morsel: &RowRange, mut task: CpuTask) -> Result<()> {
+        let (rows, inputs) = (morsel.rows.len(), task.inputs.concat());
+        let [bounds, first, values @ ..] = &mut task.outputs[..] else { unreachable!("there are bounds and keys") };
+        if self.radix.bits == 0 {
+            cast_slice_mut(bounds).copy_from_slice(&[0, rows as u32]);
+            std::iter::once(first).chain(values).zip(inputs).for_each(|(output, input)| output.copy_from_slice(input));
+            return Ok(());
+        }
+        let [indices, scratch] = split(task.scratch, self.scratch(rows, self.on_cpu.scratch_bytes(rows)));
+        let input = cpu::Input { keys: inputs[0], payloads: inputs.get(1).copied().filter(|_| !self.gathers) };
+        let output = match (&self.target, &mut *values) {
+            (Target::Packed { .. }, _) => cpu::Output::Packed(first),
+            (_, [payloads]) if !self.gathers => cpu::Output::Columns { keys: first, payloads },
+            _ => cpu::Output::Columns { keys: first, payloads: indices },
+        };
+        self.on_cpu.run(input, output, cast_slice_mut(bounds), scratch);
+        if self.gathers {
+            for ((output, input), &width) in values.iter_mut().zip(&inputs[1..]).zip(&self.source.widths[1..]) {
+                gather::on_cpu(input, width, cast_slice(indices), output);
+            }
+        }
+        Ok(())
+    }
+
+    fn queue(&self, morsel: &RowRange, task: GpuTask) -> Result<()> {
+        let (rows, queue, inputs, outputs) = (morsel.rows.len(), task.queue, &task.inputs, &task.outputs[1..]);
+        let bounds = task.outputs[0].cast::<u32>()?;
+        if self.radix.bits == 0 {
+            queue.fill(&bounds.slice(0..1), 0)?;
+            queue.fill(&bounds.slice(1..2), rows as u32)?;
+            return inputs.iter().zip(outputs).try_for_each(|(input, output)| queue.copy(input, output));
+        }
+        let partitioner = self.on_gpu(queue.gpu());
+        let [indices, scratch] =
+            self.scratch(rows, partitioner.scratch_bytes(rows)).map(|range| task.scratch.slice(range));
+        let input = match inputs.get(1) {
+            _ if self.gathers => Table::Numbered(inputs[0]),
+            payloads => Table::Columns { keys: inputs[0], payloads: payloads.copied().unwrap_or(indices.read_only()) },
+        };
+        let output = match (&self.target, outputs) {
+            (Target::Packed { .. }, _) => Table::Packed(outputs[0]),
+            (_, &[keys, payloads]) if !self.gathers => Table::Columns { keys, payloads },
+            _ => Table::Columns { keys: outputs[0], payloads: indices },
+        };
+        partitioner.queue(queue, rows, (input, output), bounds, scratch)?;
+        if self.gathers {
+            for ((&output, &input), &width) in outputs.iter().zip(inputs).zip(&self.source.widths).skip(1) {
+                // SAFETY: the indices are a permutation of the morsel's rows.
+                unsafe { gather::on_gpu(queue, input, width, indices.cast()?.read_only(), output) }?;
+            }
+        }
+        Ok(())
+    }
+
+    fn combine(&self, finished: Vec<Finished<RowRange>>) -> Result<Vec<Piece>> {
+        let piece = |mut finished: Finished<_>| {
+            Ok(Piece { bounds: finished.outputs.remove(0).cast()?, columns: finished.outputs })
+        };
+        finished.into_iter().map(piece).collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! Which bits of a key pick its partition, and how they are spread over passes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::row::Word;
+
+/// A partitioned chunk holds 4 bytes for each partition, so more would cost more than they give.
+pub(crate) const MOST_BITS: u32 = 20;
+
+/// Mirrors `Radix` in kernels/src/common/radix.cuh.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Radix {
+    fold: u64,
+    multiplier: u64,
+    shift: u32,
+    pub(crate) bits: u32,
+}
+const _: () = assert!(size_of::<Radix>() == 24);
+
+impl Radix {
+    /// The key's own low bits.
+    pub(crate) fn raw(bits: u32) -> Self {
+        Self { fold: 0, multiplier: 1, shift: 0, bits }
+    }
+
+    /// The top bits of a Fibonacci hash, after the key's upper half is folded into its lower.
+    pub(crate) fn hashed(key_bits: u32, bits: u32) -> Self {
+        Self::top_bits(0x9e37_79b9_7f4a_7c15, key_bits, bits)
+    }
+
+    /// Another hash, for rows that already agree in some bits of the first.
+    pub(crate) fn rehashed(key_bits: u32, bits: u32) -> Self {
+        Self::top_bits(0xd6e8_feb9_6659_fd93, key_bits, bits)
+    }
+
+    /// The multiplier is odd in either width, which makes the hash a bijection.
+    fn top_bits(multiplier: u64, key_bits: u32, bits: u32) -> Self {
+        Self { fold: u64::MAX, multiplier: multiplier >> (64 - key_bits), shift: key_bits - bits.max(1), bits }
+    }
+
+    pub(crate) fn fanout(self) -> usize {
+        1 << self.bits
+    }
+
+    /// The `bits` bits that follow the first `done`. Passes go from the top down.
+    pub(crate) fn part(self, done: u32, bits: u32) -> Self {
+        Self { shift: self.shift + self.bits - done - bits, bits, ..self }
+    }
+
+    /// The `bits` bits just below these, or the lowest ones if there are not so many.
+    pub(crate) fn following(self, bits: u32) -> Self {
+        Self { shift: self.shift.saturating_sub(bits), bits, ..self }
+    }
+
+    #[inline(always)]
+    fn hash<K: Word>(self, key: K) -> K {
+        key.fold_multiply(self.fold, self.multiplier)
+    }
+
+    #[inline(always)]
+    pub(crate) fn digit<K: Word>(self, key: K) -> u32 {
+        self.hash(key).bits_from(self.shift) & ((1 << self.bits) - 1)
+    }
+}
+
+/// The bits of each pass: those asked for, or else as few even passes as `usual` bits each allow.
+/// A pass of more than `most` bits is split.
+pub(crate) fn passes(bits: u32, asked: Option<&[u32]>, usual: u32, most: u32) -> Vec<u32> {
+    let split = |bits: u32, largest: u32| {
+        let count = bits.div_ceil(largest);
+        (0..count).map(move |pass| (bits + pass) / count)
+    };
+    match asked.filter(|asked| asked.iter().sum::<u32>() == bits) {
+        Some(asked) => asked.iter().flat_map(|&bits| split(bits, most)).collect(),
+        None => split(bits, usual).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passes_are_even_and_never_too_wide() {
+        assert_eq!(passes(15, None, 9, 11), [7, 8]);
+        assert_eq!(passes(20, None, 9, 11), [6, 7, 7]);
+        assert_eq!(passes(15, Some(&[12, 0, 3]), 9, 11), [6, 6, 3]);
+    }
+
+    #[test]
+    fn keys_that_share_their_low_or_high_bits_still_spread() {
+        let keys: [fn(u64) -> u64; 5] = [|i| i, |i| i << 16, |i| i << 32, |i| i << 48, |i| !i];
+        for radix in [Radix::hashed(64, 6), Radix::rehashed(64, 6)] {
+            for key in keys {
+                let mut counts = [0; 64];
+                (0..1 << 16).for_each(|i| counts[radix.digit(key(i)) as usize] += 1);
+                assert!(counts.iter().all(|&count| count < 1200), "{counts:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Inputs and executions that the operators' tests share.
+
+use std::sync::LazyLock;
+
+use crosslane_operators::runtime::Runtime;
+use crosslane_operators::runtime::memory::{Numa, Placement};
+use crosslane_operators::runtime::schedule::{Devices, Execution};
+use crosslane_operators::{Chunk, Column, InstructionSet, Key, Relation, Tuning, Value};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Sizes around the cache line, the batch, the warp, the table and the tile.
+pub(crate) const EDGES: [usize; 19] =
+    [0, 1, 2, 15, 16, 17, 255, 256, 257, 4095, 4096, 4097, 7168, 7169, 8191, 8192, 8193, 32768, 32769];
+
+/// Runs a property on the same cases every time.
+pub(crate) fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
+    let config = Config { cases, failure_persistence: None, max_shrink_iters: 32, ..Config::default() };
+    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let outcome = runner.run(&strategy, |case| {
+        property(case);
+        Ok(())
+    });
+    outcome.unwrap_or_else(|error| panic!("{error}"));
+}
+
+pub(crate) fn scramble(value: u64) -> u64 {
+    let value = (value ^ 0x5851_f42d).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ value >> 29).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ value >> 32
+}
+
+/// The low bytes of a number, repeated to fill any type.
+pub(crate) fn truncate<T: Value>(value: u64) -> T {
+    bytemuck::pod_read_unaligned(&value.to_le_bytes().repeat(size_of::<T>().div_ceil(8))[..size_of::<T>()])
+}
+
+/// How the numbers below a domain become keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pattern {
+    Dense,
+    Sparse,
+    Negative,
+    SharedLowBits,
+    HalfOneKey,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keys {
+    pub(crate) pattern: Pattern,
+    pub(crate) domain: u64,
+}
+
+impl Keys {
+    pub(crate) fn strategy() -> impl Strategy<Value = Self> {
+        use Pattern::*;
+        (select(&[Dense, Sparse, Negative, SharedLowBits, HalfOneKey]), select(&[1, 7, 1000, 50_000, 1 << 20]))
+            .prop_map(|(pattern, domain)| Self { pattern, domain })
+    }
+
+    pub(crate) fn generate<K: Key>(self, rows: usize, seed: u64) -> Vec<K> {
+        let key = |row: u64| {
+            let number = scramble(row + (seed << 40)) % self.domain;
+            truncate(match self.pattern {
+                Pattern::Dense => number,
+                Pattern::Sparse => scramble(number),
+                Pattern::Negative => !number,
+                Pattern::SharedLowBits => number << (8 * size_of::<K>() - 20),
+                Pattern::HalfOneKey => number * (row % 2),
+            })
+        };
+        (0..rows as u64).map(key).collect()
+    }
+}
+
+pub(crate) fn rows() -> impl Strategy<Value = usize> {
+    prop_oneof![select(&EDGES), 0..3000usize, 0..200_000usize]
+}
+
+/// Where and how an operator runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Setting {
+    pub(crate) execution: Execution,
+    pub(crate) tuning: Tuning,
+    /// One for each chunk of an input.
+    pub(crate) placements: Vec<Placement>,
+}
+
+impl Setting {
+    pub(crate) fn strategy(devices: Devices) -> impl Strategy<Value = Self> {
+        let mut placements = vec![Placement::pageable(), Placement::pageable().numa(Numa::Interleave)];
+        let mut executions = vec![Execution::on(devices), Execution::on(devices).threads(1)];
+        if devices != Devices::Cpu {
+            placements.extend([Placement::pinned(), Placement::device(0), Placement::unified(), Placement::hybrid(0)]);
+            executions.extend([Execution::on(devices).gpus([0, 0]), Execution::on(devices).gpu_memory(4 << 20)]);
+        }
+        let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512];
+        let morsel_rows = select(&[None, None, Some(5000), Some(65_536)]);
+        let placements = prop::collection::vec(select(placements), 1..4);
+        (select(executions), morsel_rows, select(sets.to_vec()), placements).prop_map(
+            |(execution, rows, set, placements)| Self {
+                execution: rows.into_iter().fold(execution, Execution::morsel_rows),
+                tuning: Tuning::default().instruction_set(set),
+                placements,
+            },
+        )
+    }
+
+    pub(crate) fn plain(execution: Execution, placement: Placement) -> Self {
+        Self { execution, tuning: Tuning::default(), placements: vec![placement] }
+    }
+
+    /// These keys, in one chunk for each placement, with the columns that `values` makes for a range of rows.
+    pub(crate) fn relation<K: Key>(
+        &self,
+        keys: &[K],
+        values: impl Fn(std::ops::Range<usize>) -> Vec<Column>,
+    ) -> Relation<K> {
+        let count = self.placements.len();
+        let chunks = self.placements.iter().enumerate().flat_map(|(index, placement)| {
+            let rows = keys.len() * index / count..keys.len() * (index + 1) / count;
+            let on_host = Relation::from(Chunk::new(keys[rows.clone()].to_vec(), values(rows)).unwrap());
+            on_host.copy_to(&RUNTIME, placement).unwrap().into_chunks()
+        });
+        Relation::new(chunks).unwrap()
+    }
+}
+
+/// Makes a test of `fn(Devices)` for the CPU, the GPU and both.
+#[macro_export]
+macro_rules! on_all_devices {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use crosslane_operators::runtime::schedule::Devices;
+
+            #[test]
+            fn cpu() {
+                super::$test(Devices::Cpu);
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu() {
+                super::$test(Devices::Gpu);
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn cpu_and_gpu() {
+                super::$test(Devices::CpuAndGpu);
+            }
+        }
+    )+};
+}

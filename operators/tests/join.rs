@@ -1,0 +1,185 @@
+//! The join against a naive one.
+
+mod common;
+
+use std::collections::BTreeMap;
+
+use common::*;
+use crosslane_operators::runtime::memory::Placement;
+use crosslane_operators::runtime::schedule::{Devices, Execution, Processor, Transfer};
+use crosslane_operators::{Chunk, Column, Error, Join, Key, Relation, Side, Tuning, Value};
+use proptest::sample::select;
+
+on_all_devices!(
+    random_joins_match_the_reference,
+    every_edge_size_matches_the_reference,
+    no_key_is_reserved,
+    equal_keys_are_counted_without_listing_their_pairs,
+    partitions_larger_than_a_table_are_right,
+    sums_are_exact_beyond_64_bits,
+    a_sum_skips_nulls,
+);
+
+/// Checks the count, and the sum on either side. Values are random, so a wrong pair changes a sum.
+fn assert_join<K: Key, V: Value + Into<i128>>(left: &[K], right: &[K], setting: &Setting) {
+    let value = |row: usize| truncate::<V>(scramble(row as u64));
+    let values = |rows: std::ops::Range<usize>| vec![Column::new(Vec::from_iter(rows.map(value)))];
+    let relations = [left, right].map(|keys| setting.relation(keys, values));
+    let join = Join::new(&relations[0], &relations[1]).tuning(setting.tuning.clone());
+    for (side, summed, other) in [(Side::Left, left, right), (Side::Right, right, left)] {
+        let mut counts = BTreeMap::<K, u64>::new();
+        other.iter().for_each(|&key| *counts.entry(key).or_default() += 1);
+        let matches = summed.iter().map(|key| counts.get(key).copied().unwrap_or(0));
+        let rows: u64 = matches.clone().sum();
+        let sum: i128 = matches.enumerate().map(|(row, count)| value(row).into() * i128::from(count)).sum();
+
+        let found = join.sum(side, 0, &RUNTIME, &setting.execution).unwrap().value;
+        assert_eq!((found.rows, found.sum), (rows, (rows > 0).then_some(sum)), "sum of {side:?}");
+        let keys_only = setting.relation(other, |_| Vec::new());
+        let count =
+            Join::new(&keys_only, &relations[usize::from(side == Side::Right)]).count(&RUNTIME, &setting.execution);
+        assert_eq!(count.unwrap().value, rows);
+    }
+}
+
+fn random_joins_match_the_reference(devices: Devices) {
+    fn run<K: Key, V: Value + Into<i128>>(keys: Keys, (left, right): (usize, usize), setting: &Setting) {
+        assert_join::<K, V>(&keys.generate(left, 1), &keys.generate(right, 2), setting);
+    }
+    let passes = select(vec![None, None, Some(vec![1]), Some(vec![3, 4]), Some(vec![11]), Some(vec![2, 5, 3])]);
+    let cases = (0..4, Keys::strategy(), (rows(), rows()), passes, Setting::strategy(devices));
+    check(80, cases, |(types, keys, rows, passes, mut setting)| {
+        setting.tuning = passes.into_iter().fold(setting.tuning, Tuning::radix_bits);
+        [run::<u32, u32>, run::<i32, i64>, run::<u64, i32>, run::<i64, u64>][types as usize](keys, rows, &setting);
+    });
+}
+
+/// Every placement that a whole input can have on these devices, one at a time.
+fn plain_settings(devices: Devices) -> Vec<Setting> {
+    let on_gpu = (devices != Devices::Cpu).then(|| Placement::device(0));
+    on_gpu.into_iter().chain([Placement::pageable()]).map(|at| Setting::plain(Execution::on(devices), at)).collect()
+}
+
+fn every_edge_size_matches_the_reference(devices: Devices) {
+    let keys = Keys { pattern: Pattern::Sparse, domain: 20_000 };
+    for setting in plain_settings(devices) {
+        for (left, right) in EDGES.into_iter().zip(EDGES.into_iter().rev()).chain(EDGES.map(|rows| (rows, rows))) {
+            assert_join::<u32, u32>(&keys.generate(left, 1), &keys.generate(right, 2), &setting);
+        }
+    }
+}
+
+fn no_key_is_reserved(devices: Devices) {
+    fn self_join<K: Key>(keys: [K; 5], devices: Devices) -> u64 {
+        let relation = Relation::from(keys.to_vec());
+        Join::new(&relation, &relation).count(&RUNTIME, &Execution::on(devices)).unwrap().value
+    }
+    assert_eq!(self_join([0, -1, -2, i32::MIN, i32::MAX], devices), 5);
+    assert_eq!(self_join([0, -1, -2, i64::MIN, i64::MAX], devices), 5);
+}
+
+fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
+    for setting in plain_settings(devices) {
+        for (rows, pairs) in [(50_000, 2_500_000_000), (1 << 22, 1 << 44)] {
+            let sevens = setting.relation(&vec![7u32; rows], |_| Vec::new());
+            assert_eq!(Join::new(&sevens, &sevens).count(&RUNTIME, &setting.execution).unwrap().value, pairs);
+        }
+    }
+}
+
+/// Keys picked to share a partition, under any number of bits up to 6.
+fn partitions_larger_than_a_table_are_right(devices: Devices) {
+    let none = Relation::<u32>::from(Vec::new());
+    let partitioned =
+        crosslane_operators::Partition::new(&none, 6).hashed(true).run(&RUNTIME, &Execution::on(Devices::Cpu));
+    let partitioned = partitioned.unwrap().value;
+    let crowded: Vec<u32> = (0..).filter(|&key| partitioned.partition_of(key) == 5).take(60_000).collect();
+    let probes: Vec<u32> = crowded.iter().flat_map(|&key| [key, key, key + 1]).collect();
+    for mut setting in plain_settings(devices) {
+        setting.tuning = Tuning::default().radix_bits([6]);
+        assert_join::<u32, i32>(&crowded, &probes, &setting);
+    }
+}
+
+fn sums_are_exact_beyond_64_bits(devices: Devices) {
+    fn sum_of<V: Value>(value: V, devices: Devices) -> Option<i128> {
+        let relation = Relation::from(Chunk::new(vec![1u64; 100_000], [Column::new(vec![value; 100_000])]).unwrap());
+        Join::new(&relation, &relation).sum(Side::Left, 0, &RUNTIME, &Execution::on(devices)).unwrap().value.sum
+    }
+    assert_eq!(sum_of(u64::MAX, devices), Some(i128::from(u64::MAX) * 10_000_000_000));
+    assert_eq!(sum_of(i64::MIN, devices), Some(i128::from(i64::MIN) * 10_000_000_000));
+}
+
+fn a_sum_skips_nulls(devices: Devices) {
+    let values = Column::new(vec![10i32, 20, -40]).with_validity(vec![0b101]).unwrap();
+    let right = Relation::from(Chunk::new(vec![1u32, 2, 3], [values]).unwrap());
+    let sum = |left: Vec<u32>| {
+        let found =
+            Join::new(&left.into(), &right).sum(Side::Right, 0, &RUNTIME, &Execution::on(devices)).unwrap().value;
+        (found.rows, found.sum)
+    };
+    assert_eq!(sum(vec![1, 2, 3, 3]), (4, Some(-70)));
+    assert_eq!(sum(vec![2, 2]), (2, None));
+}
+
+#[test]
+fn bad_arguments_are_errors() {
+    let floats = Relation::from(Chunk::new(vec![1u32], [Column::new(vec![1.0f32])]).unwrap());
+    let (join, cpu) = (Join::new(&floats, &floats), Execution::on(Devices::Cpu));
+    let message = |outcome: Result<_, Error>| outcome.map(drop).unwrap_err().to_string();
+    assert!(message(join.sum(Side::Left, 0, &RUNTIME, &cpu)).contains("not F32"));
+    assert!(message(join.sum(Side::Left, 1, &RUNTIME, &cpu)).contains("no value column 1"));
+    assert!(join.count(&RUNTIME, &cpu.clone().phase("probe", Devices::Cpu)).is_err());
+    assert!(join.tuning(Tuning::default().radix_bits([11, 11])).count(&RUNTIME, &cpu).is_err());
+    assert!(Chunk::new(vec![1u32], [Column::new(vec![1u8, 2])]).is_err());
+}
+
+fn large_keys() -> [Vec<u32>; 2] {
+    [1, 2].map(|seed| Keys { pattern: Pattern::Sparse, domain: 1 << 21 }.generate(3_000_000, seed))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_transfer_gives_the_same_answer() {
+    let [left, right] = large_keys();
+    let expected = Join::new(&left.clone().into(), &right.clone().into()).count(&RUNTIME, &Execution::on(Devices::Cpu));
+    let expected = expected.unwrap().value;
+    for (transfer, placement) in [
+        (Transfer::Pageable, Placement::pageable()),
+        (Transfer::Staged, Placement::pageable()),
+        (Transfer::Register, Placement::pageable()),
+        (Transfer::Copy, Placement::pinned()),
+        (Transfer::Copy, Placement::unified()),
+        (Transfer::ZeroCopy, Placement::pinned()),
+        (Transfer::ZeroCopy, Placement::unified()),
+        (Transfer::Prefetch, Placement::unified()),
+    ] {
+        let setting = Setting::plain(Execution::on(Devices::Gpu).transfer(transfer), placement);
+        let [left, right] = [&left, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
+        let outcome = Join::new(&left, &right).count(&RUNTIME, &setting.execution).unwrap();
+        assert_eq!((outcome.value, outcome.report.transfers), (expected, vec![transfer]));
+        let self_join = |execution| Join::new(&left, &left).count(&RUNTIME, execution).unwrap().value;
+        assert_eq!(self_join(&setting.execution), self_join(&Execution::on(Devices::Cpu)));
+    }
+    let (pageable, copy) = (Relation::from(left), Execution::on(Devices::Gpu).transfer(Transfer::Copy));
+    assert!(matches!(Join::new(&pageable, &pageable).count(&RUNTIME, &copy), Err(Error::Unavailable { .. })));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn phases_run_where_they_are_placed() {
+    let [left, right] = large_keys();
+    for (partition, join) in [(Devices::Cpu, Devices::Gpu), (Devices::Gpu, Devices::Cpu)] {
+        let setting =
+            Setting::plain(Execution::default().phase("partition", partition).phase("join", join), Placement::pinned());
+        assert_join::<u32, u32>(&left[..500_000], &right[..500_000], &setting);
+        let [left, right] = [&left, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
+        let report = Join::new(&left, &right).count(&RUNTIME, &setting.execution).unwrap().report;
+        for (phase, devices) in report.phases.iter().zip([partition, join]) {
+            assert!(
+                phase.rows.keys().all(|worker| matches!(worker, Processor::Gpu { .. }) == (devices == Devices::Gpu))
+            );
+            assert_eq!(phase.rows.values().sum::<u64>(), 6_000_000);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Scratch and budgets, checked against the pools' own peaks. Each test has a runtime of its own.
+
+use crosslane_operators::runtime::Runtime;
+use crosslane_operators::runtime::memory::Placement;
+use crosslane_operators::runtime::schedule::{Devices, Execution};
+use crosslane_operators::{Chunk, Column, Error, Join, Relation, Side};
+
+fn pairs(runtime: &Runtime, keys: impl Iterator<Item = u32>, placement: &Placement) -> Relation<u32> {
+    let keys = Vec::from_iter(keys);
+    let values = Column::new(Vec::from_iter(0..keys.len() as u32));
+    Relation::from(Chunk::new(keys, [values]).unwrap()).copy_to(runtime, placement).unwrap()
+}
+
+/// The peak of a pool during a self-join of unique keys in it, beyond the input, over the input.
+fn scratch_ratio(execution: Execution, placement: Placement) -> f64 {
+    const ROWS: u32 = 1 << 23;
+    let runtime = Runtime::new().unwrap();
+    let [left, right] = [(); 2].map(|()| pairs(&runtime, 0..ROWS, &placement));
+    let (pool, input) = (runtime.pool(&placement).unwrap(), left.bytes() + right.bytes());
+    assert_eq!(Join::new(&left, &right).count(&runtime, &execution).unwrap().value, u64::from(ROWS));
+    assert_eq!(pool.usage().current, input, "the join leaked");
+    (pool.usage().peak - input) as f64 / input as f64
+}
+
+#[test]
+fn cpu_scratch_is_at_most_a_quarter_more_than_the_input() {
+    assert!(scratch_ratio(Execution::on(Devices::Cpu).threads(1), Placement::pageable()) <= 1.25);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_scratch_is_at_most_2_1_times_the_input() {
+    assert!(scratch_ratio(Execution::on(Devices::Gpu), Placement::device(0)) <= 2.1);
+}
+
+#[test]
+fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
+    let runtime = Runtime::new().unwrap();
+    let input = Relation::from(Vec::from_iter(0..1_000_000u32));
+    let (pool, count) = (runtime.pool(&Placement::pageable()).unwrap(), || {
+        Join::new(&input, &input).count(&runtime, &Execution::on(Devices::Cpu))
+    });
+    pool.set_limit(Some(2 << 20));
+    assert!(matches!(count(), Err(Error::OutOfMemory { needed, free, .. }) if needed > free));
+    assert_eq!(pool.usage().current, 0);
+    pool.set_limit(None);
+    assert_eq!(count().unwrap().value, 1_000_000);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
+    const ROWS: u32 = 1 << 25;
+    const BUDGET: u64 = 64 << 20;
+    let runtime = Runtime::new().unwrap();
+    let sum_of_values = i128::from(ROWS) * i128::from(ROWS - 1) / 2;
+    for (key_mask, matches_per_row) in [(u32::MAX, 1), (0, ROWS)] {
+        let input = pairs(&runtime, (0..ROWS).map(|key| key & key_mask), &Placement::pinned());
+        for (devices, gpus) in [(Devices::Gpu, vec![0]), (Devices::Gpu, vec![0, 0]), (Devices::CpuAndGpu, vec![0])] {
+            let pool = runtime.pool(&Placement::device(0)).unwrap();
+            pool.reset_peak();
+            let execution = Execution::on(devices).gpus(gpus.clone()).gpu_memory(BUDGET);
+            let outcome = Join::new(&input, &input).sum(Side::Right, 0, &runtime, &execution).unwrap();
+            assert_eq!(outcome.value.rows, u64::from(ROWS) * u64::from(matches_per_row));
+            assert_eq!(outcome.value.sum, Some(sum_of_values * i128::from(matches_per_row)));
+            assert!(pool.usage().peak <= BUDGET * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= BUDGET);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_budget_too_small_is_refused_with_the_smallest_that_will_do() {
+    let runtime = Runtime::new().unwrap();
+    let input = pairs(&runtime, 0..3_000_000, &Placement::pinned());
+    let count = |budget| Join::new(&input, &input).count(&runtime, &Execution::on(Devices::Gpu).gpu_memory(budget));
+    let Err(Error::BudgetTooSmall { smallest, .. }) = count(1000) else { panic!("the budget was not refused") };
+    assert!(matches!(count(smallest - 1), Err(Error::BudgetTooSmall { .. })));
+    assert_eq!(count(smallest).unwrap().value, 3_000_000);
+    assert!(runtime.pool(&Placement::device(0)).unwrap().usage().peak <= smallest);
+}
