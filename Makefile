@@ -1,0 +1,54 @@
+CONFIG ?= config/quickstart.toml
+CROSSLANE_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crosslane
+WHEELS := $(CROSSLANE_CACHE_DIR)/wheels
+CUDA_WHEEL := $(WHEELS)/nvidia/cu13
+PYTHON := PYTHONPATH="$(WHEELS):$$PYTHONPATH" python3
+NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/lib")
+PEER_ARCHITECTURE ?= sm_90
+PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
+
+# `make run VENDORED=1` builds hwloc from source, which needs no root.
+FEATURES := $(if $(VENDORED),--features vendored-hwloc)
+HWLOC := $(if $(VENDORED),,hwloc)
+
+# Without a GPU, the tests that need one are reported as ignored.
+GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest)
+
+.PHONY: run test test-numa lint compare peers setup
+
+run:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
+	cargo run --release $(FEATURES) -- run $(CONFIG)
+
+test:
+	@scripts/setup.sh $(HWLOC) nvrtc
+	cargo test --workspace --no-fail-fast $(FEATURES) --lib --tests --examples -- $(GPU_TESTS)
+	cargo test --workspace $(FEATURES) --doc
+
+test-numa:
+	@scripts/setup.sh hwloc qemu
+	scripts/test-numa.sh
+
+lint:
+	@scripts/setup.sh $(HWLOC) duckdb lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps $(FEATURES)
+	"$(WHEELS)/bin/ruff" check experiments/peers
+	"$(WHEELS)/bin/ruff" format --check experiments/peers
+	$(PYTHON) -m mypy --strict experiments/peers
+
+compare: peers
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb
+	cargo build --release $(FEATURES)
+	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers
+
+peers: $(PEERS)
+
+target/peers/%: experiments/peers/%.cu experiments/peers/peer.cuh
+	@scripts/setup.sh nvcc
+	@mkdir -p target/peers
+	$(NVCC) -O3 -std=c++17 -arch=$(PEER_ARCHITECTURE) $< -o $@
+
+setup:
+	@scripts/setup.sh $(HWLOC) nvrtc

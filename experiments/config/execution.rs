@@ -1,0 +1,114 @@
+//! The keys that every operator has: where it runs, how it is tuned and how it is measured.
+
+use std::time::Duration;
+
+use crosslane_operators::{InstructionSet, Tuning};
+use crosslane_runtime::schedule::{Devices, Execution, Transfer};
+
+use super::{Bytes, Count, Keys};
+use crate::failure::Result;
+
+pub(crate) const KEYS: &[&str] = &[
+    "name",
+    "operator",
+    "sweep",
+    "devices",
+    "threads",
+    "cpus",
+    "gpus",
+    "phases",
+    "tuning",
+    "gpu_memory",
+    "transfer",
+    "verify",
+    "repetitions",
+    "warmup",
+    "timeout",
+];
+
+const DEVICES: &[(&str, Devices)] =
+    &[("auto", Devices::Auto), ("cpu", Devices::Cpu), ("gpu", Devices::Gpu), ("cpu+gpu", Devices::CpuAndGpu)];
+
+const TRANSFERS: &[(&str, Transfer)] = &[
+    ("auto", Transfer::Auto),
+    ("pageable", Transfer::Pageable),
+    ("staged", Transfer::Staged),
+    ("register", Transfer::Register),
+    ("copy", Transfer::Copy),
+    ("zero-copy", Transfer::ZeroCopy),
+    ("prefetch", Transfer::Prefetch),
+];
+
+const INSTRUCTION_SETS: &[(&str, InstructionSet)] =
+    &[("portable", InstructionSet::Portable), ("avx2", InstructionSet::Avx2), ("avx512", InstructionSet::Avx512)];
+
+pub(crate) struct Common {
+    pub(crate) execution: Execution,
+    pub(crate) devices: Devices,
+    pub(crate) transfer: Transfer,
+    pub(crate) first_gpu: usize,
+    pub(crate) tuning: Tuning,
+    pub(crate) verify: bool,
+    pub(crate) repetitions: u64,
+    pub(crate) warmup: u64,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Common {
+    /// `phases` are the operator's own, and `all_phases` those of any operator.
+    pub(crate) fn parse(keys: &Keys, phases: &[&str], all_phases: &[&[&str]]) -> Result<Self> {
+        let devices = keys.choice("devices", DEVICES)?.unwrap_or_default();
+        let transfer = keys.choice("transfer", TRANSFERS)?.unwrap_or_default();
+        let [cpus, gpus] = ["cpus", "gpus"].map(|key| match keys.get::<Vec<usize>>(key)? {
+            Some(list) if list.is_empty() => Err(keys.error(key, "the list is empty")),
+            list => Ok(list),
+        });
+        let first_gpu = gpus.clone()?.map_or(0, |gpus| gpus[0]);
+
+        let mut execution = Execution::on(devices).transfer(transfer);
+        execution = cpus?.into_iter().fold(execution, Execution::cpus);
+        execution = gpus?.into_iter().fold(execution, Execution::gpus);
+        execution =
+            keys.positive("threads")?.map(|threads| threads as usize).into_iter().fold(execution, Execution::threads);
+        execution =
+            keys.get::<Bytes>("gpu_memory")?.map(|bytes| bytes.0).into_iter().fold(execution, Execution::gpu_memory);
+        if let Some(placed) = keys.table("phases")? {
+            placed.allow(&[phases], all_phases)?;
+            for phase in phases {
+                if let Some(devices) = placed.choice(phase, DEVICES)? {
+                    execution = execution.phase(phase, devices);
+                }
+            }
+        }
+        let mut tuning = Tuning::default();
+        if let Some(keys) = keys.table("tuning")? {
+            tuning = parse_tuning(&keys)?;
+            execution = keys.positive("morsel_rows")?.into_iter().fold(execution, Execution::morsel_rows);
+        }
+        Ok(Self {
+            execution,
+            devices,
+            transfer,
+            first_gpu,
+            tuning,
+            verify: keys.get("verify")?.unwrap_or(true),
+            repetitions: keys.positive("repetitions")?.unwrap_or(5),
+            warmup: keys.get("warmup")?.map_or(1, |Count(runs)| runs),
+            timeout: keys.get("timeout")?,
+        })
+    }
+}
+
+fn parse_tuning(keys: &Keys) -> Result<Tuning> {
+    keys.allow(&[&["radix_bits", "morsel_rows", "instruction_set"], &Vec::from_iter(Tuning::names())], &[])?;
+    let mut tuning =
+        keys.choice("instruction_set", INSTRUCTION_SETS)?.into_iter().fold(Tuning::default(), Tuning::instruction_set);
+    tuning = keys.get::<Vec<u32>>("radix_bits")?.into_iter().fold(tuning, Tuning::radix_bits);
+    tuning.check().map_err(|error| keys.error("radix_bits", error))?;
+    for name in Tuning::names() {
+        if let Some(value) = keys.get(name)? {
+            tuning = tuning.set(name, value).map_err(|error| keys.error(name, error))?;
+        }
+    }
+    Ok(tuning)
+}

@@ -1,0 +1,156 @@
+//! The axes of a sweep, and their product.
+
+use super::keys::{Keys, Parse};
+use super::node::{Layer, Node, Value};
+use super::quantity::Bytes;
+use crate::failure::Result;
+
+/// The most points in one file.
+pub(super) const MOST_POINTS: usize = 100_000;
+
+/// Dotted keys with their values.
+pub(super) type Settings = Vec<(String, Node)>;
+
+/// Each axis is a list of alternatives.
+#[derive(Default)]
+pub(super) struct Sweep {
+    axes: Vec<Vec<Settings>>,
+}
+
+impl Sweep {
+    /// Keys that the command line sets are no longer swept.
+    pub(super) fn parse(table: &Node, overridden: &Settings) -> Result<Self> {
+        let mut sweep = Self::default();
+        sweep.add_axes("", table)?;
+        for axis in &mut sweep.axes {
+            if axis.iter().flatten().all(|(key, _)| overridden.iter().any(|setting| setting.0 == *key)) {
+                axis.truncate(1);
+            }
+        }
+        Ok(sweep)
+    }
+
+    fn add_axes(&mut self, prefix: &str, table: &Node) -> Result<()> {
+        for (key, node) in table.entries() {
+            let path = format!("{prefix}{key}");
+            let values = match &node.value {
+                Value::List(items) if !items.is_empty() => items.clone(),
+                Value::Table(_) if node.get("from").or(node.get("to")).is_some() => range(node)?,
+                // TOML reads an unquoted `right.theta` as a table.
+                Value::Table(_) => {
+                    self.add_axes(&format!("{path}."), node)?;
+                    continue;
+                }
+                _ => return Err(node.error(format!("the axis `{path}` must be a list with a value in it, or a range"))),
+            };
+            let alternative = |value: Node| match value.in_layer(Layer::Sweep) {
+                Node { value: Value::Table(entries), .. } if path == "cases" => Ok(entries),
+                other if path == "cases" => Err(other.error("each of `cases` must be a table")),
+                other => Ok(vec![(path.clone(), other)]),
+            };
+            self.axes.push(values.into_iter().map(alternative).collect::<Result<_>>()?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.axes.iter().fold(1, |points, axis| points.saturating_mul(axis.len()))
+    }
+
+    /// The last axis changes fastest.
+    pub(super) fn points(&self) -> impl Iterator<Item = Settings> {
+        (0..self.len()).map(|point| {
+            let mut period = self.len();
+            let alternatives = self.axes.iter().flat_map(|axis| {
+                period /= axis.len();
+                &axis[point / period % axis.len()]
+            });
+            alternatives.cloned().collect()
+        })
+    }
+}
+
+struct Number(f64);
+
+impl Parse for Number {
+    const EXPECTED: &str = "a number, a count or a size";
+
+    fn parse(node: &Node) -> Option<Self> {
+        f64::parse(node).or_else(|| Some(Bytes::parse(node)?.0 as f64)).map(Self)
+    }
+}
+
+/// The values from `from` to `to` inclusive, up or down.
+fn range(node: &Node) -> Result<Vec<Node>> {
+    let keys = Keys::root(node);
+    keys.allow(&[&["from", "to", "step", "factor"]], &[])?;
+    let (Number(from), Number(to)) = (keys.require("from")?, keys.require("to")?);
+    let (steps, value): (f64, Box<dyn Fn(f64) -> f64>) = match (keys.get("step")?, keys.get("factor")?) {
+        (Some(Number(step)), None) => ((to - from) / step, Box::new(move |index| from + index * step)),
+        (None, Some(Number(factor))) => ((to / from).log(factor), Box::new(move |index| from * factor.powf(index))),
+        _ => return Err(node.error("a range needs either `step` or `factor`")),
+    };
+    if !steps.is_finite() || steps < 0.0 {
+        return Err(node.error(format!("this range never gets from {from} to {to}")));
+    }
+    if steps >= MOST_POINTS as f64 {
+        return Err(node.error(format!("this range has more than {MOST_POINTS} values")));
+    }
+    let values = (0..=(steps + 1e-9) as usize).map(|index| {
+        // Rounding makes three steps of 0.1 come to 0.3.
+        let number: f64 = format!("{:.14e}", value(index as f64)).parse().unwrap_or(from);
+        let exact = value(index as f64);
+        node.with(match exact.fract() == 0.0 || number.fract() == 0.0 {
+            true => Value::Integer(exact.round() as i64),
+            false => Value::Float(number),
+        })
+    });
+    Ok(values.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn points(text: &str) -> Result<serde_json::Value> {
+        let sweep = Sweep::parse(&Node::parse_file("test", text)?, &Vec::new())?;
+        let values = |settings: Settings| {
+            settings.iter().map(|(key, node)| format!("{key}={}", node.to_json())).collect::<Vec<_>>().join(" ")
+        };
+        Ok(sweep.points().map(values).collect())
+    }
+
+    #[test]
+    fn ranges_include_both_ends() {
+        assert_eq!(points("a = { from = 0, to = 0.3, step = 0.1 }"), Ok(json!(["a=0", "a=0.1", "a=0.2", "a=0.3"])));
+        assert_eq!(
+            points("a = { from = '4 KiB', to = '2^10', factor = 0.5 }"),
+            Ok(json!(["a=4096", "a=2048", "a=1024"]))
+        );
+        assert_eq!(points("a = { from = '2^60', to = '2^61', factor = 2 }").unwrap()[1], format!("a={}", 1u64 << 61));
+    }
+
+    #[test]
+    fn axes_multiply_and_cases_vary_together() {
+        let expected = json!(["a.b=1 c=3 d=4", "a.b=1 c=5", "a.b=2 c=3 d=4", "a.b=2 c=5"]);
+        assert_eq!(points("a.b = [1, 2]\ncases = [{ c = 3, d = 4 }, { c = 5 }]"), Ok(expected));
+    }
+
+    #[test]
+    fn endless_and_empty_axes_are_refused() {
+        for axis in [
+            "[]",
+            "3",
+            "{ from = 1, to = 2, step = 0 }",
+            "{ from = 1, to = 2, step = -1 }",
+            "{ from = 0, to = 8, factor = 2 }",
+            "{ from = 1, to = 8, factor = 1 }",
+            "{ from = 1, to = '2^40', step = 1 }",
+            "{ from = 1, to = 2 }",
+        ] {
+            assert!(points(&format!("a = {axis}")).is_err(), "{axis}");
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Generated relations.
+
+use std::sync::Arc;
+
+use arrow_array::types::{Int32Type, Int64Type, UInt32Type, UInt64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
+use arrow_schema::{DataType, Field};
+use bytemuck::Pod;
+use rand::SeedableRng;
+use rand_distr::{Distribution as _, Zipf};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rayon::prelude::*;
+
+use super::random::{Permutation, random, random_up_to};
+use crate::config::{Count, Keys};
+use crate::failure::Result;
+
+pub(super) const KEYS: &[&str] = &["generate", "rows", "type", "seed", "domain", "theta", "value_columns"];
+
+const MOST_VALUE_COLUMNS: usize = 1024;
+
+/// Zipf keys are drawn in blocks of so many, each from its own generator.
+const BLOCK_ROWS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Distribution {
+    Unique,
+    Uniform,
+    Zipf,
+    Sorted,
+    Constant,
+}
+
+/// What a source's place in its operator gives it.
+#[derive(Clone, Copy)]
+pub(crate) struct Defaults {
+    pub(crate) seed: u64,
+    pub(crate) domain: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Generator {
+    distribution: Distribution,
+    pub(super) rows: u64,
+    key_type: DataType,
+    seed: u64,
+    /// The largest key, as unsigned bits.
+    largest: u64,
+    theta: f64,
+    value_columns: usize,
+}
+
+impl Generator {
+    pub(super) fn parse(keys: &Keys, defaults: Defaults) -> Result<Self> {
+        use Distribution::*;
+        let names =
+            [("unique", Unique), ("uniform", Uniform), ("zipf", Zipf), ("sorted", Sorted), ("constant", Constant)];
+        let distribution = keys.choice("generate", &names)?.ok_or_else(|| keys.missing("generate"))?;
+        let types =
+            [("i32", DataType::Int32), ("u32", DataType::UInt32), ("i64", DataType::Int64), ("u64", DataType::UInt64)];
+        let key_type = keys.choice("type", &types)?.unwrap_or(DataType::UInt32);
+        let Count(rows) = keys.require("rows")?;
+
+        let all_bits = u64::MAX >> (64 - 8 * key_type.primitive_width().unwrap_or(8));
+        let is_full = matches!(keys.get::<String>("domain"), Ok(Some(text)) if text.eq_ignore_ascii_case("full"));
+        let given = if is_full { None } else { keys.positive("domain")? };
+        // Unique keys need a domain as large as their rows, whatever the other side has.
+        let usual = defaults.domain.unwrap_or(rows).max(if distribution == Unique { rows } else { 1 });
+        let largest = if is_full { all_bits } else { given.unwrap_or(usual).saturating_sub(1) };
+        if !is_full && distribution != Constant && largest > all_bits >> u32::from(key_type.is_signed_integer()) {
+            return Err(keys.error(
+                "type",
+                format!("keys up to {largest} do not fit {key_type}; use a wider type, or a smaller `domain`"),
+            ));
+        }
+        if distribution == Unique && rows.saturating_sub(1) > largest {
+            return Err(keys.error("domain", format!("there are not {rows} unique keys in it")));
+        }
+
+        let theta = keys.get("theta")?.unwrap_or(1.0);
+        if !(0.0..=100.0).contains(&theta) {
+            return Err(keys.error("theta", "must be from 0 to 100"));
+        }
+        let value_columns = keys.get("value_columns")?.unwrap_or(1);
+        if value_columns > MOST_VALUE_COLUMNS {
+            return Err(keys.error("value_columns", format!("must be at most {MOST_VALUE_COLUMNS}")));
+        }
+        let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
+        Ok(Self { distribution, rows, key_type, seed, largest, theta, value_columns })
+    }
+
+    /// The key, and then the values.
+    pub(super) fn fields(&self) -> Vec<Field> {
+        let value_type = if self.is_narrow() { DataType::UInt32 } else { DataType::UInt64 };
+        let value = |index| {
+            Field::new(
+                if index == 0 { "value".to_owned() } else { format!("value_{index}") },
+                value_type.clone(),
+                false,
+            )
+        };
+        std::iter::once(Field::new("key", self.key_type.clone(), false))
+            .chain((0..self.value_columns).map(value))
+            .collect()
+    }
+
+    pub(super) fn columns(&self) -> Vec<ArrayRef> {
+        let keys = match self.key_type {
+            DataType::Int32 => self.keys::<Int32Type>(),
+            DataType::UInt32 => self.keys::<UInt32Type>(),
+            DataType::Int64 => self.keys::<Int64Type>(),
+            _ => self.keys::<UInt64Type>(),
+        };
+        let positions = || match self.is_narrow() {
+            true => array::<UInt32Type>(self.each_row(|row| row)),
+            false => array::<UInt64Type>(self.each_row(|row| row)),
+        };
+        let values = (self.value_columns > 0).then(positions).into_iter().cycle().take(self.value_columns);
+        std::iter::once(keys).chain(values).collect()
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.key_type.primitive_width() == Some(4)
+    }
+
+    fn keys<T: ArrowPrimitiveType<Native: Pod + Ord>>(&self) -> ArrayRef {
+        let permutation = Permutation::new(self.seed, self.largest);
+        let mut keys: Vec<T::Native> = match self.distribution {
+            Distribution::Unique => self.each_row(|row| permutation.get(row)),
+            Distribution::Uniform | Distribution::Sorted => {
+                self.each_row(|row| random_up_to(self.seed, row, self.largest))
+            }
+            Distribution::Zipf | Distribution::Constant => self.each_row(|_| 0),
+        };
+        if self.distribution == Distribution::Sorted {
+            keys.par_sort_unstable();
+        }
+        if self.distribution == Distribution::Zipf {
+            let zipf = Zipf::new(self.largest as f64 + 1.0, self.theta).expect("the domain and theta were checked");
+            keys.par_chunks_mut(BLOCK_ROWS).enumerate().for_each(|(block, keys)| {
+                let mut generator = Xoshiro256PlusPlus::seed_from_u64(random(self.seed, block as u64));
+                let rank = |sample: f64| ((sample - 1.0) as u64).min(self.largest);
+                keys.fill_with(|| low_bits(permutation.get(rank(zipf.sample(&mut generator)))));
+            });
+        }
+        array::<T>(keys)
+    }
+
+    fn each_row<T: Pod + Send>(&self, value: impl Fn(u64) -> u64 + Sync) -> Vec<T> {
+        (0..self.rows as usize).into_par_iter().map(|row| low_bits(value(row as u64))).collect()
+    }
+}
+
+pub(crate) fn low_bits<T: Pod>(value: u64) -> T {
+    bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()])
+}
+
+fn array<T: ArrowPrimitiveType>(values: Vec<T::Native>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<T>::new(values.into(), None))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::cast::AsArray;
+
+    use super::*;
+
+    fn keys(distribution: Distribution, theta: f64, threads: usize) -> Vec<u32> {
+        let generator = Generator {
+            distribution,
+            rows: 200_000,
+            key_type: DataType::UInt32,
+            seed: 1,
+            largest: 999,
+            theta,
+            value_columns: 0,
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| generator.columns())[0].as_primitive::<UInt32Type>().values().to_vec()
+    }
+
+    #[test]
+    fn data_does_not_depend_on_the_thread_count() {
+        for distribution in [Distribution::Uniform, Distribution::Zipf, Distribution::Sorted] {
+            assert_eq!(keys(distribution, 1.0, 1), keys(distribution, 1.0, 5));
+        }
+    }
+
+    #[test]
+    fn zipf_frequencies_follow_the_law() {
+        for theta in [0.0, 0.5, 1.0, 1.5] {
+            let mut counts = [0.0f64; 1000];
+            keys(Distribution::Zipf, theta, 2).iter().for_each(|&key| counts[key as usize] += 1.0);
+            let total_weight: f64 = (1..=1000).map(|rank| f64::from(rank).powf(-theta)).sum();
+            for rank in [1, 2, 10] {
+                let expected = 200_000.0 * (rank as f64).powf(-theta) / total_weight;
+                let found = counts[Permutation::new(1, 999).get(rank - 1) as usize];
+                assert!(
+                    (found - expected).abs() < 5.0 * expected.sqrt(),
+                    "rank {rank} at {theta}: {found} for {expected}"
+                );
+            }
+        }
+    }
+}

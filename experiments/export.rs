@@ -1,0 +1,32 @@
+//! Writes an experiment's inputs to files, so that the peers are timed on the very same data.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use crosslane_runtime::Runtime;
+
+use crate::data::with_key_type;
+use crate::failure::{Failure, Result};
+use crate::{config, workloads};
+
+/// Each column of the experiment's first point goes to a new file such as `left.0`, as bare values.
+/// Column 0 is the key.
+pub(crate) fn export(file: &Path, experiment: &str, settings: &[String], folder: &Path) -> Result<()> {
+    let points = config::points(file, &config::read(file)?, settings, Some(experiment))?;
+    let (runtime, (_, workload)) = (Runtime::new()?, workloads::parse(&points[0])?);
+    for (name, source) in workload.sources() {
+        with_key_type!(K = &source.key_type, {
+            let (relation, _) = source.load::<K>(&runtime, &source.key_type)?;
+            for column in 0..source.fields.len() {
+                let path = folder.join(format!("{name}.{column}"));
+                let unwritable = |error| Failure::Failed(format!("{}: {error}", path.display()));
+                let mut file = File::create_new(&path).map_err(unwritable)?;
+                for view in relation.views().skip(column).step_by(source.fields.len()) {
+                    file.write_all(view.as_slice()?).map_err(unwritable)?;
+                }
+            }
+        });
+    }
+    Ok(())
+}

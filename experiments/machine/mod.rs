@@ -1,0 +1,73 @@
+//! `crosslane topology`.
+
+mod advice;
+mod tree;
+
+use std::path::Path;
+
+use crosslane_runtime::Runtime;
+use crosslane_runtime::topology::Topology;
+use serde_json::{Value, json};
+
+use crate::cli::print;
+use crate::failure::Result;
+
+/// A GPU on the bus, or one that only CUDA knows of, as in some virtual machines.
+struct GpuEntry {
+    pci: String,
+    node: usize,
+    /// Its ordinal, name and memory, if CUDA can use it.
+    cuda: Option<(usize, String, u64)>,
+}
+
+pub(crate) fn show(as_json: bool, xml: Option<&Path>) -> Result<()> {
+    let runtime = Runtime::with_topology(xml.map_or_else(Topology::detect, Topology::from_xml)?);
+    let on_bus = runtime.topology().gpus().iter();
+    let mut gpus = Vec::from_iter(on_bus.map(|gpu| GpuEntry { pci: gpu.pci.clone(), node: gpu.node, cuda: None }));
+    let mut advice = Vec::new();
+    if xml.is_none() {
+        advice = advice::gather(&runtime);
+        for gpu in runtime.open_gpus() {
+            let properties = gpu.properties();
+            gpus.retain(|entry| entry.pci != properties.pci);
+            let cuda = Some((gpu.ordinal(), properties.name.clone(), properties.memory_bytes));
+            gpus.push(GpuEntry { pci: properties.pci.clone(), node: gpu.node(), cuda });
+        }
+        gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
+    }
+    if as_json {
+        return print(to_json(runtime.topology(), &gpus, &advice));
+    }
+    print(tree::draw(runtime.topology(), &gpus))?;
+    match advice.is_empty() {
+        true if xml.is_some() => Ok(()),
+        true => print("\nNothing is missing for full speed."),
+        false => print(format_args!("\nFor full speed:\n- {}", advice.join("\n- "))),
+    }
+}
+
+fn to_json(topology: &Topology, gpus: &[GpuEntry], advice: &[String]) -> Value {
+    let nodes = topology.nodes().iter().map(|node| {
+        let distances = Vec::from_iter(topology.nodes().iter().map(|other| topology.distance(node.id, other.id)));
+        json!({ "id": node.id, "socket": node.socket, "cpus": node.cpus, "memory_bytes": node.memory_bytes, "distances": distances })
+    });
+    let gpus = gpus.iter().map(|GpuEntry { pci, node, cuda }| {
+        json!({ "pci": pci, "node": node, "ordinal": cuda.as_ref().map(|cuda| cuda.0), "name": cuda.as_ref().map(|cuda| &cuda.1) })
+    });
+    let workers = topology
+        .cpus()
+        .iter()
+        .map(|cpu| json!({ "cpu": cpu.id, "node": cpu.node, "core": cpu.core, "socket": cpu.socket }));
+    let caches = topology
+        .caches()
+        .iter()
+        .map(|cache| json!({ "level": cache.level, "bytes": cache.bytes, "shared_by": cache.shared_by }));
+    json!({
+        "nodes": Value::from_iter(nodes),
+        "gpus": Value::from_iter(gpus),
+        "workers": Value::from_iter(workers),
+        "caches": Value::from_iter(caches),
+        "gpu_memory_nodes": topology.gpu_memory_nodes(),
+        "advice": advice,
+    })
+}

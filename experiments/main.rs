@@ -1,0 +1,5 @@
+//! The `crosslane` command.
+
+fn main() -> std::process::ExitCode {
+    crosslane::main()
+}

@@ -1,0 +1,52 @@
+// What the CUDA peers share: loading a column, and timing.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <vector>
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::fprintf(stderr, "%s\n", cudaGetErrorString(status));
+  std::exit(1);
+}
+
+// Lives until the program ends.
+template <class T>
+struct DeviceArray {
+  T* data = nullptr;
+  size_t length;
+
+  explicit DeviceArray(size_t length) : length(length) { check(cudaMalloc(&data, length * sizeof(T))); }
+};
+
+template <class T>
+DeviceArray<T> load_column(const std::string& path) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  file.exceptions(std::ios::failbit);
+  std::vector<T> values(file.tellg() / sizeof(T));
+  file.seekg(0).read(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
+  DeviceArray<T> column(values.size());
+  check(cudaMemcpy(column.data, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
+  return column;
+}
+
+// The median wall time from a call to its finished work, after a warm-up.
+template <class Work>
+double median_seconds(Work work) {
+  constexpr int WARMUP = 2, REPETITIONS = 9;
+  std::vector<double> samples;
+  for (int run = 0; run < WARMUP + REPETITIONS; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    check(cudaGetLastError());
+    check(cudaDeviceSynchronize());
+    if (run >= WARMUP) samples.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::sort(samples.begin(), samples.end());
+  return samples[samples.size() / 2];
+}

@@ -1,0 +1,57 @@
+//! The operators that an experiment can name.
+
+mod bandwidth;
+mod join;
+mod join_reference;
+mod latency;
+mod partition;
+mod probe;
+mod touch;
+
+use std::path::Path;
+
+pub(crate) use self::touch::read_on_cpus;
+use crate::config::{COMMON_KEYS, Common, Keys, Point};
+use crate::data::Source;
+use crate::failure::Result;
+use crate::measure::{Bench, Measurement};
+
+/// A point whose keys have been checked.
+pub(crate) trait Workload {
+    /// Loads the data, times the operator and verifies its result.
+    fn run(&self, bench: &mut Bench) -> Result<Measurement>;
+
+    /// The relations that it reads, by their keys.
+    fn sources(&self) -> Vec<(&'static str, &Source)> {
+        Vec::new()
+    }
+}
+
+/// Checks an operator's own keys. The folder is what paths are relative to.
+type Parse = fn(&Keys, &Common, &Path) -> Result<Box<dyn Workload>>;
+
+#[derive(Clone, Copy)]
+struct Operator {
+    keys: &'static [&'static str],
+    phases: &'static [&'static str],
+    parse: Parse,
+}
+
+const OPERATORS: &[(&str, Operator)] = &[
+    ("join", join::OPERATOR),
+    ("partition", partition::OPERATOR),
+    ("bandwidth", bandwidth::OPERATOR),
+    ("latency", latency::OPERATOR),
+];
+
+pub(crate) fn parse(point: &Point) -> Result<(Common, Box<dyn Workload>)> {
+    let keys = point.keys();
+    let (all_keys, all_phases): (Vec<_>, Vec<_>) =
+        OPERATORS.iter().map(|(_, operator)| (operator.keys, operator.phases)).unzip();
+    keys.allow(&[COMMON_KEYS, &all_keys.concat()], &[])?;
+    let operator = keys.choice("operator", OPERATORS)?.ok_or_else(|| keys.missing("operator"))?;
+    keys.allow(&[COMMON_KEYS, operator.keys], &all_keys)?;
+    let common = Common::parse(&keys, operator.phases, &all_phases)?;
+    let workload = (operator.parse)(&keys, &common, &point.folder)?;
+    Ok((common, workload))
+}

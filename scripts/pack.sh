@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Packs the command, the tests, the examples and the peers into target/crosslane-pack.tar.gz, for a
+# GPU machine that has no Rust. Unpack it there, and run crosslane-pack/run-packed.sh.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/setup.sh hwloc
+make --no-print-directory peers
+pack=target/crosslane-pack
+rm -rf $pack
+mkdir -p $pack/{tests,examples,peers,experiments}
+
+# Prints the programs that a cargo command builds.
+built() { cargo "$@" --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'; }
+
+built test --workspace --no-run --lib --tests | grep /deps/ | xargs -d '\n' cp -t $pack/tests
+built build --workspace --release --bins --examples | xargs -d '\n' cp -t $pack/examples
+mv $pack/examples/crosslane $pack
+cp target/peers/* $pack/peers
+strip $pack/crosslane $pack/{tests,examples,peers}/*
+cp -r config scripts/run-packed.sh $pack
+cp -r experiments/peers $pack/experiments
+
+tar -C target -czf $pack.tar.gz crosslane-pack
+du -h $pack.tar.gz

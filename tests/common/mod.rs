@@ -1,0 +1,92 @@
+//! Runs the command as a user would.
+
+#![allow(dead_code, reason = "each test file uses a part")]
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A packed test runs far from where it was built, so the environment can say where things are.
+pub(crate) fn crosslane() -> Command {
+    Command::new(std::env::var_os("CROSSLANE_BIN").unwrap_or(env!("CARGO_BIN_EXE_crosslane").into()))
+}
+
+pub(crate) fn configs() -> PathBuf {
+    std::env::var_os("CROSSLANE_CONFIGS").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("config"), PathBuf::from)
+}
+
+pub(crate) struct Ran {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let Output { status, stdout, stderr } = command.output().unwrap();
+        Self {
+            status: status.code(),
+            stdout: String::from_utf8(stdout).unwrap(),
+            stderr: String::from_utf8(stderr).unwrap(),
+        }
+    }
+
+    pub(crate) fn records(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The records of a run in which every point ran and was verified.
+    #[track_caller]
+    pub(crate) fn verified(&self) -> Vec<Value> {
+        let records = self.records();
+        assert!(self.status == Some(0) && records.iter().all(|record| record["verified"] == true), "{}", self.stderr);
+        records
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_refused(&self, parts: &[&str]) {
+        assert!(
+            self.status == Some(2) && parts.iter().all(|part| self.stderr.contains(part)),
+            "{:?}: {}",
+            self.status,
+            self.stderr
+        );
+    }
+}
+
+/// A folder with an experiment file in it.
+pub(crate) struct Project(TempDir);
+
+impl Project {
+    pub(crate) fn new(config: &str) -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        std::fs::write(project.path("test.toml"), config).unwrap();
+        project
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let mut command = crosslane();
+        command.arg("run").arg(self.path("test.toml"));
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.command().arg("--json").args(arguments))
+    }
+}
+
+/// A small join on the CPU. Lines that are added to it belong to its experiment.
+pub(crate) const SMALL_JOIN: &str = r#"[[experiment]]
+name = "small"
+operator = "join"
+devices = "cpu"
+left = { generate = "unique", rows = 1000 }
+right = { generate = "uniform", rows = "5k" }
+result = { sum = "right.value" }
+"#;

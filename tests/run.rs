@@ -1,0 +1,211 @@
+//! `crosslane run`, end to end.
+
+mod common;
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use common::*;
+use serde_json::{Value, json};
+
+fn tpch_answers(devices: &str) {
+    let config = r#"
+        [defaults]
+        operator = "join"
+        warmup = 0
+        repetitions = 1
+
+        [[experiment]]
+        left = { tpch = "orders", scale = 1, key = "o_orderkey" }
+        right = { tpch = "lineitem", scale = 1, key = "l_orderkey", values = ["l_partkey"], chunks = 3 }
+        result = { sum = "right.l_partkey" }
+
+        [[experiment]]
+        left = { tpch = "lineitem", key = "l_partkey" }
+        right = { tpch = "lineitem", key = "l_partkey" }
+    "#;
+    let records = Project::new(config).run(&["--set", &format!("devices={devices}")]).verified();
+    assert_eq!(records[0]["result"], json!({ "rows": 6_001_215, "sum": "600229457837" }));
+    assert_eq!(records[1]["result"], json!({ "rows": 186_086_431 }));
+}
+
+#[test]
+fn tpch_answers_on_the_cpu() {
+    tpch_answers("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tpch_answers_on_the_gpu_and_on_both() {
+    tpch_answers("gpu");
+    tpch_answers("cpu+gpu");
+}
+
+#[test]
+fn a_record_has_the_fields_that_scripts_rely_on() {
+    let record = &Project::new(SMALL_JOIN).run(&["--set", "repetitions=3"]).verified()[0];
+    for (field, expected) in [
+        ("schema", json!(1)),
+        ("experiment", json!("small")),
+        ("parameters", json!({ "repetitions": 3 })),
+        ("status", json!("ok")),
+        ("input_rows", json!(6000)),
+        ("result", json!({ "rows": 5000, "sum": "12497500" })),
+    ] {
+        assert_eq!(record[field], expected, "{field}");
+    }
+    assert!(
+        record["seconds"]["samples"]
+            .as_array()
+            .is_some_and(|samples| samples.len() == 3 && samples.contains(&record["seconds"]["median"]))
+    );
+    assert_eq!([&record["phases"][0]["name"], &record["phases"][1]["name"]], ["partition", "join"]);
+    assert_eq!(
+        [&record["workers"][0]["rows"], &record["placement"]["left"]["memory"]],
+        [&json!(6000), &json!("pageable")]
+    );
+    assert_eq!(Project::new(SMALL_JOIN).run(&["--set", "verify=false"]).records()[0]["verified"], Value::Null);
+}
+
+#[test]
+fn the_table_shows_rates_phases_and_the_ceiling() {
+    let table = Ran::of(&mut Project::new(SMALL_JOIN).command()).stdout;
+    for part in ["rows/s", "small", "partition ", "% host memory", "sum=12497500", "verified"] {
+        assert!(table.contains(part), "{part} is not in {table}");
+    }
+}
+
+#[test]
+fn later_layers_win_and_tables_merge() {
+    let config = format!(
+        "[defaults]\nbits = 4\nright = {{ rows = 1, type = 'i64', scale = 3 }}\n{SMALL_JOIN}
+         [experiment.sweep]\n'right.rows' = [10, 20]\nleft.rows = {{ from = 1, to = 100, factor = 100 }}"
+    );
+    let project = Project::new(&config);
+    let rows =
+        |arguments| Vec::from_iter(project.run(arguments).verified().iter().map(|record| record["input_rows"].clone()));
+    assert_eq!(rows(&[]), [11, 110, 21, 120]);
+    assert_eq!(rows(&["--set", "right.rows=2^3", "--only", "small"]), [9, 108]);
+}
+
+#[test]
+fn every_distribution_and_pair_of_types_verifies() {
+    let sweep =
+        "repetitions = 1\n[experiment.sweep]\nright.generate = ['unique', 'uniform', 'zipf', 'sorted', 'constant']
+        left.type = ['i32', 'u64']\nright.type = ['u32', 'i64']\nleft.rows = [0, 300]\nleft.domain = [1000, 'full']";
+    assert_eq!(Project::new(&format!("{SMALL_JOIN}{sweep}")).run(&[]).verified().len(), 80);
+}
+
+#[test]
+fn mistakes_are_refused_with_their_place_and_the_nearest_name() {
+    for (from, to, parts) in [
+        ("devices =", "device =", &["test.toml:4", "unknown key `device`", "`devices`"][..]),
+        ("operator =", "operater =", &["test.toml:3", "did you mean `operator`"]),
+        ("\"join\"", "\"jion\"", &["test.toml:3", "did you mean `join`"]),
+        ("rows = 1000", "rows = true", &["test.toml:5", "`left.rows` must be a count"]),
+        ("rows = 1000", "row = 1000", &["`left.row`", "did you mean `rows`"]),
+        ("rows = 1000", "rows = '2^33'", &["`left.type`", "do not fit"]),
+        ("rows = 1000", "rows = 9, scale = 1", &["`left.scale` does not apply"]),
+        ("right.value", "right.valeu", &["test.toml:7", "did you mean `right.value`"]),
+        ("generate = \"unique\", rows = 1000", "tpch = 'orders', key = 'orderkey'", &["did you mean `o_orderkey`"]),
+        ("generate = \"unique\", rows = 1000", "tpch = 'orders', key = 'o_comment'", &["must be an integer"]),
+        (
+            "generate = \"unique\", rows = 1000",
+            "file = 'absent.parquet', key = 'k'",
+            &["test.toml:5", "absent.parquet"],
+        ),
+        ("devices = \"cpu\"", "phases.partiton = 'cpu'", &["did you mean `partition`"]),
+        ("devices = \"cpu\"", "tuning.radix_bits = [11, 11]", &["test.toml:4", "between 1 and 20"]),
+        ("devices = \"cpu\"", "repetitions = 0", &["at least 1"]),
+        (
+            "devices = \"cpu\"",
+            "sweep = { a = { from = 1, to = 999, step = 1 }, b = { from = 1, to = 999, step = 1 } }",
+            &["100000 points"],
+        ),
+        ("name = \"small\"", "name = \"small", &["line 2"]),
+        ("[[experiment]]", "[experiment]", &["[[experiment]]"]),
+    ] {
+        let ran = Project::new(&SMALL_JOIN.replace(from, to)).run(&[]);
+        ran.assert_refused(parts);
+        assert_eq!(ran.stdout, "");
+    }
+    Project::new(SMALL_JOIN).run(&["--set", "threds=1"]).assert_refused(&["--set threds=1", "`threads`"]);
+    Project::new(SMALL_JOIN).run(&["--only", "smal"]).assert_refused(&["did you mean `small`"]);
+    Ran::of(crosslane().args(["run", "absent.toml"])).assert_refused(&["absent.toml"]);
+}
+
+#[test]
+fn points_beyond_the_machine_are_skipped_with_the_reason() {
+    for (setting, reason) in [
+        ("right.rows=2^44", "bytes"),
+        ("right.numa=999", "the allowed nodes are"),
+        ("cpus=[99999]", "the allowed CPUs are"),
+    ] {
+        let ran = Project::new(SMALL_JOIN).run(&["--set", setting]);
+        assert_eq!((ran.status, &ran.records()[0]["status"]), (Some(1), &json!("skipped")));
+        assert!(ran.records()[0]["reason"].as_str().unwrap().contains(reason), "{}", ran.stdout);
+    }
+}
+
+#[test]
+fn a_timeout_fails_its_own_point_alone() {
+    let sweep = "sweep.cases = [{ repetitions = '1G', timeout = '300 ms' }, { repetitions = 1 }]";
+    let ran = Project::new(&format!("{SMALL_JOIN}{sweep}")).run(&[]);
+    assert_eq!(
+        (ran.status, Vec::from_iter(ran.records().iter().map(|record| record["status"].clone()))),
+        (Some(1), vec![json!("failed"), json!("ok")])
+    );
+}
+
+#[test]
+fn results_are_kept_and_never_overwritten_unasked() {
+    let project = Project::new(SMALL_JOIN);
+    let out = project.path("results").display().to_string();
+    let kept = || std::fs::read_to_string(project.path("results/results.jsonl")).unwrap();
+    let first = project.run(&["--out", &out]).stdout;
+    project.run(&["--out", &out]).assert_refused(&["--overwrite"]);
+    project.run(&["--out", &out, "--overwrite", "--set", "rows=1"]).assert_refused(&["rows"]);
+    assert_eq!(kept(), first);
+    assert_eq!(project.run(&["--out", &out, "--overwrite"]).stdout, kept());
+}
+
+#[test]
+fn signals_give_their_exit_status() {
+    for (signal, status) in [(libc::SIGINT, 130), (libc::SIGTERM, 143)] {
+        let project = Project::new(&format!("{SMALL_JOIN}repetitions = '1G'"));
+        let mut running = project.command().stderr(Stdio::piped()).spawn().unwrap();
+        let mut progress = BufReader::new(running.stderr.take().unwrap()).lines();
+        progress.next();
+        // SAFETY: the process is our own child.
+        unsafe { libc::kill(running.id() as i32, signal) };
+        assert_eq!(running.wait().unwrap().code(), Some(status));
+        // The pipe ends only once the worker process has gone too.
+        progress.for_each(drop);
+    }
+}
+
+#[test]
+fn profiling_runs_each_point_once() {
+    let ran = Project::new(SMALL_JOIN).run(&["--profile"]);
+    assert_eq!(ran.records()[0]["seconds"]["samples"].as_array().map(Vec::len), Some(1));
+}
+
+/// Runs each config at a small size. What needs a GPU is skipped where there is none.
+#[test]
+fn every_config_runs() {
+    for entry in configs().read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        let shrink: &[&str] = match path.file_stem().unwrap().to_str().unwrap() {
+            "quickstart" => &["--only=generated", "--set=left.rows=1000", "--set=right.rows=1000"],
+            "kim-blanas" => &["--set=left.rows=10k", "--set=right.rows=30k"],
+            "partition" => &["--set=input.rows=30k"],
+            "bandwidth" => &["--set=bytes=4 MiB"],
+            "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
+            other => panic!("{other} has no small size to be tested at"),
+        };
+        let ran = Ran::of(
+            crosslane().arg("run").arg(&path).args(["--json", "--set=repetitions=1", "--set=warmup=0"]).args(shrink),
+        );
+        assert_eq!(ran.status, Some(0), "{}: {}", path.display(), ran.stderr);
+    }
+}
