@@ -12,14 +12,15 @@
 template <class Row, template <class> class From, template <class> class To, u32 THREADS, u32 ITEMS, u32 DIGITS, u32 BLOCKS>
 __global__ __launch_bounds__(THREADS, BLOCKS) void scatter(From<Row> input, To<Row> output, Segments segments,
                                                            Radix radix, u32* bounds) {
+  constexpr u32 TILE = THREADS * ITEMS;
   extern __shared__ uint4 memory[];
   Row* ordered = reinterpret_cast<Row*>(memory);
-  u32* starts = reinterpret_cast<u32*>(ordered + THREADS * ITEMS);  // First the counts.
+  u32* starts = reinterpret_cast<u32*>(ordered + TILE);  // First the counts, and last the ends.
   u32* moves = starts + THREADS * DIGITS;                           // From a place in `ordered` to one in the output.
 
-  const Tile tile = find_tile(segments, THREADS * ITEMS);
+  const Tile tile = find_tile(segments, TILE);
   const auto for_each_item = [&](auto visit) {
-    if (tile.length == THREADS * ITEMS) {
+    if (tile.length == TILE) {
 #pragma unroll
       for (u32 i = 0; i < ITEMS; ++i) visit(i, i * THREADS + threadIdx.x);
     } else {
@@ -52,10 +53,22 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scatter(From<Row> input, To<R
   for_each_item([&](u32 i, u32) { ordered[atomicAdd(&starts[radix.digit(rows[i].key())], 1)] = rows[i]; });
   // The claims are first used here, so that the reordering hides their latency.
   for (u32 d = 0, start = first_start; d < DIGITS; start += counts[d++]) moves[first_digit + d] = claimed[d] - start;
-  __syncthreads();
+  const bool is_lopsided = __syncthreads_or(sum > TILE / 16);
 
-  for_each_item([&](u32, u32 place) {
-    const Row row = ordered[place];
-    output.store(place + moves[radix.digit(row.key())], row);
-  });
+  // A store that covers part of a memory sector is slow. So a warp takes a whole run, and starts
+  // its stores on sector boundaries, unless the runs are too short or too unequal to keep warps busy.
+  if (is_lopsided || tile.length < radix.fanout() * LANES / 2) {
+    for_each_item([&](u32, u32 place) {
+      const Row row = ordered[place];
+      output.store(place + moves[radix.digit(row.key())], row);
+    });
+    return;
+  }
+  constexpr u32 SECTOR_ROWS = 8;
+  for (u32 digit = warp_id(); digit < radix.fanout(); digit += THREADS / LANES) {
+    const int begin = digit > 0 ? starts[digit - 1] : 0, end = starts[digit];
+    const u32 move = moves[digit];
+    for (int place = begin - (begin + move) % SECTOR_ROWS + lane_id(); place < end; place += LANES)
+      if (place >= begin) output.store(place + move, ordered[place]);
+  }
 }

@@ -4,22 +4,21 @@
 // p ends, and the array is then the bounds of the partitions.
 #include "block/scan.cuh"
 
-// One block.
+// Each of a few blocks adds up all counts before its own, which is quicker than waiting for others.
 template <u32 THREADS>
 __global__ __launch_bounds__(THREADS) void start_cursors(const u32* counts, u32 length, u32 group_bits, u32* bounds) {
-  constexpr u32 ITEMS = 8;
-  if (threadIdx.x == 0) bounds[0] = 0;
-  u32 carry = 0;
-  for (u32 round = 0; round < length; round += THREADS * ITEMS) {
-    const u32 first = round + threadIdx.x * ITEMS;
-    u32 mine[ITEMS], sum = 0;
-    for (u32 i = 0; i < ITEMS; ++i) sum += mine[i] = first + i < length ? counts[first + i] : 0;
+  const u32 span = div_ceil(length, gridDim.x), begin = min(length, blockIdx.x * span), end = min(length, begin + span);
+  u32 earlier = 0;
+#pragma unroll 16
+  for (u32 index = threadIdx.x; index < begin; index += THREADS) earlier += counts[index];
+  u32 carry = block_exclusive_sum(earlier).total;
 
-    const Prefix prefix = block_exclusive_sum(sum);
-    u32 start = carry + prefix.before;
-    for (u32 i = 0; i < ITEMS; start += mine[i++])
-      if (first + i < length && (first + i) % (1u << group_bits) == 0) bounds[((first + i) >> group_bits) + 1] = start;
-    carry += prefix.total;
+  for (u32 round = begin; round < end; round += THREADS) {
     __syncthreads();
+    const u32 index = round + threadIdx.x;
+    const Prefix prefix = block_exclusive_sum(index < end ? counts[index] : 0);
+    if (index < end && index % (1u << group_bits) == 0) bounds[(index >> group_bits) + 1] = carry + prefix.before;
+    carry += prefix.total;
   }
+  if (blockIdx.x == 0 && threadIdx.x == 0) bounds[0] = 0;
 }

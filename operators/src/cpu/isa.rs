@@ -90,7 +90,7 @@ macro_rules! x86_sets {
 }
 
 x86_sets! {
-    Avx512: __m512i, _mm512_stream_si512, ["avx512f", "avx512dq", "avx512vl", "bmi2"];
+    Avx512: __m512i, _mm512_stream_si512, ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2"];
     Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2"];
 }
 
@@ -104,12 +104,12 @@ pub(crate) fn finish_streaming() {
     }
 }
 
-/// Starts to load a cache line. The address need not be valid.
+/// Starts to load so many values into the L2 cache. The addresses need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch<T>(_address: *const T) {
+pub(crate) fn prefetch_far<T>(_first: *const T, _count: usize) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
-    unsafe {
-        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    for line in (0.._count * size_of::<T>()).step_by(64) {
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(_first.cast::<i8>().wrapping_add(line)) };
     }
 }

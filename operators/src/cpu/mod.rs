@@ -4,7 +4,7 @@ mod isa;
 
 use crosslane_runtime::topology::Topology;
 
-pub(crate) use isa::{Isa, Vectorised, finish_streaming, prefetch};
+pub(crate) use isa::{Isa, Vectorised, finish_streaming, prefetch_far};
 
 use crate::{InstructionSet, Tuning};
 

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::table::{Probing, Slot, slots_for};
 use super::totals::Totals;
 use super::{Shapes, Sides};
-use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch};
+use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch_far};
 use crate::partition::radix::Radix;
 use crate::row::{Payload, Row, Word, with_type};
 
@@ -89,14 +89,13 @@ impl<'a, K: Word, P: Payload> Iterator for Batches<'a, K, P> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        const LINE_BYTES: usize = 64;
         if self.rest_of_segment.is_empty() {
             self.rest_of_segment =
                 self.segments.find(|segment| !segment.is_empty()).map_or(&[], |segment| cast_slice(segment));
         }
         let (upcoming, rest) = self.rest_of_segment.split_at(self.rest_of_segment.len().min(BATCH));
         self.rest_of_segment = rest;
-        cast_slice::<_, u8>(upcoming).iter().step_by(LINE_BYTES).for_each(|line| prefetch(line));
+        prefetch_far(upcoming.as_ptr(), upcoming.len());
         Some(std::mem::replace(&mut self.next, upcoming)).filter(|batch| !batch.is_empty())
     }
 }

@@ -164,8 +164,11 @@ impl<'a> Joiner<'a> {
 
     /// The kernel, its threads, and how many of its blocks share a multiprocessor.
     fn instance(&self) -> Result<(Instance, usize, usize)> {
-        let threads = self.tuning.get(Knob::JoinThreads).unwrap_or(512);
-        let items = self.tuning.get(Knob::JoinItems).unwrap_or(if self.shapes.probe.bytes() <= 8 { 9 } else { 5 });
+        // These fill a multiprocessor with three tables of narrow keys or two of wide ones, and take
+        // a partition that is a little over the usual size in two rounds.
+        let (threads, items) = if self.shapes.build.key == 4 { (320, 7) } else { (512, 5) };
+        let threads = self.tuning.get(Knob::JoinThreads).unwrap_or(threads);
+        let items = self.tuning.get(Knob::JoinItems).unwrap_or(items);
         let (blocks, slot_bits) = (self.hardware.resident_blocks(threads, self.table_bytes())?, self.slots.ilog2());
         let Sides { build, probe } = self.shapes.map(|shape| shape.cuda_type());
         let instance =

@@ -32,46 +32,33 @@ impl Probing {
         Self { home: partitions.following(slots.ilog2()) }
     }
 
-    /// Calls `attempt` with a row and a slot, again and again, until it returns false for each row.
     #[inline(always)]
-    fn search<K: Word, P: Payload>(self, rows: &[Row<K, P>], mut attempt: impl FnMut(Row<K, P>, usize) -> bool) {
-        let (mut slots, mut again, mut waiting) = ([0u32; BATCH], [0u8; BATCH], 0);
+    fn homes<K: Word, P: Payload>(self, rows: &[Row<K, P>]) -> [u32; BATCH] {
+        let mut slots = [0; BATCH];
         for (slot, row) in slots.iter_mut().zip(rows) {
             *slot = self.home.digit(row.key);
         }
-        for (index, (&row, &slot)) in rows.iter().zip(&slots).enumerate() {
-            again[waiting % BATCH] = index as u8;
-            waiting += usize::from(attempt(row, slot as usize));
-        }
-        while waiting > 0 {
-            for place in 0..std::mem::take(&mut waiting) {
-                let index = usize::from(again[place % BATCH]);
-                // Double hashing, since each round waits for the longest search.
-                let stride = (rows[index].key.widen().wrapping_mul(0x2545_f491_4f6c_dd1d) >> 32) as u32;
-                slots[index] = slots[index].wrapping_add((stride ^ stride >> 16) | 1);
-                again[waiting % BATCH] = index as u8;
-                waiting += usize::from(attempt(rows[index], slots[index] as usize));
-            }
-        }
+        slots
     }
 
     /// Counts a batch of rows in, and returns how many of their keys were new. There must be a free
     /// slot left afterwards.
     #[inline(always)]
     pub(crate) fn insert<K: Word, P: Payload>(self, table: &mut [Slot<K>], rows: &[Row<K, P>]) -> usize {
-        let (mask, mut new_keys) = (table.len() - 1, 0);
-        self.search(
-            rows,
-            #[inline(always)]
-            |row, slot| {
-                let Slot { key, payload: count } = table[slot & mask];
-                let key = select_unpredictable(count == 0, row.key, key);
-                let is_mine = key == { row.key };
-                table[slot & mask] = Slot { key, payload: count + u32::from(is_mine) };
-                new_keys += usize::from(count == 0);
-                !is_mine
-            },
-        );
+        let (mask, mut new_keys) = (self.home.fanout() - 1, 0);
+        let table = &mut table[..mask + 1];
+        let (slots, mut missed) = (self.homes(rows), [0; BATCH]);
+        let mut attempt = |key: K, slot: u32| {
+            let Slot { key: held, payload: count } = table[slot as usize & mask];
+            let held = select_unpredictable(count == 0, key, held);
+            table[slot as usize & mask] = Slot { key: held, payload: count + u32::from(held == key) };
+            new_keys += usize::from(count == 0);
+            held != key
+        };
+        for ((missed, row), &slot) in missed.iter_mut().zip(rows).zip(&slots) {
+            *missed = attempt(row.key, slot).into();
+        }
+        retry(rows, &slots, &missed, |index, slot| attempt(rows[index].key, slot));
         new_keys
     }
 
@@ -84,21 +71,64 @@ impl Probing {
         sign: u64,
         totals: &mut Totals,
     ) {
-        let (mask, Totals { mut matches, mut sum }) = (table.len() - 1, *totals);
-        self.search(
-            rows,
-            #[inline(always)]
-            |row, slot| {
-                let Slot { key, payload: count } = table[slot & mask];
-                let found = select_unpredictable(key == { row.key }, count, 0);
-                let value = P::narrow(row.payload.widen() ^ sign).widen();
-                matches += u64::from(found);
-                sum += u128::from(value) * u128::from(found);
-                found != count
-            },
-        );
-        *totals = Totals { matches, sum };
+        let (mask, slots) = (self.home.fanout() - 1, self.homes(rows));
+        let table = &table[..mask + 1];
+        let (mut found, mut missed) = ([Slot { key: K::narrow(0), payload: 0 }; BATCH], [0; BATCH]);
+        let is_other = |slot: Slot<K>, row: &Row<K, P>| ({ slot.key } != { row.key }) & (slot.payload != 0);
+        for (found, &slot) in found.iter_mut().zip(&slots[..rows.len()]) {
+            *found = table[slot as usize & mask];
+        }
+        for ((missed, &found), row) in missed.iter_mut().zip(&found).zip(rows) {
+            *missed = is_other(found, row).into();
+        }
+        retry(rows, &slots, &missed, |index, slot| {
+            found[index] = table[slot as usize & mask];
+            is_other(found[index], &rows[index])
+        });
+
+        // Halves of 32 bits keep the sums within 64, where they vectorise.
+        let (mut matches, mut limbs) = (0, [0u64; 3]);
+        for (found, row) in found.iter().zip(rows) {
+            let (count, value) = (u64::from(found.payload), P::narrow(row.payload.widen() ^ sign).widen());
+            let (low, high) = (u64::from(value as u32) * count, (value >> 32) * count);
+            matches += count;
+            limbs = [
+                limbs[0] + u64::from(low as u32),
+                limbs[1] + (low >> 32) + u64::from(high as u32),
+                limbs[2] + (high >> 32),
+            ];
+        }
+        totals.matches += matches;
+        totals.sum += limbs.iter().rev().fold(0, |sum, &limb| (sum << 32) + u128::from(limb));
     }
 }
 
-const _: () = assert!(BATCH <= u8::MAX as usize + 1, "a row's place in its batch is kept in a byte");
+/// Calls `attempt` with each row that `missed` marks with a 1 and its next slot, round after round,
+/// until it returns false for all.
+#[inline(always)]
+fn retry<K: Word, P: Payload>(
+    rows: &[Row<K, P>],
+    homes: &[u32; BATCH],
+    missed: &[u8; BATCH],
+    mut attempt: impl FnMut(usize, u32) -> bool,
+) {
+    for (first, missed) in (0..rows.len()).step_by(64).zip(missed.as_chunks::<64>().0) {
+        // The multiplication gathers the low bits of eight bytes in the top one.
+        let to_bits = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        let mut waiting = missed.as_chunks().0.iter().rev().fold(0, |bits, bytes| bits << 8 | to_bits(bytes));
+        let mut round = 0u32;
+        while waiting != 0 {
+            round += 1;
+            let mut rest = std::mem::take(&mut waiting);
+            while rest != 0 {
+                let bit = rest.trailing_zeros();
+                let index = (first + bit as usize) % BATCH;
+                // Double hashing, since each round waits for the longest search.
+                let stride = (rows[index].key.widen().wrapping_mul(0x2545_f491_4f6c_dd1d) >> 32) as u32;
+                let slot = homes[index].wrapping_add(round.wrapping_mul((stride ^ stride >> 16) | 1));
+                waiting |= u64::from(attempt(index, slot)) << bit;
+                rest &= rest - 1;
+            }
+        }
+    }
+}

@@ -9,12 +9,15 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::radix::{Radix, passes};
 use crate::Tuning;
-use crate::cpu::{BATCH, Core, Isa, Vectorised, finish_streaming, prefetch};
+use crate::cpu::{BATCH, Core, Isa, Vectorised, finish_streaming, prefetch_far};
 use crate::row::{Payload, Row, Shape, Word, with_type};
 use crate::scratch::{Layout, split};
 
 /// So many rows of any shape, or their keys alone, fill whole cache lines.
 const BLOCK: usize = 16;
+
+/// Input is asked for so many rows early, since the hardware's prefetcher stops at each page.
+const AHEAD: usize = 2 * BATCH;
 
 /// A morsel's keys, and its payloads unless each row's index takes their place.
 #[derive(Clone, Copy)]
@@ -136,36 +139,56 @@ impl Pass<'_> {
 
     #[inline(always)]
     fn count<K: Word, P: Payload>(&mut self, segment: Range<usize>) {
-        let (mut digits, mask) = ([0; BATCH], self.cursors.len() - 1);
-        self.cursors.fill(0);
+        let (mut digits, counts) = ([0; BATCH], &mut self.cursors[..self.radix.fanout()]);
+        counts.fill(0);
         for batch in batches(segment) {
+            self.from.prefetch_keys::<K, P>(batch.end + AHEAD);
             self.from.digits::<K, P>(batch.clone(), self.radix, &mut digits);
             for &digit in &digits[..batch.len()] {
-                self.cursors[digit as usize & mask] += 1;
+                // SAFETY: a digit is below the fanout.
+                *unsafe { counts.get_unchecked_mut(digit as usize) } += 1;
             }
         }
     }
 
     #[inline(always)]
     fn scatter<K: Word, P: Payload>(&mut self, isa: impl Isa, segment: Range<usize>) {
-        /// Rows ahead at which a block's line is fetched from the L2.
-        const AHEAD: usize = 12;
-        let (cursors, mask) = (&mut *self.cursors, self.radix.fanout() - 1);
-        let cursors = &mut cursors[..=mask];
-        let blocks = &mut cast_slice_mut::<u8, [Row<K, P>; BLOCK]>(self.blocks)[..=mask];
-        let (mut digits, mut rows) = ([0; BATCH + AHEAD], [bytemuck::Zeroable::zeroed(); BATCH]);
+        let (cursors, blocks) =
+            (&mut self.cursors[..self.radix.fanout()], &mut cast_slice_mut(self.blocks)[..self.radix.fanout()]);
+        let (mut digits, mut buffer) = ([0; BATCH], [bytemuck::Zeroable::zeroed(); BATCH]);
         for batch in batches(segment) {
+            self.from.prefetch_keys::<K, P>(batch.end + AHEAD);
+            self.from.prefetch_payloads::<P>(batch.end + AHEAD);
             self.from.digits::<K, P>(batch.clone(), self.radix, &mut digits);
-            for (index, &row) in self.from.rows(batch, &mut rows).iter().enumerate().take(BATCH) {
-                let later = digits[index + AHEAD] as usize & mask;
-                prefetch(&blocks[later][cursors[later] as usize % BLOCK]);
-
-                let digit = digits[index] as usize & mask;
-                let position = cursors[digit] as usize;
-                cursors[digit] += 1;
-                blocks[digit][position % BLOCK] = row;
-                if position % BLOCK == BLOCK - 1 {
-                    self.to.stream(isa, position + 1 - BLOCK, &blocks[digit]);
+            let rows = self.from.rows::<K, P>(batch, &mut buffer);
+            // SAFETY: a digit is below the fanout. Matching out here keeps the loop free of it.
+            unsafe {
+                match &mut self.to {
+                    Output::Packed(packed) => {
+                        let packed = &mut **packed;
+                        collect(
+                            rows,
+                            &digits,
+                            cursors,
+                            blocks,
+                            #[inline(always)]
+                            |start, block| stream_column(isa, packed, start, block),
+                        );
+                    }
+                    Output::Columns { keys, payloads } => {
+                        let (keys, payloads) = (&mut **keys, &mut **payloads);
+                        collect(
+                            rows,
+                            &digits,
+                            cursors,
+                            blocks,
+                            #[inline(always)]
+                            |start, block| {
+                                stream_column(isa, keys, start, &std::array::from_fn(|index| block[index].key));
+                                stream_column(isa, payloads, start, &std::array::from_fn(|index| block[index].payload));
+                            },
+                        );
+                    }
                 }
             }
         }
@@ -182,12 +205,54 @@ impl Pass<'_> {
     }
 }
 
+/// Puts each row in its digit's block, and passes a block that fills to `flush` with its position.
+///
+/// # Safety
+/// Every digit must index `cursors` and `blocks`. Checks here would add a third to the time.
+#[inline(always)]
+unsafe fn collect<R: Copy>(
+    rows: &[R],
+    digits: &[u32; BATCH],
+    cursors: &mut [u32],
+    blocks: &mut [[R; BLOCK]],
+    mut flush: impl FnMut(usize, &[R; BLOCK]),
+) {
+    for (&row, &digit) in rows.iter().zip(digits) {
+        // SAFETY: passed on to the caller.
+        let (cursor, block) =
+            unsafe { (cursors.get_unchecked_mut(digit as usize), blocks.get_unchecked_mut(digit as usize)) };
+        let position = *cursor as usize;
+        *cursor += 1;
+        block[position % BLOCK] = row;
+        if position % BLOCK == BLOCK - 1 {
+            std::hint::cold_path();
+            flush(position + 1 - BLOCK, block);
+        }
+    }
+}
+
 #[inline(always)]
 fn batches(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     rows.clone().step_by(BATCH).map(move |start| start..rows.end.min(start + BATCH))
 }
 
 impl Origin<'_> {
+    /// Starts to load the keys of the batch at `row`, which may be past the end.
+    #[inline(always)]
+    fn prefetch_keys<K: Word, P: Payload>(&self, row: usize) {
+        match self {
+            Self::Input(input) => prefetch_far(input.keys.as_ptr().cast::<K>().wrapping_add(row), BATCH),
+            Self::Packed(rows) => prefetch_far(rows.as_ptr().cast::<Row<K, P>>().wrapping_add(row), BATCH),
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_payloads<P: Payload>(&self, row: usize) {
+        if let Self::Input(Input { payloads: Some(payloads), .. }) = self {
+            prefetch_far(payloads.as_ptr().cast::<P>().wrapping_add(row), BATCH);
+        }
+    }
+
     #[inline(always)]
     fn digits<K: Word, P: Payload>(&self, batch: Range<usize>, radix: Radix, digits: &mut [u32]) {
         match self {
@@ -229,21 +294,6 @@ impl Origin<'_> {
 }
 
 impl Output<'_> {
-    #[inline(always)]
-    fn stream<K: Word, P: Payload>(&mut self, isa: impl Isa, start: usize, block: &[Row<K, P>; BLOCK]) {
-        match self {
-            Self::Packed(rows) => stream_column(isa, rows, start, block),
-            Self::Columns { keys, payloads } => {
-                let (mut key_block, mut payload_block) = ([K::narrow(0); BLOCK], [P::narrow(0); BLOCK]);
-                for index in 0..BLOCK {
-                    (key_block[index], payload_block[index]) = (block[index].key, block[index].payload);
-                }
-                stream_column(isa, keys, start, &key_block);
-                stream_column(isa, payloads, start, &payload_block);
-            }
-        }
-    }
-
     #[inline(always)]
     fn write<K: Word, P: Payload>(&mut self, start: usize, block: &[Row<K, P>]) {
         match self {

@@ -92,9 +92,9 @@ struct Places {
 
 impl Partitioner {
     pub(crate) fn new(shape: Shape, radix: Radix, hardware: Hardware, tuning: &Tuning) -> Self {
-        // Two tiles share a multiprocessor, so that one loads while the other is reordered.
-        let tile_bytes = (hardware.shared_bytes / 2).min(64 << 10);
-        let threads = tuning.get(Knob::ScatterThreads).unwrap_or(512);
+        // Long runs matter more than a second block, so a tile is as large as registers allow.
+        let tile_bytes = (hardware.shared_bytes - (8 << MOST_PASS_BITS)).min(128 << 10);
+        let threads = tuning.get(Knob::ScatterThreads).unwrap_or(WIDE_BLOCK);
         let items = tuning.get(Knob::ScatterItems).unwrap_or((tile_bytes / threads / shape.bytes()).clamp(1, 24));
         let passes = passes(radix.bits, tuning.radix_bits.as_deref(), USUAL_PASS_BITS, MOST_PASS_BITS);
         Self { shape, radix, passes, hardware, threads, items }
@@ -167,7 +167,7 @@ impl Partitioner {
             unsafe {
                 queue.launch(
                     &start_cursors().load(gpu)?,
-                    Grid::new(1, WIDE_BLOCK),
+                    Grid::new((length as usize).div_ceil(WIDE_BLOCK).min(32), WIDE_BLOCK),
                     &[&counts, &length, &group_bits, &bounds],
                 )?;
                 queue.launch(
