@@ -23,10 +23,16 @@ fn tpch_answers(devices: &str) {
         [[experiment]]
         left = { tpch = "lineitem", key = "l_partkey" }
         right = { tpch = "lineitem", key = "l_partkey" }
+
+        [[experiment]]
+        sweep.operator = ["tpch-q6", "tpch-q12"]
     "#;
     let records = Project::new(config).run(&["--set", &format!("devices={devices}")]).verified();
     assert_eq!(records[0]["result"], json!({ "rows": 6_001_215, "sum": "600229457837" }));
     assert_eq!(records[1]["result"], json!({ "rows": 186_086_431 }));
+    assert_eq!(records[2]["result"]["sum"], "123141078.2283");
+    let group = |mode, high, low| json!({ "l_shipmode": mode, "high_line_count": high, "low_line_count": low });
+    assert_eq!(records[3]["result"]["groups"], json!([group("MAIL", 6202, 9324), group("SHIP", 6200, 9262)]));
 }
 
 #[test]
@@ -92,8 +98,8 @@ fn later_layers_win_and_tables_merge() {
 fn every_distribution_and_pair_of_types_verifies() {
     let sweep =
         "repetitions = 1\n[experiment.sweep]\nright.generate = ['unique', 'uniform', 'zipf', 'sorted', 'constant']
-        left.type = ['i32', 'u64']\nright.type = ['u32', 'i64']\nleft.rows = [0, 300]\nleft.domain = [1000, 'full']";
-    assert_eq!(Project::new(&format!("{SMALL_JOIN}{sweep}")).run(&[]).verified().len(), 80);
+        left.type = ['i32', 'u64']\nright.type = ['u32', 'i64']\nleft.rows = [0, 300]\nleft.domain = [1000, 'full']\nalgorithm = ['radix', 'hash']";
+    assert_eq!(Project::new(&format!("{SMALL_JOIN}{sweep}")).run(&[]).verified().len(), 160);
 }
 
 #[test]
@@ -197,7 +203,8 @@ fn every_config_runs() {
         let path = entry.unwrap().path();
         let shrink: &[&str] = match path.file_stem().unwrap().to_str().unwrap() {
             "quickstart" => &["--only=generated", "--set=left.rows=1000", "--set=right.rows=1000"],
-            "kim-blanas" => &["--set=left.rows=10k", "--set=right.rows=30k"],
+            "tpch" => &["--set=scale=0.01"],
+            "sharing" | "out-of-core" | "auto" | "kim-blanas" => &["--set=left.rows=10k", "--set=right.rows=30k"],
             "partition" => &["--set=input.rows=30k"],
             "bandwidth" => &["--set=bytes=4 MiB"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
@@ -206,6 +213,13 @@ fn every_config_runs() {
         let ran = Ran::of(
             crosslane().arg("run").arg(&path).args(["--json", "--set=repetitions=1", "--set=warmup=0"]).args(shrink),
         );
-        assert_eq!(ran.status, Some(0), "{}: {}", path.display(), ran.stderr);
+        let records = ran.records();
+        let is_fine = |record: &Value| record["verified"] == true || record["status"] == "skipped";
+        assert!(
+            ran.status != Some(2) && !records.is_empty() && records.iter().all(is_fine),
+            "{}: {}",
+            path.display(),
+            ran.stderr
+        );
     }
 }

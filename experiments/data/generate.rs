@@ -32,7 +32,7 @@ enum Distribution {
 }
 
 /// What a source's place in its operator gives it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Defaults {
     pub(crate) seed: u64,
     pub(crate) domain: Option<u64>,

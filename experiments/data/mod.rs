@@ -23,6 +23,8 @@ use crate::failure::{Failure, Result, suggestion};
 
 const FILE_KEYS: &[&str] = &["file", "key", "values"];
 const TPCH_KEYS: &[&str] = &["tpch", "scale", "key", "values"];
+/// The keys of each kind of source. The first names the kind.
+pub(crate) const SOURCE_KEYS: [&[&str]; 3] = [generate::KEYS, FILE_KEYS, TPCH_KEYS];
 const MOST_CHUNKS: u64 = 4096;
 
 /// Evaluates an expression with `$name` standing for a key type. The command's only such dispatch.
@@ -58,17 +60,18 @@ pub(crate) struct Source {
     pub(crate) key_type: DataType,
     placement: PlacementKeys,
     chunks: usize,
+    /// Equal for two sources that load the same data to the same place.
+    pub(crate) identity: String,
 }
 
 impl Source {
     pub(crate) fn parse(keys: &Keys, common: &Common, folder: &Path, defaults: Defaults) -> Result<Self> {
-        let all = [generate::KEYS, FILE_KEYS, TPCH_KEYS];
-        keys.allow(&[&all.concat(), PLACEMENT_KEYS, &["chunks"]], &[])?;
-        let named = all.into_iter().filter_map(|own| Some((keys.node.get(own[0])?.layer, own)));
+        keys.allow(&[&SOURCE_KEYS.concat(), PLACEMENT_KEYS, &["chunks"]], &[])?;
+        let named = SOURCE_KEYS.into_iter().filter_map(|own| Some((keys.node.get(own[0])?.layer, own)));
         let (_, own) = named
             .max_by_key(|named| named.0)
             .ok_or_else(|| keys.error("generate", "a source needs this, `file` or `tpch`"))?;
-        keys.allow(&[own, PLACEMENT_KEYS, &["chunks"]], &all)?;
+        keys.allow(&[own, PLACEMENT_KEYS, &["chunks"]], &SOURCE_KEYS)?;
 
         let select = |schema: SchemaRef| -> Result<(Vec<usize>, Vec<Field>)> {
             let columns = select_columns(keys, &schema)?;
@@ -96,7 +99,9 @@ impl Source {
         if chunks > MOST_CHUNKS {
             return Err(keys.error("chunks", format!("must be at most {MOST_CHUNKS}")));
         }
-        Ok(Self { origin, fields, key_type, placement: PlacementKeys::parse(keys, common)?, chunks: chunks as usize })
+        let placement = PlacementKeys::parse(keys, common)?;
+        let identity = format!("{} {defaults:?} {placement:?}", keys.node.to_json());
+        Ok(Self { origin, fields, key_type, placement, chunks: chunks as usize, identity })
     }
 
     pub(crate) fn estimated_rows(&self) -> u64 {

@@ -26,9 +26,9 @@ pub(super) fn draw(topology: &Topology, gpus: &[GpuEntry]) -> String {
     let nodes_in = |socket| {
         topology.nodes().iter().filter(move |node| node.socket == socket).map(|node| draw_node(topology, node, gpus))
     };
-    machine.extend(
-        sockets.into_iter().map(|socket| Tree::new(format!("socket {socket}")).with_leaves(nodes_in(Some(socket)))),
-    );
+    let sockets =
+        sockets.into_iter().map(|socket| Tree::new(format!("socket {socket}")).with_leaves(nodes_in(Some(socket))));
+    machine.extend(sockets.filter(|socket| !socket.leaves.is_empty()));
     machine.extend(nodes_in(None));
     if !topology.gpu_memory_nodes().is_empty() {
         machine.push(format!("GPU memory, never used for host data: nodes {}", ranges(topology.gpu_memory_nodes())));

@@ -3,6 +3,8 @@
 mod ceiling;
 mod measurement;
 
+use std::any::Any;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crosslane_operators::{Key, Relation};
@@ -10,7 +12,7 @@ use crosslane_runtime::memory::{Location, Memory, Placement, Pool, Residence, Vi
 use crosslane_runtime::schedule::{Devices, Report};
 use crosslane_runtime::{Error, Runtime};
 
-pub(crate) use self::ceiling::Ceilings;
+use self::ceiling::Ceilings;
 pub(crate) use self::measurement::Measurement;
 use self::measurement::{Scratch, Setup};
 use crate::config::Common;
@@ -19,30 +21,53 @@ use crate::failure::Result;
 /// What a reference found wrong, if anything.
 pub(crate) type Verdict = Result<(), String>;
 
+pub(crate) fn compare<T: PartialEq + std::fmt::Debug>(found: T, expected: T) -> Verdict {
+    if found == expected { Ok(()) } else { Err(format!("the result is {found:?}, and the reference {expected:?}")) }
+}
+
+/// What lasts from one point to the next.
+#[derive(Default)]
+pub(crate) struct Kept {
+    ceilings: Ceilings,
+    /// The data that was loaded last, and what identifies it.
+    data: Option<(String, Rc<dyn Any>)>,
+}
+
 /// Measures one point.
 pub(crate) struct Bench<'a> {
     pub(crate) runtime: &'a Runtime,
     pub(crate) common: &'a Common,
-    ceilings: &'a mut Ceilings,
+    kept: &'a mut Kept,
     profile: bool,
     so_far: Measurement,
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(
-        runtime: &'a Runtime,
-        common: &'a Common,
-        ceilings: &'a mut Ceilings,
-        profile: bool,
-    ) -> Result<Self> {
+    pub(crate) fn new(runtime: &'a Runtime, common: &'a Common, kept: &'a mut Kept, profile: bool) -> Result<Self> {
         if matches!(common.devices, Devices::Gpu | Devices::CpuAndGpu) {
             runtime.check_cuda()?;
             runtime.gpu(common.first_gpu)?;
         }
-        Ok(Self { runtime, common, ceilings, profile, so_far: Measurement::default() })
+        Ok(Self { runtime, common, kept, profile, so_far: Measurement::default() })
+    }
+
+    /// Loads data, unless the last point loaded the same.
+    pub(crate) fn load_shared<T: 'static>(
+        &mut self,
+        identity: String,
+        load: impl FnOnce() -> Result<T>,
+    ) -> Result<Rc<T>> {
+        let same =
+            self.kept.data.as_ref().filter(|data| data.0 == identity).and_then(|data| data.1.clone().downcast().ok());
+        let data = same.map_or_else(|| self.load(load).map(Rc::new), Ok)?;
+        self.kept.data = Some((identity, data.clone()));
+        Ok(data)
     }
 
     pub(crate) fn load<T>(&mut self, load: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.kept.data.take().is_some() {
+            self.runtime.trim();
+        }
         let (_span, start) = (tracing::info_span!("load").entered(), Instant::now());
         load().inspect(|_| self.so_far.setup.load += start.elapsed().as_secs_f64())
     }
@@ -100,7 +125,7 @@ impl<'a> Bench<'a> {
         let report = measurement.summarise(samples);
         if !self.profile {
             measurement.ceiling =
-                self.ceilings.for_run(self.runtime, self.common, inputs, &report, measurement.seconds.median);
+                self.kept.ceilings.for_run(self.runtime, self.common, inputs, &report, measurement.seconds.median);
         }
         Ok((last.expect("there is at least one repetition"), measurement))
     }

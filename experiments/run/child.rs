@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::Point;
 use crate::failure::{Failure, Result};
-use crate::measure::{Bench, Ceilings, Measurement, Verdict};
+use crate::measure::{Bench, Kept, Measurement, Verdict};
 use crate::workloads;
 
 pub(super) type Reply = Result<(Measurement, Option<Verdict>)>;
@@ -107,11 +107,11 @@ pub(crate) fn serve(profile: bool) -> Result<()> {
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     let broken = |error| Failure::Failed(format!("could not reach the parent process: {error}"));
     let mut channel = Channel(BufReader::new(std::io::stdin().as_fd().try_clone_to_owned().map_err(broken)?.into()));
-    let (runtime, mut ceilings) = (Runtime::new()?, Ceilings::default());
+    let (runtime, mut kept) = (Runtime::new()?, Kept::default());
     while let Some(point) = channel.receive::<Point>().map_err(broken)? {
         let _span = tracing::info_span!("experiment", name = point.experiment).entered();
         let measured = workloads::parse(&point)
-            .and_then(|(common, workload)| workload.run(&mut Bench::new(&runtime, &common, &mut ceilings, profile)?));
+            .and_then(|(common, workload)| workload.run(&mut Bench::new(&runtime, &common, &mut kept, profile)?));
         let reply: Reply = measured.map(|mut measurement| {
             let verdict = measurement.verdict.take();
             (measurement, verdict)

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arrow_array::types::{Decimal128Type, DecimalType};
 use arrow_schema::DataType;
-use crosslane_operators::{Join, Key, Side};
+use crosslane_operators::{Join, JoinAlgorithm, Key, Side};
 use serde_json::json;
 
 use super::{Operator, Workload, join_reference};
@@ -14,12 +14,16 @@ use crate::data::{Defaults, Source, find_column, with_key_type};
 use crate::failure::Result;
 use crate::measure::{Bench, Measurement};
 
-pub(super) const OPERATOR: Operator =
-    Operator { keys: &["left", "right", "kind", "algorithm", "result"], phases: &["partition", "join"], parse };
+pub(super) const OPERATOR: Operator = Operator {
+    keys: &["left", "right", "kind", "algorithm", "result"],
+    phases: &["partition", "join", "build", "probe"],
+    parse,
+};
 
 struct JoinWorkload {
     left: Source,
     right: Source,
+    algorithm: JoinAlgorithm,
     summed: Option<Summed>,
 }
 
@@ -32,7 +36,8 @@ pub(super) struct Summed {
 
 fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
     keys.choice("kind", &[("inner", ())])?;
-    keys.choice("algorithm", &[("auto", ()), ("radix", ())])?;
+    let algorithms = [("auto", JoinAlgorithm::Auto), ("radix", JoinAlgorithm::Radix), ("hash", JoinAlgorithm::Hash)];
+    let algorithm = keys.choice("algorithm", &algorithms)?.unwrap_or_default();
     let left = Source::parse(&keys.require_table("left")?, common, folder, Defaults { seed: 1, domain: None })?;
     let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()) };
     let right = Source::parse(&keys.require_table("right")?, common, folder, defaults)?;
@@ -40,7 +45,7 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
         Ok(Some(result)) => Some(parse_sum(&result, &left, &right)?),
         _ => keys.choice("result", &[("count", ())]).map(|_| None)?,
     };
-    Ok(Box::new(JoinWorkload { left, right, summed }))
+    Ok(Box::new(JoinWorkload { left, right, algorithm, summed }))
 }
 
 fn parse_sum(keys: &Keys, left: &Source, right: &Source) -> Result<Summed> {
@@ -71,7 +76,6 @@ impl Workload for JoinWorkload {
 
     fn run(&self, bench: &mut Bench) -> Result<Measurement> {
         let key_type = common_key_type(&self.left.key_type, &self.right.key_type);
-        Source::check_room(bench.runtime, &[&self.left, &self.right], &key_type)?;
         with_key_type!(K = &key_type, self.run_with::<K>(bench, &key_type))
     }
 }
@@ -79,12 +83,14 @@ impl Workload for JoinWorkload {
 impl JoinWorkload {
     fn run_with<K: Key>(&self, bench: &mut Bench, key_type: &DataType) -> Result<Measurement> {
         let (runtime, common) = (bench.runtime, bench.common);
-        let (left, right) =
-            bench.load(|| Ok((self.left.load::<K>(runtime, key_type)?, self.right.load::<K>(runtime, key_type)?)))?;
-        let ((left, left_nulls), (right, right_nulls)) = (left, right);
-        let inputs = [bench.input("left", &left), bench.input("right", &right)].concat();
+        let loaded = bench.load_shared(format!("{} {}", self.left.identity, self.right.identity), || {
+            Source::check_room(runtime, &[&self.left, &self.right], key_type)?;
+            Ok((self.left.load::<K>(runtime, key_type)?, self.right.load::<K>(runtime, key_type)?))
+        })?;
+        let ((left, left_nulls), (right, right_nulls)) = &*loaded;
+        let inputs = [bench.input("left", left), bench.input("right", right)].concat();
 
-        let join = Join::new(&left, &right).tuning(common.tuning.clone());
+        let join = Join::new(left, right).algorithm(self.algorithm).tuning(common.tuning.clone());
         let mut answers = Vec::new();
         let ((), mut measurement) = bench.time(&inputs, || {
             let (answer, report) = match self.summed {
@@ -104,7 +110,7 @@ impl JoinWorkload {
             Some(Summed { scale, .. }) => json!({ "rows": rows, "sum": sum.map(|sum| decimal(sum, scale)) }),
         };
         bench.verify(&mut measurement, || {
-            join_reference::check(runtime, common, (&left, &right), self.summed, &answers)
+            join_reference::check(runtime, common, (left, right), self.algorithm, self.summed, &answers)
         })?;
         Ok(measurement)
     }

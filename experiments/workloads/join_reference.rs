@@ -1,6 +1,6 @@
-//! Checks a join by sorting and merging, which shares no code with the radix join.
+//! Checks a join by sorting and merging, which shares no code with the operator.
 
-use crosslane_operators::{Chunk, Column, Join, Key, Relation, Side, ValueType};
+use crosslane_operators::{Chunk, Column, Join, JoinAlgorithm, Key, Relation, Side, ValueType};
 use crosslane_runtime::Runtime;
 use rayon::prelude::*;
 
@@ -20,6 +20,7 @@ pub(super) fn check<K: Key>(
     runtime: &Runtime,
     common: &Common,
     (left, right): (&Relation<K>, &Relation<K>),
+    algorithm: JoinAlgorithm,
     summed: Option<Summed>,
     answers: &[Answer],
 ) -> Result<Verdict> {
@@ -45,7 +46,8 @@ pub(super) fn check<K: Key>(
     drop(matches);
     let tagged = if is_narrow { tagged::<K, u32>(runtime, probe, tag) } else { tagged::<K, u64>(runtime, probe, tag) }?;
     let join = if side == Side::Left { Join::new(&tagged, build) } else { Join::new(build, &tagged) };
-    let found = join.tuning(common.tuning.clone()).sum(side, 0, runtime, &common.execution)?.value.sum;
+    let found =
+        join.algorithm(algorithm).tuning(common.tuning.clone()).sum(side, 0, runtime, &common.execution)?.value.sum;
     Ok(if found == expected { Ok(()) } else { Err("the totals are right, but the wrong rows matched".to_owned()) })
 }
 
@@ -126,7 +128,9 @@ mod tests {
         let point = &crate::config::points("test".as_ref(), "[[experiment]]\ndevices = 'cpu'", &[], None).unwrap()[0];
         let (runtime, common) = (Runtime::new().unwrap(), Common::parse(&point.keys(), &[], &[]).unwrap());
         let keys = Relation::from(vec![1u32, 1, 2]);
-        let verdict = |rows| check(&runtime, &common, (&keys, &keys), None, &[(5, None), (rows, None)]).unwrap();
+        let verdict = |rows| {
+            check(&runtime, &common, (&keys, &keys), JoinAlgorithm::Auto, None, &[(5, None), (rows, None)]).unwrap()
+        };
         assert!(verdict(5).is_ok() && verdict(4).is_err());
     }
 }

@@ -7,6 +7,9 @@ mod latency;
 mod partition;
 mod probe;
 mod touch;
+mod tpch;
+mod tpch_q12;
+mod tpch_q6;
 
 use std::path::Path;
 
@@ -40,6 +43,8 @@ struct Operator {
 const OPERATORS: &[(&str, Operator)] = &[
     ("join", join::OPERATOR),
     ("partition", partition::OPERATOR),
+    ("tpch-q6", tpch_q6::OPERATOR),
+    ("tpch-q12", tpch_q12::OPERATOR),
     ("bandwidth", bandwidth::OPERATOR),
     ("latency", latency::OPERATOR),
 ];

@@ -41,7 +41,6 @@ impl Workload for PartitionWorkload {
     }
 
     fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        Source::check_room(bench.runtime, &[&self.input], &self.input.key_type)?;
         with_key_type!(K = &self.input.key_type, self.run_with::<K>(bench))
     }
 }
@@ -49,14 +48,18 @@ impl Workload for PartitionWorkload {
 impl PartitionWorkload {
     fn run_with<K: Key + Into<i128>>(&self, bench: &mut Bench) -> Result<Measurement> {
         let (runtime, common) = (bench.runtime, bench.common);
-        let (input, nulls) = bench.load(|| self.input.load::<K>(runtime, &self.input.key_type))?;
-        if nulls > 0 {
+        let loaded = bench.load_shared(self.input.identity.clone(), || {
+            Source::check_room(runtime, &[&self.input], &self.input.key_type)?;
+            self.input.load::<K>(runtime, &self.input.key_type)
+        })?;
+        let (input, nulls) = &*loaded;
+        if *nulls > 0 {
             let name = self.input.fields[0].name();
             return Err(Failure::BadInput(format!("`{name}` is null in {nulls} rows, which belong to no partition")));
         }
-        let inputs = bench.input("input", &input);
+        let inputs = bench.input("input", input);
 
-        let mut partition = Partition::new(&input, self.bits).hashed(self.hashed).tuning(common.tuning.clone());
+        let mut partition = Partition::new(input, self.bits).hashed(self.hashed).tuning(common.tuning.clone());
         partition =
             self.result_memory.iter().map(|keys| keys.resolve(runtime)).fold(partition, Partition::result_memory);
         let (output, mut measurement) = bench.time(&inputs, || {
@@ -68,7 +71,7 @@ impl PartitionWorkload {
         measurement.note_placement("result", output.relation().chunks().iter().map(|chunk| chunk.keys().residence()));
         bench.verify(&mut measurement, || {
             expect_room(runtime, input.bytes() + 8 * input.len())?;
-            self.check(&input, &output)
+            self.check(input, &output)
         })?;
         Ok(measurement)
     }

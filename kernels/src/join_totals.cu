@@ -6,6 +6,7 @@
 #include "common/radix.cuh"
 #include "common/rows.cuh"
 #include "warp/segments.cuh"
+#include "warp/totals.cuh"
 
 // One side's partitioned chunks. Mirrors `RawSide` in operators/src/join/gpu.rs.
 template <class Row>
@@ -16,14 +17,6 @@ struct Side {
   u32 partitions;
 };
 static_assert(sizeof(Side<u32>) == 272);
-
-// Mirrors `RawTotals` in operators/src/join/totals.rs. The sum is kept as 32-bit limbs in wider
-// counters, so that atomics need no carry.
-struct Totals {
-  u64 matches;
-  u64 sum_limbs[4];
-};
-static_assert(sizeof(Totals) == 40);
 
 // Lane c's view of chunk c.
 template <class Row>
@@ -58,7 +51,7 @@ struct Range {
 // Spreads runs of empty partitions over the blocks too.
 constexpr u32 PARTITION_OVERHEAD_ROWS = 256;
 
-// `radix` is that of the partitions, and `sign` is XORed into each payload to make it unsigned.
+// `radix` is that of the partitions.
 template <class Build, class Probe, u32 THREADS, u32 ITEMS, u32 SLOT_BITS, u32 BLOCKS>
 __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_constant__ Side<Build> build_side,
                                                                const __grid_constant__ Side<Probe> probe_side,
@@ -69,8 +62,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_cons
   Table table(memory, radix.bits);
   const LaneChunk<Build> build(build_side);
   const LaneChunk<Probe> probe(probe_side);
-  u64 matches = 0;
-  u128 sum = 0;
+  ThreadTotals mine;
 
   // Runs that give every warp about as many rows.
   const auto even_run = [](u32 rows) { return min(ITEMS, div_ceil(rows, THREADS)) * LANES; };
@@ -80,10 +72,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_cons
     const WarpSegments<Probe> segments(probe.row(range.begin), range.length(), even_run(rows));
     for (u32 run = warp_id(), runs = segments.runs(); run < runs; run += WARPS)
       segments.template for_each_in_run<ITEMS>(run, [&](Probe row) {
-        const u32 count = table.count(radix.hash(row.key()));
-        matches += count;
-        if constexpr (Probe::PAYLOAD_WORDS == 1) sum += u64(u32(row.payload() ^ sign)) * count;
-        if constexpr (Probe::PAYLOAD_WORDS == 2) sum += u128(row.payload() ^ sign) * count;
+        mine.add(row, table.count(radix.hash(row.key())), sign);
       });
   };
 
@@ -124,19 +113,14 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_cons
     if (span.begin >= share.end) break;
     if (span.length() > longest_unsplit) {
       // Matches add up over the parts of either side, so the longer side is the one to split.
-      const Range mine{max(span.begin, share.begin), min(span.end, share.end)};
-      if (warp_sum(build_range.length()) > warp_sum(probe_range.length())) build_range = build_range.scaled(mine, span);
-      else probe_range = probe_range.scaled(mine, span);
+      const Range part{max(span.begin, share.begin), min(span.end, share.end)};
+      if (warp_sum(build_range.length()) > warp_sum(probe_range.length())) build_range = build_range.scaled(part, span);
+      else probe_range = probe_range.scaled(part, span);
     } else if (span.begin < share.begin) {
       continue;
     }
     join(partition, build_range, probe_range);
   }
 
-  const auto add = [](u64* total, u64 value) {
-    value = warp_sum(value);
-    if (lane_id() == 0 && value > 0) atomicAdd(total, value);
-  };
-  add(&totals->matches, matches);
-  for (u32 limb = 0; limb < 4; ++limb) add(&totals->sum_limbs[limb], u32(sum >> 32 * limb));
+  mine.publish(totals);
 }

@@ -1,7 +1,7 @@
 //! Crosslane's CUDA kernels, as source text for NVRTC.
 //!
-//! `common/` holds what the host and the kernels agree on, `warp/` and `block/` the cooperative
-//! pieces, and each `.cu` file one kernel. Their safe wrappers are in `crosslane-operators`.
+//! `common/` holds what the host and the kernels agree on, `warp/`, `block/` and `device/` the pieces
+//! at each level, and each `.cu` file one kernel. Their safe wrappers are in `crosslane-operators`.
 
 /// A source file.
 #[derive(Clone, Copy, Debug)]
@@ -26,9 +26,11 @@ pub const HEADERS: &[File] = &[
     embed!("common/rows.cuh"),
     embed!("warp/scan.cuh"),
     embed!("warp/segments.cuh"),
+    embed!("warp/totals.cuh"),
     embed!("block/count_table.cuh"),
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),
+    embed!("device/count_table.cuh"),
 ];
 
 /// Counts the rows of each partition.
@@ -41,3 +43,7 @@ pub const SCATTER: File = embed!("scatter.cu");
 pub const GATHER: File = embed!("gather.cu");
 /// Counts and sums the matches in pairs of partitions.
 pub const JOIN_TOTALS: File = embed!("join_totals.cu");
+/// Counts keys into one table.
+pub const BUILD_TABLE: File = embed!("build_table.cu");
+/// Counts and sums the matches of rows in that table.
+pub const PROBE_TOTALS: File = embed!("probe_totals.cu");

@@ -76,6 +76,7 @@ mod tests {
         let groups = [
             partition::gpu::instances(hardware, &tuning),
             join::gpu::instances(hardware, &tuning),
+            join::hash_gpu::instances(),
             gather::instances(),
         ];
         for instance in groups.iter().flatten() {

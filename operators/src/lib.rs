@@ -19,14 +19,17 @@ mod gather;
 mod join;
 mod kernel;
 mod partition;
+mod pipeline;
 mod relation;
 mod row;
 mod scratch;
+mod source;
 mod tuning;
 
 pub use crosslane_runtime as runtime;
 pub use crosslane_runtime::{Error, Result};
-pub use join::{Join, Side, Sum};
+pub use join::{Join, JoinAlgorithm, Side, Sum};
 pub use partition::{Partition, Partitioned};
+pub use pipeline::{Batch, MorselKernel, Pipeline};
 pub use relation::{Chunk, Column, Key, Relation, Value, ValueType};
 pub use tuning::{InstructionSet, Tuning};

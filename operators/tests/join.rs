@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use common::*;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution, Processor, Transfer};
-use crosslane_operators::{Chunk, Column, Error, Join, Key, Relation, Side, Tuning, Value};
+use crosslane_operators::{Chunk, Column, Error, Join, JoinAlgorithm, Key, Relation, Side, Tuning, Value};
 use proptest::sample::select;
 
 on_all_devices!(
@@ -25,7 +25,7 @@ fn assert_join<K: Key, V: Value + Into<i128>>(left: &[K], right: &[K], setting: 
     let value = |row: usize| truncate::<V>(scramble(row as u64));
     let values = |rows: std::ops::Range<usize>| vec![Column::new(Vec::from_iter(rows.map(value)))];
     let relations = [left, right].map(|keys| setting.relation(keys, values));
-    let join = Join::new(&relations[0], &relations[1]).tuning(setting.tuning.clone());
+    let join = |algorithm| Join::new(&relations[0], &relations[1]).algorithm(algorithm).tuning(setting.tuning.clone());
     for (side, summed, other) in [(Side::Left, left, right), (Side::Right, right, left)] {
         let mut counts = BTreeMap::<K, u64>::new();
         other.iter().for_each(|&key| *counts.entry(key).or_default() += 1);
@@ -33,8 +33,14 @@ fn assert_join<K: Key, V: Value + Into<i128>>(left: &[K], right: &[K], setting: 
         let rows: u64 = matches.clone().sum();
         let sum: i128 = matches.enumerate().map(|(row, count)| value(row).into() * i128::from(count)).sum();
 
-        let found = join.sum(side, 0, &RUNTIME, &setting.execution).unwrap().value;
-        assert_eq!((found.rows, found.sum), (rows, (rows > 0).then_some(sum)), "sum of {side:?}");
+        for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash] {
+            let found = match join(algorithm).sum(side, 0, &RUNTIME, &setting.execution) {
+                // The settings' small budget need not hold a whole table.
+                Err(Error::BudgetTooSmall { .. }) if algorithm == JoinAlgorithm::Hash => continue,
+                outcome => outcome.unwrap().value,
+            };
+            assert_eq!((found.rows, found.sum), (rows, (rows > 0).then_some(sum)), "{algorithm:?}, sum of {side:?}");
+        }
         let keys_only = setting.relation(other, |_| Vec::new());
         let count =
             Join::new(&keys_only, &relations[usize::from(side == Side::Right)]).count(&RUNTIME, &setting.execution);
@@ -70,12 +76,14 @@ fn every_edge_size_matches_the_reference(devices: Devices) {
 }
 
 fn no_key_is_reserved(devices: Devices) {
-    fn self_join<K: Key>(keys: [K; 5], devices: Devices) -> u64 {
+    fn self_join<K: Key>(keys: [K; 5], devices: Devices) -> [u64; 2] {
         let relation = Relation::from(keys.to_vec());
-        Join::new(&relation, &relation).count(&RUNTIME, &Execution::on(devices)).unwrap().value
+        let join = |algorithm| Join::new(&relation, &relation).algorithm(algorithm);
+        [JoinAlgorithm::Radix, JoinAlgorithm::Hash]
+            .map(|algorithm| join(algorithm).count(&RUNTIME, &Execution::on(devices)).unwrap().value)
     }
-    assert_eq!(self_join([0, -1, -2, i32::MIN, i32::MAX], devices), 5);
-    assert_eq!(self_join([0, -1, -2, i64::MIN, i64::MAX], devices), 5);
+    assert_eq!(self_join([0, -1, -2, i32::MIN, i32::MAX], devices), [5, 5]);
+    assert_eq!(self_join([0, -1, -2, i64::MIN, i64::MAX], devices), [5, 5]);
 }
 
 fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
@@ -129,7 +137,7 @@ fn bad_arguments_are_errors() {
     let message = |outcome: Result<_, Error>| outcome.map(drop).unwrap_err().to_string();
     assert!(message(join.sum(Side::Left, 0, &RUNTIME, &cpu)).contains("not F32"));
     assert!(message(join.sum(Side::Left, 1, &RUNTIME, &cpu)).contains("no value column 1"));
-    assert!(join.count(&RUNTIME, &cpu.clone().phase("probe", Devices::Cpu)).is_err());
+    assert!(join.count(&RUNTIME, &cpu.clone().phase("sort", Devices::Cpu)).is_err());
     assert!(join.tuning(Tuning::default().radix_bits([11, 11])).count(&RUNTIME, &cpu).is_err());
     assert!(Chunk::new(vec![1u32], [Column::new(vec![1u8, 2])]).is_err());
 }
@@ -169,17 +177,33 @@ fn every_transfer_gives_the_same_answer() {
 #[ignore = "needs a GPU"]
 fn phases_run_where_they_are_placed() {
     let [left, right] = large_keys();
-    for (partition, join) in [(Devices::Cpu, Devices::Gpu), (Devices::Gpu, Devices::Cpu)] {
+    for (names, (first, second)) in [["partition", "join"], ["build", "probe"]]
+        .into_iter()
+        .flat_map(|names| [(names, (Devices::Cpu, Devices::Gpu)), (names, (Devices::Gpu, Devices::Cpu))])
+    {
         let setting =
-            Setting::plain(Execution::default().phase("partition", partition).phase("join", join), Placement::pinned());
+            Setting::plain(Execution::default().phase(names[0], first).phase(names[1], second), Placement::pinned());
         assert_join::<u32, u32>(&left[..500_000], &right[..500_000], &setting);
         let [left, right] = [&left, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
         let report = Join::new(&left, &right).count(&RUNTIME, &setting.execution).unwrap().report;
-        for (phase, devices) in report.phases.iter().zip([partition, join]) {
+        for (phase, devices) in report.phases.iter().zip([first, second]) {
+            assert!(names.contains(&phase.name));
             assert!(
                 phase.rows.keys().all(|worker| matches!(worker, Processor::Gpu { .. }) == (devices == Devices::Gpu))
             );
-            assert_eq!(phase.rows.values().sum::<u64>(), 6_000_000);
+            assert_eq!(phase.rows.values().sum::<u64>(), if names[0] == "build" { 3_000_000 } else { 6_000_000 });
         }
     }
+}
+
+#[test]
+fn auto_takes_the_hash_join_for_a_small_build_side_only() {
+    let algorithm = |build_rows, probe_rows| {
+        let [build, probe] = [build_rows, probe_rows].map(|rows| Relation::from(Vec::from_iter(0..rows)));
+        Join::<u32>::new(&build, &probe).count(&RUNTIME, &Execution::on(Devices::Cpu)).unwrap().report.decisions["algorithm"].clone()
+    };
+    assert_eq!(
+        [algorithm(100, 100), algorithm(50_000, 1_000_000), algorithm(500_000, 1_000_000)],
+        ["hash", "hash", "radix"]
+    );
 }

@@ -56,14 +56,18 @@ fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
     let sum_of_values = i128::from(ROWS) * i128::from(ROWS - 1) / 2;
     for (key_mask, matches_per_row) in [(u32::MAX, 1), (0, ROWS)] {
         let input = pairs(&runtime, (0..ROWS).map(|key| key & key_mask), &Placement::pinned());
+        let pinned = runtime.pool(&Placement::pinned()).unwrap();
         for (devices, gpus) in [(Devices::Gpu, vec![0]), (Devices::Gpu, vec![0, 0]), (Devices::CpuAndGpu, vec![0])] {
             let pool = runtime.pool(&Placement::device(0)).unwrap();
             pool.reset_peak();
+            pinned.reset_peak();
             let execution = Execution::on(devices).gpus(gpus.clone()).gpu_memory(BUDGET);
             let outcome = Join::new(&input, &input).sum(Side::Right, 0, &runtime, &execution).unwrap();
             assert_eq!(outcome.value.rows, u64::from(ROWS) * u64::from(matches_per_row));
             assert_eq!(outcome.value.sum, Some(sum_of_values * i128::from(matches_per_row)));
             assert!(pool.usage().peak <= BUDGET * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= BUDGET);
+            // The input is both sides of the join, and is held once.
+            assert!(pinned.usage().peak - input.bytes() <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
         }
     }
 }

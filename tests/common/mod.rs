@@ -89,4 +89,5 @@ devices = "cpu"
 left = { generate = "unique", rows = 1000 }
 right = { generate = "uniform", rows = "5k" }
 result = { sum = "right.value" }
+algorithm = "radix"
 "#;

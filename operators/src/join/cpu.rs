@@ -49,7 +49,7 @@ impl CoPartition<'_> {
         }
         let (table, rows) = (cast_slice_mut::<u8, Slot<K>>(self.scratch), bytes.build / size_of::<Row<K, B>>());
         let slots = slots_for(rows as u64).min(table.len());
-        let (table, probing) = (&mut table[..slots], Probing::new(self.radix, slots));
+        let (table, probing) = (&mut table[..slots], Probing::new(self.radix.following(slots.ilog2())));
 
         // The table is probed and emptied whenever the next batch might overfill it.
         let mut build = Batches::<K, B>::new(self.segments.build).peekable();

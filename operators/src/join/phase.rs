@@ -240,8 +240,6 @@ impl Phase for JoinPhase<'_> {
     }
 
     fn combine(&self, finished: Vec<Finished<CoPartitions>>) -> Result<Totals> {
-        finished.iter().try_fold(Totals::default(), |totals, morsel| {
-            totals.add(bytemuck::pod_read_unaligned::<RawTotals>(morsel.outputs[0].as_slice()?).into())
-        })
+        Totals::of_morsels(&finished)
     }
 }

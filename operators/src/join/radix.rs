@@ -11,9 +11,10 @@ use crate::Tuning;
 use crate::cpu::Core;
 use crate::kernel::Hardware;
 use crate::partition::cpu::Partitioner;
-use crate::partition::phase::{self as partition_phase, PartitionPhase, Source, Target};
+use crate::partition::phase::{self as partition_phase, PartitionPhase, Target};
 use crate::partition::radix::{MOST_BITS, Radix};
 use crate::partition::smallest_gpu_bytes;
+use crate::source::Source;
 
 pub(crate) const PHASES: [&str; 2] = [partition_phase::NAME, phase::NAME];
 

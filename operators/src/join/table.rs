@@ -21,15 +21,15 @@ pub(crate) fn slots_for(keys: u64) -> usize {
     (keys + keys / 2 + 2).next_power_of_two() as usize
 }
 
-/// Picks slots by the bits of the hash that follow those of the partition.
+/// Searches a table with one slot for each digit of `home`. Mirrored in kernels/src/device/count_table.cuh.
 #[derive(Clone, Copy)]
 pub(crate) struct Probing {
     home: Radix,
 }
 
 impl Probing {
-    pub(crate) fn new(partitions: Radix, slots: usize) -> Self {
-        Self { home: partitions.following(slots.ilog2()) }
+    pub(crate) fn new(home: Radix) -> Self {
+        Self { home }
     }
 
     #[inline(always)]

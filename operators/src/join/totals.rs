@@ -1,6 +1,7 @@
 //! What a morsel of a counting join returns.
 
 use bytemuck::{Pod, Zeroable};
+use crosslane_runtime::schedule::Finished;
 use crosslane_runtime::{Error, Result};
 
 /// The matches, and the sum over them of the probe side's payload, made unsigned.
@@ -10,7 +11,7 @@ pub(crate) struct Totals {
     pub(crate) sum: u128,
 }
 
-/// Mirrors `Totals` in kernels/src/join_totals.cu.
+/// Mirrors `Totals` in kernels/src/warp/totals.cuh.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RawTotals {
@@ -20,6 +21,13 @@ pub(crate) struct RawTotals {
 const _: () = assert!(size_of::<RawTotals>() == 40);
 
 impl Totals {
+    /// Adds up morsels whose one output is a [`RawTotals`].
+    pub(crate) fn of_morsels<M>(finished: &[Finished<M>]) -> Result<Self> {
+        finished.iter().try_fold(Self::default(), |totals, morsel| {
+            totals.add(bytemuck::pod_read_unaligned::<RawTotals>(morsel.outputs[0].as_slice()?).into())
+        })
+    }
+
     /// With at most 2^63 matches, the sum of any 64-bit values fits an `i128`.
     pub(crate) fn add(self, other: Self) -> Result<Self> {
         let matches = self.matches.checked_add(other.matches).filter(|&matches| matches <= 1 << 63);

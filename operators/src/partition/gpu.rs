@@ -54,7 +54,7 @@ impl<Mode> Table<'_, Mode> {
     }
 
     /// The kernel's argument, once the memory is seen to hold exactly `rows` aligned rows.
-    fn raw(&self, shape: Shape, rows: usize) -> Result<RawTable> {
+    pub(crate) fn raw(&self, shape: Shape, rows: usize) -> Result<RawTable> {
         let address = |column: &Launchable<u8, Mode>, width: usize| {
             let alignment = if width.is_power_of_two() { width } else { 4 };
             let is_aligned = column.is_empty() || column.address().is_multiple_of(alignment as u64);
@@ -77,8 +77,8 @@ pub(crate) struct Partitioner {
     radix: Radix,
     passes: Vec<u32>,
     hardware: Hardware,
-    threads: usize,
-    items: usize,
+    threads: Option<usize>,
+    items: Option<usize>,
 }
 
 /// Where things are in the scratch.
@@ -92,10 +92,7 @@ struct Places {
 
 impl Partitioner {
     pub(crate) fn new(shape: Shape, radix: Radix, hardware: Hardware, tuning: &Tuning) -> Self {
-        // Long runs matter more than a second block, so a tile is as large as registers allow.
-        let tile_bytes = (hardware.shared_bytes - (8 << MOST_PASS_BITS)).min(128 << 10);
-        let threads = tuning.get(Knob::ScatterThreads).unwrap_or(WIDE_BLOCK);
-        let items = tuning.get(Knob::ScatterItems).unwrap_or((tile_bytes / threads / shape.bytes()).clamp(1, 24));
+        let (threads, items) = (tuning.get(Knob::ScatterThreads), tuning.get(Knob::ScatterItems));
         let passes = passes(radix.bits, tuning.radix_bits.as_deref(), USUAL_PASS_BITS, MOST_PASS_BITS);
         Self { shape, radix, passes, hardware, threads, items }
     }
@@ -159,8 +156,8 @@ impl Partitioner {
                 None => (output, bounds),
             };
             let to = (to.layout(), to.raw(self.shape, rows)?);
-            let (scatter, shared_bytes) = self.scatter(from.0, to.0, bits)?;
-            let grid = Grid::new(segments.blocks(self.threads * self.items), self.threads).shared_bytes(shared_bytes);
+            let (scatter, grid) = self.scatter(from.0, to.0, bits, segments)?;
+
             let (length, group_bits) = (1u32 << counted, counted - done - bits);
             // SAFETY: `bounds` has a cursor for each group of counts. They are counts of these very
             // rows, which nothing else can write, so the cursors stay within the output.
@@ -193,15 +190,23 @@ impl Partitioner {
         Instance::new(HISTOGRAM, format_args!("{}, {layout}, {WIDE_BLOCK}", self.shape.cuda_type()))
     }
 
-    /// The kernel, and its shared memory.
-    fn scatter(&self, from: &str, to: &str, bits: u32) -> Result<(Instance, usize)> {
-        let (threads, items, digits) = (self.threads, self.items, (1usize << bits).div_ceil(self.threads));
+    /// The threads of a block, and the rows of each. A tile should give every digit a long run. If
+    /// a small one does, two blocks share a multiprocessor, and one loads while the other reorders.
+    fn tile(&self, bits: u32) -> (usize, usize) {
+        let (threads, bytes) = if bits <= 7 { (WIDE_BLOCK / 2, 64 << 10) } else { (WIDE_BLOCK, 160 << 10) };
+        let (threads, bytes) =
+            (self.threads.unwrap_or(threads), (self.hardware.shared_bytes - (8 << MOST_PASS_BITS)).min(bytes));
+        (threads, self.items.unwrap_or((bytes / threads / self.shape.bytes()).clamp(1, 24)))
+    }
+
+    fn scatter(&self, from: &str, to: &str, bits: u32, segments: Segments) -> Result<(Instance, Grid)> {
+        let (threads, items) = self.tile(bits);
+        let digits = (1usize << bits).div_ceil(threads);
         let shared_bytes = threads * (items * self.shape.bytes() + digits * 8);
         let (row, blocks) = (self.shape.cuda_type(), self.hardware.resident_blocks(threads, shared_bytes)?);
-        Ok((
-            Instance::new(SCATTER, format_args!("{row}, {from}, {to}, {threads}, {items}, {digits}, {blocks}")),
-            shared_bytes,
-        ))
+        let instance =
+            Instance::new(SCATTER, format_args!("{row}, {from}, {to}, {threads}, {items}, {digits}, {blocks}"));
+        Ok((instance, Grid::new(segments.blocks(threads * items), threads).shared_bytes(shared_bytes)))
     }
 }
 
@@ -211,12 +216,15 @@ fn start_cursors() -> Instance {
 
 #[cfg(test)]
 pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
-    let layouts = [("Columns", "Packed", 8), ("Packed", "Columns", MOST_PASS_BITS), ("Numbered", "Columns", 8)];
+    let layouts = [("Columns", "Packed", 7), ("Packed", "Columns", MOST_PASS_BITS), ("Numbered", "Columns", 8)];
     let mut all = vec![start_cursors()];
     for shape in Shape::all() {
         let partitioner = Partitioner::new(shape, Radix::raw(1), hardware, tuning);
         for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload == 4) {
-            all.extend([partitioner.histogram(from), partitioner.scatter(from, to, bits).unwrap().0]);
+            all.extend([
+                partitioner.histogram(from),
+                partitioner.scatter(from, to, bits, Segments { bounds: 0, count: 1, rows: 0 }).unwrap().0,
+            ]);
         }
     }
     all

@@ -8,13 +8,14 @@ pub(crate) mod radix;
 use std::ops::Range;
 
 use crosslane_runtime::memory::{Buffer, Placement, View};
-use crosslane_runtime::schedule::{Demand, Execution, Outcome, RowRange};
+use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
-use self::phase::{PartitionPhase, Piece, Source, Target};
+use self::phase::{PartitionPhase, Piece, Target};
 use self::radix::{MOST_BITS, Radix};
 use crate::cpu::Core;
 use crate::row::{Payload, with_type};
+use crate::source::Source;
 use crate::{Chunk, Column, Key, Relation, Tuning};
 
 /// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
@@ -90,18 +91,13 @@ impl<'a, K: Key> Partition<'a, K> {
         let validity_of =
             |chunk: &Chunk<K>| nullable.iter().map(|&column| chunk.values()[column].validity_bytes()).collect();
         let validity: Vec<Vec<_>> = input.chunks().iter().map(validity_of).collect();
-        let value_widths = input.value_types().iter().map(|value_type| value_type.width());
-        let source = Source {
-            widths: [size_of::<K>()].into_iter().chain(value_widths).chain(nullable.iter().map(|_| 1)).collect(),
-            chunks: (input.chunks().iter().zip(&validity))
-                .map(|(chunk, validity)| {
-                    chunk.views().chain(validity.iter().map(|bytes| View::from(&bytes[..]))).collect()
-                })
-                .collect(),
-            work: RowRange::covering(input.chunks().iter().map(Chunk::keys)),
-        };
+        let mut source = Source::new(input, 0..input.value_types().len());
+        source.widths.extend(nullable.iter().map(|_| 1));
+        for (columns, validity) in source.chunks.iter_mut().zip(&validity) {
+            columns.extend(validity.iter().map(|bytes| View::from(&bytes[..])));
+        }
 
-        let row_bytes = source.widths.iter().sum::<usize>() as u64;
+        let row_bytes = source.row_bytes() as u64;
         let demand = Demand::new("partition", &[phase::NAME])
             .inputs(input.views())
             .cpu_bytes_per_second(2.5e9)

@@ -5,10 +5,8 @@ use std::ops::RangeInclusive;
 use bytemuck::{cast_slice, cast_slice_mut};
 use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Gpu;
-use crosslane_runtime::memory::{Buffer, Location, Memory, Numa, Placement, View};
-use crosslane_runtime::schedule::{
-    CpuTask, Destination, Finished, GpuTask, Morsel, Needs, Phase, RowRange, Size, Worker,
-};
+use crosslane_runtime::memory::{Buffer, Location, Memory, Numa, Placement};
+use crosslane_runtime::schedule::{CpuTask, Destination, Finished, GpuTask, Needs, Phase, RowRange, Size, Worker};
 
 use super::gpu::Table;
 use super::radix::Radix;
@@ -17,6 +15,7 @@ use crate::cpu::Core;
 use crate::kernel::Hardware;
 use crate::row::Shape;
 use crate::scratch::{Layout, split};
+use crate::source::Source;
 use crate::{Tuning, gather};
 
 pub(crate) const NAME: &str = "partition";
@@ -24,37 +23,6 @@ pub(crate) const NAME: &str = "partition";
 /// A GPU takes host input in about so many morsels. With fewer, the last one's kernels would add
 /// to the time of the copies; with more, later phases would read shorter runs.
 const GPU_MORSELS: u64 = 16;
-
-/// The columns to partition, with their types erased.
-pub(crate) struct Source<'a> {
-    /// The bytes in a key, and then in each value.
-    pub(crate) widths: Vec<usize>,
-    /// Each chunk's keys, and then its values.
-    pub(crate) chunks: Vec<Vec<View<'a, u8>>>,
-    pub(crate) work: Vec<RowRange>,
-}
-
-impl Source<'_> {
-    pub(crate) fn rows(&self) -> u64 {
-        self.work.iter().map(Morsel::rows).sum()
-    }
-
-    /// Whether values move by row index, since they are not one column that can ride with the keys.
-    fn gathers(&self) -> bool {
-        match self.widths[1..] {
-            [] => false,
-            [width @ (4 | 8)] => self.chunks.iter().any(|columns| !columns[1].is_aligned_to(width)),
-            _ => true,
-        }
-    }
-
-    pub(crate) fn shape(&self) -> Shape {
-        Shape {
-            key: self.widths[0],
-            payload: if self.gathers() { 4 } else { self.widths.get(1).copied().unwrap_or(0) },
-        }
-    }
-}
 
 /// The form of the result.
 pub(crate) enum Target<'a> {
@@ -146,17 +114,17 @@ impl Phase for PartitionPhase<'_> {
 
     fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {
         let (rows, columns) = (morsel.rows.len(), &self.source.chunks[morsel.chunk]);
-        let mut needs = Needs::default().output(4 * (self.radix.fanout() + 1), Destination::Host);
-        for (column, width) in columns.iter().zip(&self.source.widths) {
-            needs = needs.input([column.slice(morsel.rows.start * width..morsel.rows.end * width)]);
-            if let Target::Columns(placement) = self.target {
+        let needs = self.source.inputs(morsel).output(4 * (self.radix.fanout() + 1), Destination::Host);
+        let needs = match self.target {
+            Target::Packed { headroom } => needs.output(rows * self.shape.bytes(), Destination::Worker { headroom }),
+            Target::Columns(placement) => {
                 let placement = placement.cloned().unwrap_or_else(|| beside(columns[0].placement(), morsel.location));
-                needs = needs.output(rows * width, Destination::Placed(placement));
+                self.source
+                    .widths
+                    .iter()
+                    .fold(needs, |needs, width| needs.output(rows * width, Destination::Placed(placement.clone())))
             }
-        }
-        if let Target::Packed { headroom } = self.target {
-            needs = needs.output(rows * self.shape.bytes(), Destination::Worker { headroom });
-        }
+        };
         let partitioner_bytes = match worker {
             Worker::Cpu { .. } => self.on_cpu.scratch_bytes(rows),
             Worker::Gpu(gpu) => self.on_gpu(gpu).scratch_bytes(rows),

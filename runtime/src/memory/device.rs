@@ -17,7 +17,13 @@ use crate::{Error, Result, lock};
 pub(crate) struct DeviceAllocator {
     pool: usize,
     service: Stream,
-    growth_time: Mutex<Duration>,
+    growth: Mutex<Growth>,
+}
+
+#[derive(Default)]
+struct Growth {
+    reserved: u64,
+    time: Duration,
 }
 
 struct Allocation {
@@ -39,7 +45,7 @@ impl DeviceAllocator {
             let threshold = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             cuda!(in context, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_everything).cast()))?;
         }
-        Ok(Arc::new(Self { pool: pool as usize, service, growth_time: Mutex::default() }))
+        Ok(Arc::new(Self { pool: pool as usize, service, growth: Mutex::default() }))
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -64,7 +70,7 @@ impl DeviceAllocator {
 
 impl Allocator for DeviceAllocator {
     fn allocate(self: Arc<Self>, bytes: usize, _: &mut Site) -> Result<Block> {
-        let (start, reserved, mut address) = (Instant::now(), self.reserved(Memory::Device), 0);
+        let (start, mut address) = (Instant::now(), 0);
         let status = {
             let _current = self.context().enter()?;
             // SAFETY: the pool and the stream are live.
@@ -76,8 +82,9 @@ impl Allocator for DeviceAllocator {
         driver::check("cuMemAllocFromPoolAsync", status)?;
         let allocation = Allocation { allocator: self.clone(), address };
         self.service.wait()?;
-        if self.reserved(Memory::Device) > reserved {
-            *lock(&self.growth_time) += start.elapsed();
+        let (time, reserved, mut growth) = (start.elapsed(), self.reserved(Memory::Device), lock(&self.growth));
+        if std::mem::replace(&mut growth.reserved, reserved) < reserved {
+            growth.time += time;
         }
         Ok(Block { address: address as usize, owner: Box::new(allocation) })
     }
@@ -87,7 +94,7 @@ impl Allocator for DeviceAllocator {
     }
 
     fn growth_time(&self, _: Memory) -> Duration {
-        *lock(&self.growth_time)
+        lock(&self.growth).time
     }
 
     fn trim(&self, _: Memory) {
@@ -95,6 +102,7 @@ impl Allocator for DeviceAllocator {
         let _ = self.service.wait();
         // SAFETY: the pool is live.
         let _ = unsafe { cuda!(in self.context(), cuMemPoolTrimTo(self.pool as _, 0)) };
+        lock(&self.growth).reserved = self.reserved(Memory::Device);
     }
 }
 

@@ -20,6 +20,7 @@ pub struct Demand {
     pub(super) smallest_gpu_bytes: u64,
     cpu_bytes_per_second: f64,
     shares_well: bool,
+    pub(super) is_cpu_only: bool,
 }
 
 impl Demand {
@@ -33,6 +34,7 @@ impl Demand {
             smallest_gpu_bytes: 0,
             cpu_bytes_per_second: 5e9,
             shares_well: true,
+            is_cpu_only: false,
         }
     }
 
@@ -62,6 +64,11 @@ impl Demand {
         Self { shares_well: false, ..self }
     }
 
+    /// Says that the phases have no code for a GPU.
+    pub fn cpu_only(self) -> Self {
+        Self { is_cpu_only: true, ..self }
+    }
+
     fn bytes_where(&self, chosen: impl Fn(Memory) -> bool) -> u64 {
         self.inputs.iter().filter(|(placement, _)| chosen(placement.memory)).map(|(_, bytes)| bytes).sum()
     }
@@ -72,7 +79,7 @@ impl Demand {
 
     /// Seconds, from rates that are typical of a server with PCIe 5.
     fn estimate(&self, devices: Devices, call: &Call) -> f64 {
-        const GPU_START_SECONDS: f64 = 60e-6;
+        const GPU_START_SECONDS: f64 = 100e-6;
         const SHARING_SECONDS: f64 = 1e-3;
         const LINK_RATE: f64 = 55e9;
         const STAGED_RATE: f64 = 35e9;
@@ -84,7 +91,7 @@ impl Demand {
         let cpu = bytes / (threads * self.cpu_bytes_per_second.min(HOST_RATE_PER_THREAD));
         let gpu = bytes / if call.pageable { STAGED_RATE } else { LINK_RATE * call.gpus as f64 };
         match devices {
-            Devices::Gpu => GPU_START_SECONDS * self.phases.len() as f64 + gpu,
+            Devices::Gpu => GPU_START_SECONDS + gpu,
             Devices::CpuAndGpu if self.shares_well => SHARING_SECONDS + 1.0 / (1.0 / cpu + 1.0 / gpu),
             Devices::CpuAndGpu => f64::INFINITY,
             Devices::Cpu | Devices::Auto => cpu,

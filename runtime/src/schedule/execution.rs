@@ -113,6 +113,11 @@ impl Execution {
         Self { morsel_rows: Some(rows), ..self }
     }
 
+    /// Whether [`Execution::phase`] has placed the phases of this name.
+    pub fn places(&self, phase: &str) -> bool {
+        self.phases.get(phase).is_some_and(|&devices| devices != Devices::Auto)
+    }
+
     /// The CPUs that it allows on a machine.
     pub fn chosen_cpus(&self, topology: &Topology) -> Result<Vec<usize>> {
         Ok(super::crew::cpus(topology, self)?.iter().map(|cpu| cpu.id).collect())

@@ -42,6 +42,14 @@ impl Runtime {
             let job = Job::new(self, execution, demand, devices, &cpus)?;
             Ok(Outcome { value: operator(&job)?, report: job.into_report() })
         };
+        if demand.is_cpu_only {
+            let allows_cpus = |devices: &Devices| matches!(devices, Devices::Auto | Devices::Cpu);
+            require!(
+                execution.phases.values().chain([&execution.devices]).all(allows_cpus),
+                "this operator has no code for a GPU"
+            );
+            return attempt(Devices::Cpu);
+        }
         if execution.devices != Devices::Auto {
             return attempt(execution.devices);
         }
@@ -143,8 +151,17 @@ impl<'a> Job<'a> {
     ///
     /// The first error or panic in any worker stops the others, and is the one returned.
     pub fn run<P: Phase>(&self, phase: &P) -> Result<P::Output> {
+        self.run_preferring(Devices::CpuAndGpu, phase)
+    }
+
+    /// As [`Job::run`], but on these devices alone if the job has both kinds and the caller has
+    /// not placed the phase.
+    pub fn run_preferring<P: Phase>(&self, preferred: Devices, phase: &P) -> Result<P::Output> {
+        let is_free = self.devices == Devices::CpuAndGpu && !self.execution.places(phase.name());
+        let cpus = if is_free && preferred == Devices::Gpu { &[] } else { self.cpus(phase.name()) };
+        let gpus = if is_free && preferred == Devices::Cpu { &[] } else { self.seats(phase.name()) };
         let (_span, start) = (tracing::info_span!("phase", name = phase.name()).entered(), Instant::now());
-        let (finished, rows) = run::all_morsels(self, phase)?;
+        let (finished, rows) = run::all_morsels(self, phase, cpus, gpus)?;
         let output = phase.combine(finished)?;
         lock(&self.report).add_phase(phase.name(), start.elapsed(), rows);
         Ok(output)

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use super::crew::GpuSeat;
 use super::dispatch::{Dispatcher, Seat};
 use super::{Finished, Job, Morsel, Phase, Processor, Size, Worker, cpu_worker, gpu_worker};
 use crate::memory::Buffer;
@@ -48,7 +49,8 @@ impl<P: Phase> Shift<'_, P> {
         let mut size = Size { target: offer.rows.clamp(1, MOST_ROWS), limit: MOST_ROWS };
         loop {
             let (morsel, rest) = self.phase.cut(&offer.work, size);
-            if size.limit == 1 || fits(&morsel)? {
+            // A morsel that overruns the limit cannot be cut further.
+            if size.limit == 1 || morsel.rows() > size.limit.max(2) || fits(&morsel)? {
                 shared.dispatcher.accept(self.index, now, morsel.rows(), offer.queue, rest);
                 return Ok(Some(morsel));
             }
@@ -79,9 +81,13 @@ impl<P: Phase> Shift<'_, P> {
 type Outcome<M> = (Vec<Finished<M>>, Vec<(Processor, u64)>);
 
 /// The morsels in order, and the rows that each worker took.
-pub(super) fn all_morsels<P: Phase>(job: &Job, phase: &P) -> Result<Outcome<P::Morsel>> {
-    let (topology, work, gpus) = (job.runtime.topology(), phase.work(), job.seats(phase.name()));
-    let mut cpus = job.cpus(phase.name()).to_vec();
+pub(super) fn all_morsels<P: Phase>(
+    job: &Job,
+    phase: &P,
+    cpus: &[Cpu],
+    gpus: &[GpuSeat],
+) -> Result<Outcome<P::Morsel>> {
+    let (topology, work, mut cpus) = (job.runtime.topology(), phase.work(), cpus.to_vec());
     let is_tiny = gpus.is_empty() && is_one_small_morsel(job, phase, &work, cpus[0]);
     if is_tiny {
         cpus.truncate(1);

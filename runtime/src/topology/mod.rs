@@ -108,6 +108,11 @@ impl Topology {
         self.distances.get(&(from, to)).copied().unwrap_or(if from == to { LOCAL } else { REMOTE })
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_distances(self, distances: impl Into<BTreeMap<(usize, usize), u64>>) -> Self {
+        Self { distances: distances.into(), ..self }
+    }
+
     /// The nodes that have workers, in order.
     pub fn worker_nodes(&self) -> Vec<usize> {
         let ids = self.nodes.iter().map(|node| node.id);

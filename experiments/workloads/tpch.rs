@@ -1,0 +1,108 @@
+//! What the TPC-H queries share. They use only the operators' public interface.
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+use crosslane_operators::{Column, MorselKernel, Value};
+use crosslane_runtime::gpu::Source;
+use crosslane_runtime::memory::{Buffer, Memory};
+use crosslane_runtime::{Error, Runtime};
+
+use crate::config::{Common, Keys, PlacementKeys};
+use crate::data::columns::place;
+use crate::data::tpch::{Table, parse_scale};
+use crate::failure::Result;
+
+pub(super) const KEYS: &[&str] = &["scale", "input"];
+pub(super) const PHASES: &[&str] = &["pipeline"];
+
+/// Both queries' year, 1994, in days since 1970.
+pub(super) const YEAR: Range<i32> = 8766..9131;
+
+/// The generated tables, and where their columns go.
+#[derive(Debug)]
+pub(super) struct Database {
+    scale: f64,
+    placement: PlacementKeys,
+}
+
+/// Converted batches, each with what the reference made of it.
+pub(super) struct Loaded<R>(pub(super) Vec<(Vec<ArrayRef>, R)>);
+
+impl Database {
+    pub(super) fn parse(keys: &Keys, common: &Common) -> Result<Self> {
+        // A default `input` may be another operator's source.
+        let input = keys.table("input")?;
+        let placement = input.map(|input| {
+            input
+                .allow(&[crate::config::PLACEMENT_KEYS], &crate::data::SOURCE_KEYS)
+                .and_then(|()| PlacementKeys::parse(&input, common))
+        });
+        Ok(Self { scale: parse_scale(keys)?, placement: placement.transpose()?.unwrap_or_default() })
+    }
+
+    /// Generates a table, and passes each batch of the named columns to `convert`.
+    pub(super) fn load<R: Send>(
+        &self,
+        runtime: &Runtime,
+        (table, columns): (&str, &[&str]),
+        convert: impl Fn(&[ArrayRef]) -> (Vec<ArrayRef>, R) + Sync,
+    ) -> Result<Loaded<R>> {
+        /// Once converted, and once placed.
+        const MOST_BYTES_PER_VALUE: u64 = 2 * 5;
+        let table = Table::named(table);
+        let (needed, free) = (
+            table.estimated_rows(self.scale) * columns.len() as u64 * MOST_BYTES_PER_VALUE,
+            runtime.free_host_memory(),
+        );
+        if needed > free {
+            return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
+        }
+        let indices =
+            Vec::from_iter(columns.iter().map(|name| (table.schema)().index_of(name).expect("TPC-H has this column")));
+        table.batches(self.scale, &indices, |batch| Ok(convert(&batch))).map(Loaded)
+    }
+
+    pub(super) fn buffer<T: Value, R>(
+        &self,
+        runtime: &Runtime,
+        loaded: &Loaded<R>,
+        column: usize,
+    ) -> Result<Buffer<T>> {
+        place(
+            runtime,
+            &self.placement.resolve(runtime),
+            &Vec::from_iter(loaded.0.iter().map(|(batch, _)| batch[column].clone())),
+        )
+    }
+
+    pub(super) fn columns<T: Value, R>(
+        &self,
+        runtime: &Runtime,
+        loaded: &Loaded<R>,
+        columns: Range<usize>,
+    ) -> Result<Vec<Column>> {
+        columns.map(|column| self.buffer::<T, R>(runtime, loaded, column).map(Column::new)).collect()
+    }
+}
+
+fn source() -> Source {
+    Source::new("tpch.cu", include_str!("tpch.cu"))
+}
+
+/// # Safety
+/// The pipeline must have the columns that this kernel in tpch.cu declares.
+pub(super) unsafe fn kernel(name: &str) -> MorselKernel {
+    // SAFETY: passed on to the caller. The kernels stay within their arrays.
+    unsafe { MorselKernel::new(source(), name) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_kernels_compile() {
+        for (name, architecture) in [("q6", 75), ("q6", 90), ("q12", 75), ("q12", 90)] {
+            assert!(super::source().compile(name, architecture).unwrap().image().starts_with(b"\x7fELF"));
+        }
+    }
+}
