@@ -31,15 +31,15 @@ chmod +x "$root/init"
 (cd "$root" && find . | cpio --quiet -o -H newc) >"$work/initramfs"
 
 nodes=()
-for node in 0:1G 1:1G 2:2G; do
+for node in 0:1G 1:1G 2:3G; do
     id=${node%:*}
     nodes+=(-object "memory-backend-ram,id=memory$id,size=${node#*:}" -numa "node,nodeid=$id,memdev=memory$id")
 done
-timeout 600 qemu-system-x86_64 -accel tcg -cpu max -nic none -nographic -no-reboot -m 4G \
+timeout 600 qemu-system-x86_64 -accel tcg -cpu max -nic none -nographic -no-reboot -m 5G \
     -smp 4,sockets=2,cores=2 "${nodes[@]}" \
     -numa cpu,node-id=0,socket-id=0 -numa cpu,node-id=1,socket-id=1 \
     -numa dist,src=0,dst=1,val=21 -numa dist,src=0,dst=2,val=40 -numa dist,src=1,dst=2,val=30 \
     -kernel "$kernel" -initrd "$work/initramfs" \
     -append 'console=ttyS0 quiet panic=-1 transparent_hugepage=madvise hugepagesz=1G hugepages=2:1' \
-    </dev/null | tr -d '\r\033' | tee "$work/log"
+    </dev/null | tr -d '\r\033' | sed -n '/^running/,$p' | tee "$work/log"
 grep -q '^guest: passed' "$work/log"

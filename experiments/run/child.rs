@@ -34,7 +34,7 @@ impl Channel {
     }
 }
 
-/// The parent's end. The process starts on demand, and again after any failure.
+/// The parent's end. The process starts on demand, and again after a fault, a crash or a timeout.
 pub(super) struct Child {
     profile: bool,
     running: Option<(process::Child, Channel)>,
@@ -46,9 +46,9 @@ impl Child {
     }
 
     pub(super) fn run(&mut self, point: &Point, timeout: Option<Duration>) -> Reply {
-        let failed = |cause: String| Err(Failure::Failed(cause));
-        let reply = match self.exchange(point, timeout) {
-            Ok(Some(reply)) => reply,
+        let failed = |cause: String| (Err(Failure::Failed(cause)), false);
+        let (reply, is_healthy) = match self.exchange(point, timeout) {
+            Ok(Some(answer)) => answer,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 self.running.iter_mut().for_each(|(process, _)| drop(process.kill()));
                 failed(format!("it passed its timeout of {:?}", timeout.unwrap_or_default()))
@@ -59,16 +59,13 @@ impl Child {
             )),
             Err(error) => failed(format!("could not reach the worker process: {error}")),
         };
-        // Under `auto`, a fault shows only as a fallback.
-        let has_faulted =
-            matches!(&reply, Ok((Measurement { fallback: Some(cause), .. }, _)) if cause.contains("faulted"));
-        if has_faulted || matches!(reply, Err(Failure::Failed(_))) {
+        if !is_healthy {
             self.stop();
         }
         reply
     }
 
-    fn exchange(&mut self, point: &Point, timeout: Option<Duration>) -> std::io::Result<Option<Reply>> {
+    fn exchange(&mut self, point: &Point, timeout: Option<Duration>) -> std::io::Result<Option<(Reply, bool)>> {
         let running = self.running.take().map_or_else(|| self.start(), Ok)?;
         let (_, channel) = self.running.insert(running);
         channel.0.get_ref().set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_micros(1))))?;
@@ -117,7 +114,9 @@ pub(crate) fn serve(profile: bool) -> Result<()> {
             (measurement, verdict)
         });
         runtime.trim();
-        channel.send(&reply).map_err(broken)?;
+        // Under `auto` a point can succeed on the CPUs, and still leave a GPU faulted.
+        let is_healthy = runtime.open_gpus().all(|gpu| gpu.stream("health").and_then(|stream| stream.wait()).is_ok());
+        channel.send(&(reply, is_healthy)).map_err(broken)?;
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ pub const HEADERS: &[File] = &[
     embed!("common/integers.cuh"),
     embed!("common/radix.cuh"),
     embed!("common/rows.cuh"),
+    embed!("common/search.cuh"),
     embed!("warp/scan.cuh"),
     embed!("warp/segments.cuh"),
     embed!("warp/totals.cuh"),

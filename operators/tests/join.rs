@@ -20,6 +20,11 @@ on_all_devices!(
     a_sum_skips_nulls,
 );
 
+/// Placing a phase makes CPUs and GPUs share a radix join even where one kind alone is faster.
+fn shared(execution: Execution, devices: Devices) -> Execution {
+    if devices == Devices::CpuAndGpu { execution.phase("join", devices) } else { execution }
+}
+
 /// Checks the count, and the sum on either side. Values are random, so a wrong pair changes a sum.
 fn assert_join<K: Key, V: Value + Into<i128>>(left: &[K], right: &[K], setting: &Setting) {
     let value = |row: usize| truncate::<V>(scramble(row as u64));
@@ -52,9 +57,11 @@ fn random_joins_match_the_reference(devices: Devices) {
     fn run<K: Key, V: Value + Into<i128>>(keys: Keys, (left, right): (usize, usize), setting: &Setting) {
         assert_join::<K, V>(&keys.generate(left, 1), &keys.generate(right, 2), setting);
     }
-    let passes = select(vec![None, None, Some(vec![1]), Some(vec![3, 4]), Some(vec![11]), Some(vec![2, 5, 3])]);
+    let passes =
+        select(vec![None, None, Some(vec![1]), Some(vec![3, 4]), Some(vec![11]), Some(vec![4]), Some(vec![2, 5, 3])]);
     let cases = (0..4, Keys::strategy(), (rows(), rows()), passes, Setting::strategy(devices));
     check(80, cases, |(types, keys, rows, passes, mut setting)| {
+        setting.execution = shared(setting.execution, devices);
         setting.tuning = passes.into_iter().fold(setting.tuning, Tuning::radix_bits);
         [run::<u32, u32>, run::<i32, i64>, run::<u64, i32>, run::<i64, u64>][types as usize](keys, rows, &setting);
     });
@@ -63,7 +70,11 @@ fn random_joins_match_the_reference(devices: Devices) {
 /// Every placement that a whole input can have on these devices, one at a time.
 fn plain_settings(devices: Devices) -> Vec<Setting> {
     let on_gpu = (devices != Devices::Cpu).then(|| Placement::device(0));
-    on_gpu.into_iter().chain([Placement::pageable()]).map(|at| Setting::plain(Execution::on(devices), at)).collect()
+    on_gpu
+        .into_iter()
+        .chain([Placement::pageable()])
+        .map(|at| Setting::plain(shared(Execution::on(devices), devices), at))
+        .collect()
 }
 
 fn every_edge_size_matches_the_reference(devices: Devices) {

@@ -49,6 +49,25 @@ fn main() -> Result<()> {
     let theirs = median(3, allocate, |address| _ = unsafe { sys::cuMemFreeHost(address) })?;
     println!("pinning 8 GiB: {ours:.3} s; cuMemHostAlloc: {theirs:.3} s; {:.1} times as fast", theirs / ours);
 
+    const COPY_BYTES: usize = 1 << 30;
+    let pair =
+        |from, to| Result::<_>::Ok((runtime.buffer::<u8>(COPY_BYTES, &from)?, runtime.buffer::<u8>(COPY_BYTES, &to)?));
+    let mut copies =
+        [pair(Placement::pinned(), Placement::device(0))?, pair(Placement::device(0), Placement::pinned())?];
+    for (name, chosen) in [("to the GPU", 0..1), ("from the GPU", 1..2), ("both ways", 0..2)] {
+        let copy = || {
+            gpu.scope(|scope| {
+                copies[chosen.clone()]
+                    .iter_mut()
+                    .try_for_each(|(from, to)| scope.queue(name)?.copy(&scope.lend(&*from), &scope.lend_mut(to)))
+            })
+        };
+        println!(
+            "one large copy {name}: {:.1} GB/s",
+            (chosen.len() * COPY_BYTES) as f64 / median(5, copy, drop)? / 1e9
+        );
+    }
+
     let kernel = gpu.kernel(&Source::new("idle.cu", "__global__ void idle(int* x, int n) {}"), "idle")?;
     let (stream, mut buffer) = (gpu.stream("launches")?, runtime.buffer::<i32>(1, &Placement::device(0))?);
     let drain = |()| stream.wait().expect("the kernel does nothing");

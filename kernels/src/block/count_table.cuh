@@ -5,7 +5,7 @@
 // and no key is reserved.
 #pragma once
 
-#include "common/integers.cuh"
+#include "common/search.cuh"
 
 template <class Key, u32 SLOT_BITS>
 class CountTable {
@@ -54,11 +54,7 @@ class CountTable {
  private:
   __device__ u32 home(Key hash) const { return u32(Key(hash << partition_bits_) >> (BITS<Key> - SLOT_BITS)); }
 
-  // Double hashing: a warp waits for its longest search, and linear probing has long ones.
-  __device__ static u32 next(u32 slot, Key hash) {
-    const u32 stride = u32(hash ^ u64(hash) >> 32) * 0x2545f491u >> (32 - SLOT_BITS);
-    return (slot + (stride | 1)) % SLOTS;
-  }
+  __device__ static u32 next(u32 slot, Key hash) { return next_in_search(slot, hash) % SLOTS; }
 
   __device__ static void fill(void* memory, u32 bytes, u32 word) {
     for (u32 i = threadIdx.x; i < bytes / sizeof(uint4); i += blockDim.x)

@@ -5,12 +5,12 @@
 
 #include "common/radix.cuh"
 #include "common/rows.cuh"
+#include "common/search.cuh"
 
 template <class Key>
 using Slot = Row<Key, u32>;
 
 template <class Key>
 __device__ u32 next_slot(u32 slot, Key key, Radix homes) {
-  const u32 stride = u64(key) * 0x2545f4914f6cdd1d >> 32;
-  return (slot + ((stride ^ stride >> 16) | 1)) & (homes.fanout() - 1);
+  return next_in_search(slot, key) & (homes.fanout() - 1);
 }

@@ -10,13 +10,17 @@ use crosslane_runtime::{Result, require};
 use super::totals::RawTotals;
 use super::{Shapes, Sides};
 use crate::kernel::{Hardware, Instance};
-use crate::partition::gpu::{Partitioner, Table};
+use crate::partition::gpu::{MOST_PASS_BITS, Partitioner, Table};
 use crate::partition::radix::{MOST_BITS, Radix};
 use crate::scratch::Layout;
 use crate::tuning::{Knob, Tuning};
 
 /// The kernel gives each chunk of a side to one lane of a warp.
 pub(crate) const MOST_CHUNKS: usize = 32;
+
+/// Several such tables share a multiprocessor, so one block can run while another waits.
+const USUAL_SLOTS: usize = 8192;
+const LARGE_SLOTS: usize = 16384;
 
 /// Mirrors `Side` in kernels/src/join_totals.cu.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,7 +45,7 @@ pub(crate) struct Joiner<'a> {
     shapes: Shapes,
     sign: u64,
     hardware: Hardware,
-    slots: usize,
+    most_slots: usize,
     tuning: &'a Tuning,
 }
 
@@ -56,19 +60,28 @@ struct Refinement {
 
 impl<'a> Joiner<'a> {
     pub(crate) fn new(shapes: Shapes, sign: u64, hardware: Hardware, tuning: &'a Tuning) -> Self {
-        // A larger table would leave room for one block, and nothing to run while it waits.
-        let fitting = 1 << (hardware.shared_bytes / (shapes.build.key + 4)).ilog2();
-        Self { shapes, sign, hardware, slots: tuning.get(Knob::JoinSlots).unwrap_or(fitting.min(8192)), tuning }
+        let most_slots = tuning
+            .get(Knob::JoinSlots)
+            .unwrap_or(LARGE_SLOTS.min(1 << (hardware.shared_bytes / (shapes.build.key + 4)).ilog2()));
+        Self { shapes, sign, hardware, most_slots, tuning }
     }
 
-    /// The bits that leave a table at most a little over half full.
+    /// The slots of a table when nothing calls for more.
+    fn usual_slots(&self) -> usize {
+        self.tuning.get(Knob::JoinSlots).unwrap_or(self.most_slots.min(USUAL_SLOTS))
+    }
+
+    /// The bits that leave a table at most a little over half full. Large tables are slower, but
+    /// worth it if they save a pass.
     pub(crate) fn bits_for(&self, build_rows: u64) -> u32 {
-        build_rows.div_ceil(self.slots as u64 * 9 / 16).next_power_of_two().ilog2().clamp(1, MOST_BITS)
+        let bits =
+            |slots: usize| build_rows.div_ceil(slots as u64 * 9 / 16).next_power_of_two().ilog2().clamp(1, MOST_BITS);
+        if bits(self.most_slots) == MOST_PASS_BITS { MOST_PASS_BITS } else { bits(self.usual_slots()) }
     }
 
-    /// Whether partitions of this mean size fit a table, with room for chance.
-    pub(crate) fn fits(&self, build_rows: u64) -> bool {
-        build_rows <= self.slots as u64 * 3 / 4
+    /// The slots for partitions of this mean size, with room for chance, unless no table is so large.
+    pub(crate) fn slots_for(&self, mean_build_rows: u64) -> Option<usize> {
+        [self.usual_slots(), self.most_slots].into_iter().find(|&slots| mean_build_rows <= slots as u64 * 3 / 4)
     }
 
     /// Queues the join of partitions that are fine enough as they are.
@@ -98,12 +111,14 @@ impl<'a> Joiner<'a> {
             })
         };
         let (build, probe) = (raw(sides.build)?, raw(sides.probe)?);
-        let (instance, threads, resident_blocks) = self.instance()?;
+        let build_rows = sides.build.rows.iter().map(|rows| rows.len()).sum::<usize>() / self.shapes.build.bytes();
+        let slots = self.slots_for((build_rows / partitions.len()) as u64).unwrap_or(self.most_slots);
+        let (instance, threads, resident_blocks) = self.instance(slots)?;
         let blocks = self.hardware.multiprocessors * resident_blocks * self.tuning.get(Knob::JoinWaves).unwrap_or(2);
         // More blocks than that would have nothing to do.
         let bytes: usize = sides.build.rows.iter().chain(sides.probe.rows).map(|rows| rows.len()).sum();
-        let useful = partitions.len().max(bytes / self.table_bytes());
-        let grid = Grid::new(blocks.min(useful), threads).shared_bytes(self.table_bytes());
+        let useful = partitions.len().max(bytes / self.table_bytes(slots));
+        let grid = Grid::new(blocks.min(useful), threads).shared_bytes(self.table_bytes(slots));
         queue.fill(&totals.cast()?, 0)?;
         let (kernel, first) = (instance.load(queue.gpu())?, partitions.start as u32);
         // SAFETY: the lengths are checked above, and the contents by the caller.
@@ -146,7 +161,7 @@ impl<'a> Joiner<'a> {
 
     fn refinement(&self, rows: Sides<usize>) -> Refinement {
         let radix = Radix::rehashed(self.shapes.build.key_bits(), self.bits_for(rows.build as u64));
-        let partitioners = self.shapes.map(|shape| Partitioner::new(shape, radix, self.hardware, self.tuning));
+        let partitioners = self.shapes.map(|shape| Partitioner::new(shape, radix, true, self.hardware, self.tuning));
         let passes = partitioners.as_ref().zip(rows).map(|(partitioner, rows)| partitioner.scratch_bytes(rows));
         let mut layout = Layout::default();
         Refinement {
@@ -158,18 +173,22 @@ impl<'a> Joiner<'a> {
         }
     }
 
-    fn table_bytes(&self) -> usize {
-        self.slots * (self.shapes.build.key + 4)
+    fn table_bytes(&self, slots: usize) -> usize {
+        slots * (self.shapes.build.key + 4)
     }
 
     /// The kernel, its threads, and how many of its blocks share a multiprocessor.
-    fn instance(&self) -> Result<(Instance, usize, usize)> {
-        // These fill a multiprocessor with three tables of narrow keys or two of wide ones, and take
-        // a partition that is a little over the usual size in two rounds.
-        let (threads, items) = if self.shapes.build.key == 4 { (320, 7) } else { (512, 5) };
+    fn instance(&self, slots: usize) -> Result<(Instance, usize, usize)> {
+        // These fill a multiprocessor whether it holds three tables, two or one, and take a partition
+        // that is a little over the usual size in whole rounds.
+        let (threads, items) = match self.table_bytes(slots) >> 10 {
+            ..=64 => (320, 7),
+            65..=96 => (512, 5),
+            _ => (1024, if self.shapes.probe.bytes() <= 8 { 9 } else { 5 }),
+        };
         let threads = self.tuning.get(Knob::JoinThreads).unwrap_or(threads);
         let items = self.tuning.get(Knob::JoinItems).unwrap_or(items);
-        let (blocks, slot_bits) = (self.hardware.resident_blocks(threads, self.table_bytes())?, self.slots.ilog2());
+        let (blocks, slot_bits) = (self.hardware.resident_blocks(threads, self.table_bytes(slots))?, slots.ilog2());
         let Sides { build, probe } = self.shapes.map(|shape| shape.cuda_type());
         let instance =
             Instance::new(JOIN_TOTALS, format_args!("{build}, {probe}, {threads}, {items}, {slot_bits}, {blocks}"));
@@ -180,5 +199,7 @@ impl<'a> Joiner<'a> {
 #[cfg(test)]
 pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
     let joiner = |shape| Joiner::new(Sides { build: shape, probe: shape }, 0, hardware, tuning);
-    crate::row::Shape::all().map(|shape| joiner(shape).instance().unwrap().0).collect()
+    let both_sizes =
+        |joiner: Joiner| [joiner.usual_slots(), joiner.most_slots].map(|slots| joiner.instance(slots).unwrap().0);
+    crate::row::Shape::all().map(joiner).flat_map(both_sizes).collect()
 }

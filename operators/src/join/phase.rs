@@ -127,7 +127,7 @@ impl<'a> JoinPhase<'a> {
     fn on_gpu(&self, gpu: &Gpu, morsel: &CoPartitions) -> (Joiner<'a>, bool) {
         let joiner = Joiner::new(self.shapes, self.sign, Hardware::of(gpu), self.tuning);
         let has_few_chunks = self.chunks.as_ref().into_iter().all(|chunks| chunks.len() <= MOST_CHUNKS);
-        let is_ready = morsel.is_whole && has_few_chunks && joiner.fits(self.mean_build_rows());
+        let is_ready = morsel.is_whole && has_few_chunks && joiner.slots_for(self.mean_build_rows()).is_some();
         (joiner, is_ready)
     }
 }

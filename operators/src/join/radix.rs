@@ -90,8 +90,8 @@ impl Plan {
         let for_balance =
             bits_for(rows.build + rows.probe, 1 << 16).min(bits_for(8 * job.cpus(phase::NAME).len() as u64, 1));
 
-        // Rows that only CPUs will join are of no use on a GPU.
-        let headroom = if joiners.len() == 0 { u64::MAX } else { (budget / 8).max(1 << 30) };
+        // CPUs would have to fetch what a GPU kept, in many small pieces.
+        let headroom = if !job.cpus(phase::NAME).is_empty() { u64::MAX } else { (budget / 8).max(1 << 30) };
         let kept = partitioners.len() as u64 * budget.saturating_sub(headroom);
         Self {
             bits: for_gpus.max(for_cpus).max(for_balance).clamp(1, MOST_BITS),

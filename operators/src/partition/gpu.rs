@@ -13,9 +13,10 @@ use crate::row::Shape;
 use crate::scratch::Layout;
 use crate::tuning::{Knob, Tuning};
 
-/// With more bits, a tile's run for each digit is too short to fill memory transactions.
+/// With more bits, a tile's run for each digit is too short to fill memory transactions. Packed
+/// rows make longer runs than columns do, and for them one wide pass still beats two.
 const USUAL_PASS_BITS: u32 = 9;
-const MOST_PASS_BITS: u32 = 11;
+pub(crate) const MOST_PASS_BITS: u32 = 11;
 const WIDE_BLOCK: usize = 1024;
 
 /// Rows in one of the layouts of kernels/src/common/rows.cuh.
@@ -91,9 +92,10 @@ struct Places {
 }
 
 impl Partitioner {
-    pub(crate) fn new(shape: Shape, radix: Radix, hardware: Hardware, tuning: &Tuning) -> Self {
+    pub(crate) fn new(shape: Shape, radix: Radix, is_packed: bool, hardware: Hardware, tuning: &Tuning) -> Self {
         let (threads, items) = (tuning.get(Knob::ScatterThreads), tuning.get(Knob::ScatterItems));
-        let passes = passes(radix.bits, tuning.radix_bits.as_deref(), USUAL_PASS_BITS, MOST_PASS_BITS);
+        let usual = if is_packed && radix.bits <= MOST_PASS_BITS { MOST_PASS_BITS } else { USUAL_PASS_BITS };
+        let passes = passes(radix.bits, tuning.radix_bits.as_deref(), usual, MOST_PASS_BITS);
         Self { shape, radix, passes, hardware, threads, items }
     }
 
@@ -219,7 +221,7 @@ pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
     let layouts = [("Columns", "Packed", 7), ("Packed", "Columns", MOST_PASS_BITS), ("Numbered", "Columns", 8)];
     let mut all = vec![start_cursors()];
     for shape in Shape::all() {
-        let partitioner = Partitioner::new(shape, Radix::raw(1), hardware, tuning);
+        let partitioner = Partitioner::new(shape, Radix::raw(1), true, hardware, tuning);
         for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload == 4) {
             all.extend([
                 partitioner.histogram(from),

@@ -64,7 +64,13 @@ impl<'a> PartitionPhase<'a> {
     }
 
     fn on_gpu(&self, gpu: &Gpu) -> gpu::Partitioner {
-        gpu::Partitioner::new(self.shape, self.radix, Hardware::of(gpu), self.tuning)
+        gpu::Partitioner::new(
+            self.shape,
+            self.radix,
+            matches!(self.target, Target::Packed { .. }),
+            Hardware::of(gpu),
+            self.tuning,
+        )
     }
 
     /// The places of the row indices, if values are gathered, and of the partitioner's own scratch.

@@ -26,17 +26,20 @@ impl Radix {
 
     /// The top bits of a Fibonacci hash, after the key's upper half is folded into its lower.
     pub(crate) fn hashed(key_bits: u32, bits: u32) -> Self {
-        Self::top_bits(0x9e37_79b9_7f4a_7c15, key_bits, bits)
+        // The golden ratio cut to 32 bits crowds runs of about 2^21 keys. This neighbour of it has no
+        // term above 3 in its continued fraction, so it spreads a run of any length evenly.
+        let multiplier = if key_bits == 32 { 0x9e37_78c1 } else { 0x9e37_79b9_7f4a_7c15 };
+        Self::top_bits(multiplier, key_bits, bits)
     }
 
     /// Another hash, for rows that already agree in some bits of the first.
     pub(crate) fn rehashed(key_bits: u32, bits: u32) -> Self {
-        Self::top_bits(0xd6e8_feb9_6659_fd93, key_bits, bits)
+        Self::top_bits(0xd6e8_feb8_6659_fd93, key_bits, bits)
     }
 
-    /// The multiplier is odd in either width, which makes the hash a bijection.
+    /// The multiplier is odd, which makes the hash a bijection.
     fn top_bits(multiplier: u64, key_bits: u32, bits: u32) -> Self {
-        Self { fold: u64::MAX, multiplier: multiplier >> (64 - key_bits), shift: key_bits - bits.max(1), bits }
+        Self { fold: u64::MAX, multiplier, shift: key_bits - bits.max(1), bits }
     }
 
     pub(crate) fn fanout(self) -> usize {

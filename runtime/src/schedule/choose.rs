@@ -19,7 +19,7 @@ pub struct Demand {
     pub(super) inputs: Vec<(Placement, u64)>,
     pub(super) smallest_gpu_bytes: u64,
     cpu_bytes_per_second: f64,
-    shares_well: bool,
+    exchanges_data: bool,
     pub(super) is_cpu_only: bool,
 }
 
@@ -33,7 +33,7 @@ impl Demand {
             inputs: Vec::new(),
             smallest_gpu_bytes: 0,
             cpu_bytes_per_second: 5e9,
-            shares_well: true,
+            exchanges_data: false,
             is_cpu_only: false,
         }
     }
@@ -59,9 +59,13 @@ impl Demand {
         Self { cpu_bytes_per_second, ..self }
     }
 
-    /// Says that the rates of CPUs and GPUs do not add up, because they must exchange data.
+    /// Says that every row must be brought together with others, as in a partitioned join.
+    ///
+    /// Rows that CPUs prepare for a GPU still have to cross its link. So if the GPUs can hold the
+    /// whole input, sharing the work gains nothing, and [`Devices::CpuAndGpu`] gives all of it to
+    /// the faster kind, unless the caller has placed a phase.
     pub fn exchanges_data(self) -> Self {
-        Self { shares_well: false, ..self }
+        Self { exchanges_data: true, ..self }
     }
 
     /// Says that the phases have no code for a GPU.
@@ -90,9 +94,11 @@ impl Demand {
         let threads = (bytes / BYTES_PER_THREAD).clamp(1.0, call.threads as f64);
         let cpu = bytes / (threads * self.cpu_bytes_per_second.min(HOST_RATE_PER_THREAD));
         let gpu = bytes / if call.pageable { STAGED_RATE } else { LINK_RATE * call.gpus as f64 };
+        // What a GPU cannot hold goes out and comes in again, partly at the same time.
+        let gpu = if self.exchanges_data && call.is_shareable { 2.3 * gpu } else { gpu };
         match devices {
             Devices::Gpu => GPU_START_SECONDS + gpu,
-            Devices::CpuAndGpu if self.shares_well => SHARING_SECONDS + 1.0 / (1.0 / cpu + 1.0 / gpu),
+            Devices::CpuAndGpu if call.is_shareable => SHARING_SECONDS + 1.0 / (1.0 / cpu + 1.0 / gpu),
             Devices::CpuAndGpu => f64::INFINITY,
             Devices::Cpu | Devices::Auto => cpu,
         }
@@ -109,10 +115,23 @@ pub(super) struct Call {
     gpus: usize,
     gpu_memory: Option<u64>,
     transfer: Transfer,
+    /// Whether CPUs and GPUs together could be faster than either alone.
+    pub(super) is_shareable: bool,
 }
 
 impl Call {
-    pub(super) fn new(demand: &Demand, execution: &super::Execution, threads: usize, gpus: usize) -> Self {
+    pub(super) fn new(
+        demand: &Demand,
+        execution: &super::Execution,
+        threads: usize,
+        gpus: usize,
+        free_gpu_bytes: impl FnOnce() -> u64,
+    ) -> Self {
+        /// Asking a GPU what it has free takes longer than a small call does.
+        const ALWAYS_FREE: u64 = 256 << 20;
+        let to_hold = 2 * demand.bytes_where(|_| true);
+        let budget = execution.gpu_memory.unwrap_or(u64::MAX).saturating_mul(gpus as u64);
+        let is_held = || to_hold <= budget && (to_hold <= ALWAYS_FREE || to_hold <= free_gpu_bytes());
         Self {
             operation: demand.operation,
             size_class: demand.bytes_where(|_| true).max(1).ilog2(),
@@ -121,6 +140,7 @@ impl Call {
             gpus,
             gpu_memory: execution.gpu_memory,
             transfer: execution.transfer,
+            is_shareable: !demand.exchanges_data || !is_held(),
         }
     }
 }
@@ -163,7 +183,7 @@ mod tests {
 
     fn demand(placement: Placement, bytes: u64) -> (Demand, Call) {
         let demand = Demand { inputs: vec![(placement, bytes)], ..Demand::new("test", &["only"]) };
-        let call = Call::new(&demand, &Execution::default(), 16, 1);
+        let call = Call::new(&demand, &Execution::default(), 16, 1, || u64::MAX);
         (demand, call)
     }
 

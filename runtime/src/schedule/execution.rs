@@ -19,7 +19,7 @@ pub enum Devices {
     Cpu,
     /// The GPUs.
     Gpu,
-    /// Both at once.
+    /// Both at once, wherever that can be faster than one kind alone.
     CpuAndGpu,
 }
 

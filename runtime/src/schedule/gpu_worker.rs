@@ -13,8 +13,8 @@ use crate::memory::{ALIGNMENT, Buffer, Location, Memory, Placement, View, prefet
 
 const ROLES: [&str; 3] = ["copy in", "compute", "copy out"];
 
-/// One morsel for each stream.
-const MOST_IN_FLIGHT: usize = ROLES.len();
+/// One morsel for each stream, and one more so that a late copy out does not stall the copies in.
+const MOST_IN_FLIGHT: usize = ROLES.len() + 1;
 
 pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
     let _current = seat.gpu.context().enter()?;

@@ -1,5 +1,6 @@
 //! One call of an operator: its workers, its budgets and its report.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -50,7 +51,9 @@ impl Runtime {
             );
             return attempt(Devices::Cpu);
         }
-        if execution.devices != Devices::Auto {
+        let is_auto = execution.devices == Devices::Auto;
+        let is_placed = demand.phases.iter().any(|phase| execution.places(phase));
+        if !is_auto && (execution.devices != Devices::CpuAndGpu || is_placed) {
             return attempt(execution.devices);
         }
 
@@ -59,14 +62,26 @@ impl Runtime {
             outcome.report.fallback = Some(error.to_string());
             Ok(outcome)
         };
-        let call = match crew::gpu_ordinals(self, execution) {
-            Ok(gpus) => Call::new(demand, execution, cpus.len(), gpus.len()),
-            Err(error @ Error::Unavailable { .. }) => return on_cpus_after(error),
-            Err(error) => return Err(error),
+        let ordinals = match crew::gpu_ordinals(self, execution) {
+            Err(error @ Error::Unavailable { .. }) if is_auto => return on_cpus_after(error),
+            ordinals => ordinals?,
         };
-        let (start, devices) = (Instant::now(), self.timings().fastest(demand, call));
+        let free_gpu_bytes = || {
+            BTreeSet::from_iter(&ordinals)
+                .into_iter()
+                .filter_map(|&ordinal| self.gpu(ordinal).ok()?.free_memory().ok())
+                .sum()
+        };
+        let call = Call::new(demand, execution, cpus.len(), ordinals.len(), free_gpu_bytes);
+        let devices =
+            if !is_auto && call.is_shareable { execution.devices } else { self.timings().fastest(demand, call) };
+        if !is_auto && devices == Devices::Cpu {
+            // What the caller asked of the GPUs must hold even when they turn out to have no work.
+            crew::gpus(self, execution, demand)?;
+        }
+        let start = Instant::now();
         match attempt(devices) {
-            Err(error) if devices != Devices::Cpu && demand.is_on_host() && blames_gpu(&error) => {
+            Err(error) if is_auto && devices != Devices::Cpu && demand.is_on_host() && blames_gpu(&error) => {
                 tracing::warn!("starting again on the CPUs: {error}");
                 on_cpus_after(error)
             }

@@ -8,8 +8,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::topology::{Cpu, Topology};
 use crate::{Error, Result, lock, trace};
 
-/// Enough to copy faster than PCIe 5 carries.
-const MOST_COPIERS: usize = 8;
+/// One thread copies a few GB/s while the memory is busy, and PCIe 5 carries 55.
+const MOST_COPIERS: usize = 16;
 
 /// Pools start on first use.
 pub(crate) struct Threads {

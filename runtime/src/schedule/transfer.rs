@@ -68,7 +68,7 @@ impl Transfer {
     }
 }
 
-/// Large enough for a copy to near the link's rate, and small enough to stay in a CPU's cache.
+/// Large enough for a copy to near the link's rate.
 const STAGE_BYTES: usize = 2 << 20;
 
 /// Below this, waking threads or pinning costs more than the driver's own staging.
@@ -126,7 +126,8 @@ impl<'a> Mover<'a> {
             return part(0..from.len());
         }
         self.stage(from.len(), |stage, range| {
-            stage.buffer.write(0, from.slice(range.clone()))?;
+            // SAFETY: the stage is ours, and no copy is reading it.
+            unsafe { copy_past_cache(from.slice(range.clone()), stage.buffer.view()) };
             copy(stage.buffer.view().slice(0..range.len()), to.slice(range).endpoint())?;
             stage.in_flight = Some(stream.mark()?);
             Ok(())
@@ -155,7 +156,8 @@ impl<'a> Mover<'a> {
             copy(from.slice(range.clone()), staged.endpoint())?;
             stream.mark()?.wait()?;
             // SAFETY: the caller gave us the target, and each thread has its own part.
-            unsafe { staged.copy_to(to.slice(range)) }
+            unsafe { copy_past_cache(staged, to.slice(range)) };
+            Ok(())
         })
     }
 
@@ -182,5 +184,52 @@ impl<'a> Mover<'a> {
             Ok(())
         });
         outcomes.into_iter().collect()
+    }
+}
+
+/// Copies with non-temporal stores, which spare the memory from reading the target first.
+///
+/// # Safety
+/// The host must be able to reach both, and the caller must have the sole right to write to the target.
+unsafe fn copy_past_cache(from: View<u8>, to: View<u8>) {
+    const LINE: usize = 64;
+    let (source, target, len) = (from.address as *const u8, to.address as *mut u8, to.slice(0..from.len()).len());
+    let head = if cfg!(target_arch = "x86_64") { target.align_offset(LINE).min(len) } else { len };
+    let tail = len - (len - head) % LINE;
+    // SAFETY: all offsets are below `len`, and the streamed ones are aligned in the target.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128};
+            for line in (head..tail).step_by(LINE) {
+                // The hardware's prefetcher stops at each small page.
+                _mm_prefetch::<_MM_HINT_T1>(source.wrapping_add(line + 4096).cast());
+                for at in [line, line + 16, line + 32, line + 48] {
+                    _mm_stream_si128(target.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
+                }
+            }
+            _mm_sfence();
+        }
+        target.copy_from_nonoverlapping(source, head);
+        target.add(tail).copy_from_nonoverlapping(source.add(tail), len - tail);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streamed_copy_is_exact_at_any_alignment() {
+        let source = Vec::from_iter((1..=255).cycle().take(400));
+        for (start, len) in (0..70).flat_map(|start| [0, 1, 63, 64, 65, 300].map(|len| (start, len))) {
+            let target = Buffer::from(vec![0u8; 400]);
+            // SAFETY: the target is new.
+            unsafe { copy_past_cache(View::from(&source[..len]), target.view().slice(start..400)) };
+            assert_eq!(
+                target.to_vec().unwrap(),
+                [&vec![0; start], &source[..len], &vec![0; 400 - start - len]].concat()
+            );
+        }
     }
 }
