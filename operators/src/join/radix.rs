@@ -81,10 +81,11 @@ impl Plan {
         let for_cpus = if job.cpus(phase::NAME).is_empty() {
             0
         } else {
-            // A table that overflows the cache a little costs less than a second pass.
+            // Near the limit of one pass, tables of twice the size cost less than one more bit. A little
+            // past it, even tables that overflow the cache cost less than a second pass.
             let wanted = bits_for(rows.build, cpu::partition_rows(shapes.build.key, core));
             let one_pass = Partitioner::one_pass_bits(shapes.probe, core);
-            if wanted <= one_pass + 2 { wanted.min(one_pass) } else { wanted }
+            if (one_pass - 1..=one_pass + 2).contains(&wanted) { (wanted - 1).min(one_pass) } else { wanted }
         };
         // Enough partitions that no thread waits long for the last one.
         let for_balance =
