@@ -91,7 +91,7 @@ impl<'a> Bench<'a> {
         let (warmup, repetitions) = if self.profile { (0, 1) } else { (self.common.warmup, self.common.repetitions) };
         let (pools, mut setup, mut scratch) = (self.pools(), self.so_far.setup, Scratch::default());
         let (mut samples, mut last) = (Vec::new(), None);
-        for run in 0..warmup.saturating_add(repetitions) {
+        for run in 0u64.. {
             drop(last.take());
             let mut unified = inputs.iter().filter(|input| input.placement().memory == Memory::Unified);
             unified.try_for_each(|input| input.prefetch(Location::Host))?;
@@ -112,12 +112,16 @@ impl<'a> Bench<'a> {
                 host: host.map(|((_, pool), held)| pool.usage().peak - held).sum(),
                 gpu: report.peak_gpu_bytes,
             };
-            if run >= warmup {
-                // Growth in a later run is a cost that the operator would go on having.
-                let excluded = compile + if run == 0 { growth } else { Duration::ZERO };
-                samples.push((time.checked_sub(excluded).unwrap_or(time), report));
+            // Set-up overlaps with other workers' work, so its time cannot be subtracted: the run is
+            // made again. Growth in a later run is a cost that the operator would go on having.
+            let was_set_up = !compile.is_zero() || (run == 0 && !growth.is_zero());
+            if self.profile || (run >= warmup && !was_set_up) {
+                samples.push((time, report));
             }
             last = Some(output);
+            if samples.len() as u64 == repetitions {
+                break;
+            }
         }
 
         let mut measurement = Measurement { setup, scratch_bytes: scratch, ..std::mem::take(&mut self.so_far) };
@@ -171,4 +175,28 @@ pub(crate) fn expect_room(runtime: &Runtime, bytes: u64) -> Result<()> {
     }
     runtime.trim();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crosslane_runtime::memory::Numa;
+
+    use super::*;
+
+    #[test]
+    fn a_first_run_that_grows_a_pool_is_not_a_sample() {
+        let config = "[[experiment]]\ndevices = 'cpu'\nwarmup = 0\nrepetitions = 2";
+        let point = &crate::config::points("test".as_ref(), config, &[], None).unwrap()[0];
+        let (runtime, common) = (Runtime::new().unwrap(), Common::parse(&point.keys(), &[], &[]).unwrap());
+        for expected_runs in [3, 2] {
+            let (mut kept, mut runs) = (Kept::default(), 0);
+            let allocate = || {
+                runs += 1;
+                Ok((runtime.buffer::<u8>(1, &Placement::pageable().numa(Numa::Interleave))?, Report::default()))
+            };
+            let (_, measurement) =
+                Bench::new(&runtime, &common, &mut kept, false).unwrap().time(&[], allocate).unwrap();
+            assert_eq!((runs, measurement.seconds.samples.len()), (expected_runs, 2));
+        }
+    }
 }

@@ -152,7 +152,8 @@ impl Phase for Transfers<'_> {
     }
 
     fn morsel_rows(&self, _: &RowRange, _: Worker) -> RangeInclusive<u64> {
-        1 << 19..=1 << 23
+        // 8 to 128 MiB, as for the operators that scan their input.
+        1 << 20..=1 << 24
     }
 
     fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
