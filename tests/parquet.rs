@@ -59,6 +59,8 @@ fn integers_of_different_types_join_exactly() {
     assert_eq!(result(&wide), json!({ "rows": 1, "sum": "2" }));
     let narrow = project(Int32Array::from(vec![-1, 5]), UInt32Array::from(vec![u32::MAX, 6, 5]), amounts());
     assert_eq!(result(&narrow), json!({ "rows": 1, "sum": "4" }));
+    let dates = project(Date32Array::from(vec![-1, 6]), UInt64Array::from(vec![u64::MAX, 6, 5]), amounts());
+    assert_eq!(result(&dates), json!({ "rows": 1, "sum": "2" }));
 }
 
 #[test]

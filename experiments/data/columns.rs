@@ -75,7 +75,8 @@ pub(super) fn convert(batch: &[ArrayRef], first_row: usize, key_type: &DataType)
             ))),
         }
     };
-    let keys = arrow_cast::cast(&batch[0], key_type)?;
+    // Arrow has no direct cast from a date to an unsigned integer.
+    let keys = arrow_cast::cast(&value(&batch[0])?, key_type)?;
     let has_key =
         keys.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| BooleanArray::new(nulls.inner().clone(), None));
     let columns = std::iter::once(Ok(keys)).chain(batch[1..].iter().map(value));
