@@ -19,19 +19,30 @@ macro_rules! embed {
     };
 }
 
-/// Every file that a kernel may include.
+/// Every file that a kernel may include, apart from `user.cuh`, which holds the caller's function.
 pub const HEADERS: &[File] = &[
+    embed!("common/aggregate.cuh"),
     embed!("common/integers.cuh"),
+    embed!("common/keyed.cuh"),
+    embed!("common/order.cuh"),
+    embed!("common/paths.cuh"),
     embed!("common/radix.cuh"),
     embed!("common/rows.cuh"),
     embed!("common/search.cuh"),
+    embed!("warp/exchange.cuh"),
     embed!("warp/scan.cuh"),
     embed!("warp/segments.cuh"),
     embed!("warp/totals.cuh"),
     embed!("block/count_table.cuh"),
+    embed!("block/items.cuh"),
+    embed!("block/merge.cuh"),
+    embed!("block/runs.cuh"),
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),
     embed!("device/count_table.cuh"),
+    embed!("device/look_back.cuh"),
+    embed!("device/merges.cuh"),
+    embed!("device/sort_plan.cuh"),
 ];
 
 /// Counts the rows of each partition.
@@ -48,3 +59,25 @@ pub const JOIN_TOTALS: File = embed!("join_totals.cu");
 pub const BUILD_TABLE: File = embed!("build_table.cu");
 /// Counts and sums the matches of rows in that table.
 pub const PROBE_TOTALS: File = embed!("probe_totals.cu");
+/// Numbers rows by a first value and a step.
+pub const NUMBER_ROWS: File = embed!("number_rows.cu");
+/// Counts the digits of keys, and plans a radix sort.
+pub const PLAN_SORT: File = embed!("plan_sort.cu");
+/// Runs the stable passes of that plan.
+pub const SORT_PASSES: File = embed!("sort_passes.cu");
+/// Sorts the buckets that those passes leave.
+pub const FINISH_BUCKETS: File = embed!("finish_buckets.cu");
+/// Sorts each tile, to start a merge sort.
+pub const SORT_TILES: File = embed!("sort_tiles.cu");
+/// Finds where the tiles of a merge or a set operation begin.
+pub const CUT_MERGES: File = embed!("cut_merges.cu");
+/// Merges sorted sequences.
+pub const MERGE_TILES: File = embed!("merge_tiles.cu");
+/// Intersects, unites or subtracts sorted multisets.
+pub const COMBINE_SETS: File = embed!("combine_sets.cu");
+/// Keeps the rows that pass a test or start a run.
+pub const SELECT_ROWS: File = embed!("select_rows.cu");
+/// Scans or reduces a column over runs of equal keys.
+pub const SCAN_RUNS: File = embed!("scan_runs.cu");
+/// Adds the total of a run's earlier morsels to a scan.
+pub const APPLY_CARRY: File = embed!("apply_carry.cu");

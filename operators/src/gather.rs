@@ -1,24 +1,79 @@
 //! Fetches the values of a column by row index, on a CPU or a GPU.
 
-use crosslane_runtime::gpu::{Grid, Launchable, Queue, Write};
+use std::hint::select_unpredictable;
+
+use bytemuck::cast_slice_mut;
+use crosslane_runtime::gpu::{Launchable, Queue, Write};
 use crosslane_runtime::{Result, require};
 
+use crate::gpu::{Launcher, Length};
 use crate::kernel::Instance;
 
 const UNITS: [(usize, &str); 5] = [(16, "uint4"), (8, "u64"), (4, "u32"), (2, "u16"), (1, "u8")];
 
-pub(crate) fn on_cpu(input: &[u8], width: usize, indices: &[u32], output: &mut [u8]) {
+/// Fills the start of `output`, which is all of it if there are enough indices.
+#[inline(always)]
+fn copy_each<'a>(width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> (&'a [u8], usize)) {
     #[inline(always)]
-    fn copy(input: &[u8], width: usize, indices: &[u32], output: &mut [u8]) {
+    fn copy<'a>(width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> (&'a [u8], usize)) {
         for (value, &index) in output.chunks_exact_mut(width).zip(indices) {
-            value.copy_from_slice(&input[index as usize * width..][..width]);
+            let (column, start) = find(index as usize * width);
+            value.copy_from_slice(&column[start..start + width]);
         }
     }
     // A constant width turns each copy into one move.
     match width {
-        4 => copy(input, 4, indices, output),
-        8 => copy(input, 8, indices, output),
-        _ => copy(input, width, indices, output),
+        4 => copy(4, indices, output, find),
+        8 => copy(8, indices, output, find),
+        _ => copy(width, indices, output, find),
+    }
+}
+
+pub(crate) fn on_cpu(input: &[u8], width: usize, indices: &[u32], output: &mut [u8]) {
+    copy_each(width, indices, output, |start| (input, start));
+}
+
+/// The indices run through the first column and on into the second.
+pub(crate) fn on_cpu_from_two([first, second]: [&[u8]; 2], width: usize, indices: &[u32], output: &mut [u8]) {
+    let find = |start: usize| {
+        let is_first = start < first.len();
+        (select_unpredictable(is_first, first, second), start - select_unpredictable(is_first, 0, first.len()))
+    };
+    copy_each(width, indices, output, find);
+}
+
+/// Gathers from a column that would hold each row's position, from `first` on.
+pub(crate) fn positions(first: u64, indices: &[u32], output: &mut [u8]) {
+    for (position, &index) in cast_slice_mut::<u8, u64>(output).iter_mut().zip(indices) {
+        *position = first + u64::from(index);
+    }
+}
+
+/// The device addresses of a gather.
+pub(crate) struct Gather {
+    pub(crate) first: u64,
+    /// The index from which values are those of another column, and that column.
+    pub(crate) second: Option<(u64, u64)>,
+    /// With none, values are copied in order.
+    pub(crate) indices: Option<u64>,
+    pub(crate) length: Length,
+    pub(crate) width: usize,
+    pub(crate) output: u64,
+}
+
+impl Gather {
+    pub(crate) fn launch(&self, launcher: &mut Launcher) -> Result<()> {
+        let (first_rows, second) = self.second.map_or((u32::MAX, 0), |(rows, column)| (rows as u32, column));
+        require!(u32::try_from(self.width).is_ok(), "a value of {} bytes is too wide to gather", self.width);
+        let alignment = 1 << (self.first | second | self.output | self.width as u64 | 16).trailing_zeros();
+        let (unit, name) = UNITS.into_iter().find(|&(unit, _)| unit <= alignment).unwrap_or((1, "u8"));
+        let (units, indices) = ((self.width / unit) as u32, self.indices.unwrap_or(0));
+        let grid = launcher.strided(self.length.capacity() * units as usize);
+        launcher.launch(
+            instance(name),
+            grid,
+            &[&self.first, &first_rows, &second, &indices, &self.length, &units, &self.output],
+        )
     }
 }
 
@@ -31,19 +86,15 @@ pub(crate) unsafe fn on_gpu<'s>(
     indices: Launchable<'s, u32>,
     output: Launchable<'s, u8, Write>,
 ) -> Result<()> {
-    const THREADS: usize = 256;
-    const BLOCKS_PER_MULTIPROCESSOR: usize = 64;
     require!(
-        output.len() == indices.len() * width && u32::try_from(indices.len().max(width)).is_ok(),
+        output.len() == indices.len() * width && u32::try_from(indices.len()).is_ok(),
         "a gather's lengths disagree"
     );
-    let alignment = 1 << (input.address() | output.address() | width as u64).trailing_zeros();
-    let (unit, name) = UNITS.into_iter().find(|&(unit, _)| unit <= alignment).unwrap_or((1, "u8"));
-    let most_blocks = queue.gpu().properties().multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
-    let grid = Grid::new((output.len() / unit).div_ceil(THREADS).min(most_blocks), THREADS);
-    let (kernel, rows, units) = (instance(name).load(queue.gpu())?, indices.len() as u32, (width / unit) as u32);
+    let (first, length) = (input.address(), Length::exactly(indices.len()));
+    let gather =
+        Gather { first, second: None, indices: Some(indices.address()), length, width, output: output.address() };
     // SAFETY: the lengths are checked above, and the indices by the caller.
-    unsafe { queue.launch(&kernel, grid, &[&input, &indices, &rows, &units, &output]) }
+    gather.launch(&mut unsafe { Launcher::on(queue, output.slice(0..0)) })
 }
 
 fn instance(unit: &str) -> Instance {

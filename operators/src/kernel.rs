@@ -1,7 +1,8 @@
 //! Names one instance of a kernel template, and gets it compiled.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use crosslane_kernels::{File, HEADERS};
 use crosslane_runtime::gpu::{Gpu, Kernel, Source};
@@ -11,30 +12,41 @@ use crosslane_runtime::{Error, Result};
 pub(crate) struct Instance {
     file: File,
     name: String,
+    /// The text of `user.cuh`.
+    user: Option<Arc<str>>,
 }
 
 impl Instance {
     pub(crate) fn new(file: File, template_arguments: std::fmt::Arguments) -> Self {
-        Self { file, name: format!("{}<{template_arguments}>", file.name.trim_end_matches(".cu")) }
+        Self { file, name: format!("{}<{template_arguments}>", file.name.trim_end_matches(".cu")), user: None }
+    }
+
+    pub(crate) fn with_user(self, user: Option<Arc<str>>) -> Self {
+        Self { user, ..self }
     }
 
     pub(crate) fn load(&self, gpu: &Gpu) -> Result<Kernel> {
-        gpu.kernel(self.source(), &self.name)
+        gpu.kernel(&self.source(), &self.name)
     }
 
     /// Hashing a source takes longer than a launch, so each is made once.
-    fn source(&self) -> &'static Source {
-        static SOURCES: LazyLock<Mutex<HashMap<&str, &Source>>> = LazyLock::new(Mutex::default);
-        SOURCES.lock().unwrap_or_else(PoisonError::into_inner).entry(self.file.name).or_insert_with(|| {
+    fn source(&self) -> Cow<'static, Source> {
+        const USER: &str = "user.cuh";
+        static SOURCES: LazyLock<Mutex<HashMap<&str, &[Source; 2]>>> = LazyLock::new(Mutex::default);
+        let mut sources = SOURCES.lock().unwrap_or_else(PoisonError::into_inner);
+        let [incomplete, plain] = *sources.entry(self.file.name).or_insert_with(|| {
             let main = Source::new(self.file.name, self.file.text);
-            Box::leak(Box::new(HEADERS.iter().fold(main, |source, header| source.header(header.name, header.text))))
-        })
+            let source = HEADERS.iter().fold(main, |source, header| source.header(header.name, header.text));
+            Box::leak(Box::new([source.clone(), source.header(USER, "")]))
+        });
+        self.user.as_ref().map_or(Cow::Borrowed(plain), |user| Cow::Owned(incomplete.clone().header(USER, user)))
     }
 }
 
 /// What a kernel's shape depends on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hardware {
+    pub(crate) architecture: u32,
     pub(crate) multiprocessors: usize,
     /// The dynamic shared memory that one block can have.
     pub(crate) shared_bytes: usize,
@@ -47,6 +59,7 @@ impl Hardware {
     pub(crate) fn of(gpu: &Gpu) -> Self {
         let properties = gpu.properties();
         Self {
+            architecture: properties.architecture,
             multiprocessors: properties.multiprocessors,
             shared_bytes: properties.shared_bytes_per_block - Self::STATIC_BYTES,
         }
@@ -68,18 +81,24 @@ impl Hardware {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Tuning, gather, join, partition};
+    use crate::{Tuning, by_key, gather, join, merge, partition, select, sort};
 
     fn compile_all(architecture: u32, shared_kib: usize) {
-        let hardware = Hardware { multiprocessors: 1, shared_bytes: (shared_kib << 10) - Hardware::STATIC_BYTES };
+        let hardware =
+            Hardware { architecture, multiprocessors: 1, shared_bytes: (shared_kib << 10) - Hardware::STATIC_BYTES };
         let tuning = Tuning::default();
         let groups = [
             partition::gpu::instances(hardware, &tuning),
             join::gpu::instances(hardware, &tuning),
             join::hash_gpu::instances(),
             gather::instances(),
+            sort::gpu::instances(hardware),
+            merge::gpu::instances(hardware),
+            select::gpu::instances(hardware),
+            by_key::gpu::instances(hardware),
         ];
-        for instance in groups.iter().flatten() {
+        let mut seen = std::collections::HashSet::new();
+        for instance in groups.iter().flatten().filter(|instance| seen.insert((&instance.name, &instance.user))) {
             let cubin =
                 instance.source().compile(&instance.name, architecture).unwrap_or_else(|error| panic!("{error}"));
             assert!(cubin.image().starts_with(b"\x7fELF"), "{}", instance.name);

@@ -14,22 +14,37 @@
 //! # Ok::<(), crosslane_operators::Error>(())
 //! ```
 
+mod by_key;
 mod cpu;
 mod gather;
+mod gpu;
 mod join;
 mod kernel;
+mod merge;
+mod morsel;
+mod options;
+mod order;
 mod partition;
 mod pipeline;
 mod relation;
 mod row;
 mod scratch;
+mod select;
+mod sort;
 mod source;
+mod stream;
 mod tuning;
 
+pub use by_key::{Aggregate, Reduce, Scan};
 pub use crosslane_runtime as runtime;
 pub use crosslane_runtime::{Error, Result};
 pub use join::{Join, JoinAlgorithm, Side, Sum};
+pub use merge::{Merge, SetOperation};
+pub use order::CudaFunction;
 pub use partition::{Partition, Partitioned};
 pub use pipeline::{Batch, MorselKernel, Pipeline};
-pub use relation::{Chunk, Column, Key, Relation, Value, ValueType};
+pub use relation::{Chunk, Column, Input, Key, Relation, SortKey, Value, ValueType};
+pub use select::{Select, Unique};
+pub use sort::{Sort, SortAlgorithm};
+pub use stream::{Download, GpuRelation, OnStream};
 pub use tuning::{InstructionSet, Tuning};

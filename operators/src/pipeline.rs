@@ -177,11 +177,11 @@ where
     }
 
     fn morsel_rows(&self, work: &RowRange, worker: Worker) -> RangeInclusive<u64> {
-        scan_morsel_rows(work, worker, self.pipeline.source.row_bytes())
+        scan_morsel_rows(work.location, worker, self.pipeline.source.row_bytes())
     }
 
-    fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
-        work.cut(size)
+    fn cut(&self, work: &RowRange, size: Size) -> Result<(RowRange, Vec<RowRange>)> {
+        Ok(work.cut(size))
     }
 
     fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {

@@ -1,4 +1,4 @@
-//! The rows that partitions and joins move: a key of 4 or 8 bytes, and a payload of 0, 4 or 8.
+//! The rows that partitions, joins and sorts move: a key of 4 or 8 bytes, and a payload of 0, 4 or 8.
 //!
 //! Equality and hashing do not depend on signs, so the algorithms see only unsigned words.
 
@@ -87,13 +87,43 @@ impl Shape {
 
     /// The row's type in CUDA.
     pub(crate) fn cuda_type(self) -> String {
-        let word = |bytes| ["NoPayload", "u32", "u64"][bytes / 4];
-        format!("Row<{}, {}>", word(self.key), word(self.payload))
+        format!("Row<{}, {}>", cuda_word(self.key), cuda_word(self.payload))
     }
 
     #[cfg(test)]
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         [4, 8].into_iter().flat_map(|key| [0, 4, 8].map(|payload| Self { key, payload }))
+    }
+}
+
+/// The CUDA type of a key or payload of 0, 4 or 8 bytes.
+pub(crate) fn cuda_word(bytes: usize) -> &'static str {
+    ["NoPayload", "u32", "u64"][bytes / 4]
+}
+
+/// The columns of some rows, and how their values follow their keys.
+#[derive(Clone, Debug)]
+pub(crate) struct Format {
+    /// The bytes in a key, and then in each value.
+    pub(crate) widths: Vec<usize>,
+    /// Whether values move by row index, since they are not one column that can ride with the keys.
+    pub(crate) gathers: bool,
+    /// Whether there are no values, and each row gains its position in the input as a `u64`.
+    pub(crate) is_numbered: bool,
+}
+
+impl Format {
+    /// Of columns that are aligned to their widths.
+    pub(crate) fn new(widths: Vec<usize>, is_numbered: bool) -> Self {
+        Self { gathers: is_numbered || !matches!(widths[1..], [] | [4 | 8]), widths, is_numbered }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        Shape { key: self.widths[0], payload: if self.gathers { 4 } else { self.widths.get(1).copied().unwrap_or(0) } }
+    }
+
+    pub(crate) fn output_widths(&self) -> Vec<usize> {
+        self.widths.iter().copied().chain(self.is_numbered.then_some(8)).collect()
     }
 }
 

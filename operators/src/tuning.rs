@@ -38,17 +38,31 @@ pub(crate) enum Knob {
     JoinItems,
     JoinSlots,
     JoinWaves,
+    RadixThreads,
+    RadixItems,
+    BucketItems,
+    MergeThreads,
+    MergeItems,
+    ScanThreads,
+    ScanItems,
 }
 
 impl Knob {
     /// Each one's name, its largest value, and what that value must be a multiple of.
-    const ALL: [(&str, usize, usize); 6] = [
+    const ALL: [(&str, usize, usize); 13] = [
         ("scatter_threads", 1024, 32),
         ("scatter_items", 64, 1),
         ("join_threads", 1024, 32),
         ("join_items", 32, 1),
         ("join_slots", 16384, 2048),
         ("join_waves", 64, 1),
+        ("radix_threads", 1024, 256),
+        ("radix_items", 32, 1),
+        ("bucket_items", 16, 1),
+        ("merge_threads", 1024, 32),
+        ("merge_items", 31, 1),
+        ("scan_threads", 512, 32),
+        ("scan_items", 31, 1),
     ];
 }
 
@@ -76,6 +90,10 @@ impl Tuning {
     /// | `scatter_items`, `join_items` | rows that each thread loads at once |
     /// | `join_slots` | slots in a block's hash table, a power of two |
     /// | `join_waves` | blocks in the join's grid, as a multiple of those that fit the GPU at once |
+    /// | `radix_threads`, `radix_items` | the tile of a radix sort's passes: threads, and rows for each |
+    /// | `bucket_items` | rows for each of the 512 threads that finish a radix sort in shared memory |
+    /// | `merge_threads`, `merge_items` | the tile of merge sort, merge and the set operations |
+    /// | `scan_threads`, `scan_items` | the tile of select, unique, reduce and scan |
     pub fn set(mut self, name: &str, value: usize) -> Result<Self> {
         let unknown =
             || Error::Invalid(format!("there is no tuning `{name}`; there are {:?}", Vec::from_iter(Self::names())));

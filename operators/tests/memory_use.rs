@@ -3,7 +3,7 @@
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution};
-use crosslane_operators::{Chunk, Column, Error, Join, Relation, Side};
+use crosslane_operators::{Chunk, Column, Error, Join, Relation, Side, Sort};
 
 fn pairs(runtime: &Runtime, keys: impl Iterator<Item = u32>, placement: &Placement) -> Relation<u32> {
     let keys = Vec::from_iter(keys);
@@ -31,6 +31,29 @@ fn cpu_scratch_is_at_most_a_quarter_more_than_the_input() {
 #[ignore = "needs a GPU"]
 fn gpu_scratch_is_at_most_2_1_times_the_input() {
     assert!(scratch_ratio(Execution::on(Devices::Gpu), Placement::device(0)) <= 2.1);
+}
+
+/// The same during a sort, beyond the input and the result.
+fn sort_scratch_ratio(execution: Execution, placement: Placement) -> f64 {
+    let runtime = Runtime::new().unwrap();
+    let input = pairs(&runtime, (0..1u32 << 23).map(|row| row.wrapping_mul(0x9e37_79b9)), &placement);
+    let pool = runtime.pool(&placement).unwrap();
+    assert!(Sort::new(&input).run(&runtime, &execution).unwrap().value.keys_to_vec().unwrap().is_sorted());
+    assert_eq!(pool.usage().current, input.bytes(), "the sort leaked");
+    pool.usage().peak as f64 / input.bytes() as f64 - 2.0
+}
+
+#[test]
+fn a_cpu_sorts_scratch_is_at_most_1_1_times_the_input() {
+    let ratio = sort_scratch_ratio(Execution::on(Devices::Cpu).threads(2), Placement::pageable());
+    assert!(ratio <= 1.1, "{ratio}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_sorts_scratch_is_at_most_1_1_times_the_input() {
+    let ratio = sort_scratch_ratio(Execution::on(Devices::Gpu), Placement::device(0));
+    assert!(ratio <= 1.1, "{ratio}");
 }
 
 #[test]

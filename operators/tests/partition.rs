@@ -5,59 +5,11 @@ mod common;
 use common::*;
 use crosslane_operators::runtime::memory::{Memory, Placement};
 use crosslane_operators::runtime::schedule::{Devices, Execution, Transfer};
-use crosslane_operators::{Column, Key, Partition, Partitioned, Relation, Tuning};
+use crosslane_operators::{Key, Partition, Partitioned, Relation, Tuning};
 use proptest::prelude::*;
 use proptest::sample::select;
 
 on_all_devices!(random_partitions_are_right, every_edge_size_is_right, twenty_bits_are_right, zero_bits_change_nothing);
-
-#[derive(Clone, Copy, Debug)]
-enum Values {
-    None,
-    Narrow,
-    Wide,
-    /// Columns of 4, 3 and 256 bytes, the second with nulls.
-    Several,
-}
-
-impl Values {
-    fn columns(self, rows: std::ops::Range<usize>) -> Vec<Column> {
-        fn column<T: crosslane_operators::Value>(rows: std::ops::Range<usize>) -> Column {
-            Column::new(Vec::from_iter(rows.map(|row| truncate::<T>(row as u64))))
-        }
-        let bitmap = (rows.start..rows.end + 8)
-            .step_by(8)
-            .map(|first| (0..8).map(|bit| u8::from((first + bit) % 3 > 0) << bit).sum());
-        match self {
-            Self::None => Vec::new(),
-            Self::Narrow => vec![column::<u32>(rows)],
-            Self::Wide => vec![column::<u64>(rows)],
-            Self::Several => {
-                let nullable = column::<[u8; 3]>(rows.clone()).with_validity(bitmap.collect()).unwrap();
-                vec![column::<u32>(rows.clone()), nullable, column::<[u64; 32]>(rows)]
-            }
-        }
-    }
-}
-
-/// Each row's key, with a digest of its values and their validity.
-fn fingerprints<K: Key>(relation: &Relation<K>) -> Vec<(K, u64)> {
-    let mut all = Vec::new();
-    for chunk in relation.chunks() {
-        let mut digests = vec![0; chunk.len()];
-        for column in chunk.values() {
-            let bytes = column.bytes().to_vec().unwrap();
-            for (row, (digest, value)) in digests.iter_mut().zip(bytes.chunks(column.value_type().width())).enumerate()
-            {
-                let start = scramble(*digest + u64::from(column.is_valid(row)));
-                *digest =
-                    value.iter().fold(start, |digest, &byte| digest.wrapping_mul(257).wrapping_add(byte.into())) >> 1;
-            }
-        }
-        all.extend(chunk.keys().to_vec().unwrap().into_iter().zip(digests));
-    }
-    all
-}
 
 fn assert_partition<K: Key>(
     keys: &[K],
@@ -95,11 +47,16 @@ fn random_partitions_are_right(devices: Devices) {
     fn run<K: Key>(keys: Keys, rows: usize, values: Values, radix: (u32, bool), setting: &Setting) {
         assert_partition::<K>(&keys.generate(rows, 1), values, radix, setting);
     }
-    let values = select(&[Values::None, Values::Narrow, Values::Wide, Values::Several]);
     let passes =
         select(vec![vec![1], vec![8], vec![11], vec![13], vec![4, 6], vec![8, 8], vec![3, 1, 5], vec![2, 2, 2, 2]]);
-    let cases =
-        (0..4, Keys::strategy(), rows(), values, (passes, any::<bool>(), any::<bool>()), Setting::strategy(devices));
+    let cases = (
+        0..4,
+        Keys::strategy(),
+        rows(),
+        Values::strategy(),
+        (passes, any::<bool>(), any::<bool>()),
+        Setting::strategy(devices),
+    );
     check(80, cases, |(key_type, keys, rows, values, (passes, is_told_passes, hashed), mut setting)| {
         let bits = passes.iter().sum();
         if is_told_passes {

@@ -11,7 +11,7 @@ use super::totals::RawTotals;
 use super::{Shapes, Sides};
 use crate::kernel::{Hardware, Instance};
 use crate::partition::gpu::{MOST_PASS_BITS, Partitioner, Table};
-use crate::partition::radix::{MOST_BITS, Radix};
+use crate::partition::radix::{Digits, MOST_BITS, Radix};
 use crate::scratch::Layout;
 use crate::tuning::{Knob, Tuning};
 

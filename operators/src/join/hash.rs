@@ -13,7 +13,7 @@ use super::totals::{RawTotals, Totals};
 use super::{Sides, hash_gpu};
 use crate::Tuning;
 use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch_far};
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Digits, Radix};
 use crate::row::{Payload, Row, Shape, Word, with_type};
 use crate::source::{Source, scan_morsel_rows};
 
@@ -84,8 +84,8 @@ impl Phase for Build<'_> {
         work.0..=work.0
     }
 
-    fn cut(&self, work: &Whole, _: Size) -> (Whole, Vec<Whole>) {
-        (*work, Vec::new())
+    fn cut(&self, work: &Whole, _: Size) -> Result<(Whole, Vec<Whole>)> {
+        Ok((*work, Vec::new()))
     }
 
     fn needs(&self, _: &Whole, _: Worker) -> Result<Needs<'_>> {
@@ -152,11 +152,11 @@ impl Phase for Probe<'_> {
     }
 
     fn morsel_rows(&self, work: &RowRange, worker: Worker) -> RangeInclusive<u64> {
-        scan_morsel_rows(work, worker, self.shape.bytes())
+        scan_morsel_rows(work.location, worker, self.shape.bytes())
     }
 
-    fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
-        work.cut(size)
+    fn cut(&self, work: &RowRange, size: Size) -> Result<(RowRange, Vec<RowRange>)> {
+        Ok(work.cut(size))
     }
 
     fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {

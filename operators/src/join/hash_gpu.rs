@@ -7,7 +7,7 @@ use crosslane_runtime::{Result, require};
 use super::totals::RawTotals;
 use crate::kernel::Instance;
 use crate::partition::gpu::Table;
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Digits, Radix};
 use crate::row::Shape;
 
 const THREADS: usize = 256;

@@ -16,7 +16,7 @@ use crate::Tuning;
 use crate::cpu::Core;
 use crate::kernel::Hardware;
 use crate::partition::phase::Piece;
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Digits, Radix};
 
 pub(crate) const NAME: &str = "join";
 
@@ -154,10 +154,10 @@ impl Phase for JoinPhase<'_> {
         }
     }
 
-    fn cut(&self, work: &CoPartitions, size: Size) -> (CoPartitions, Vec<CoPartitions>) {
+    fn cut(&self, work: &CoPartitions, size: Size) -> Result<(CoPartitions, Vec<CoPartitions>)> {
         let Range { start, end } = work.partitions;
         if !work.is_whole {
-            return work.split_longer_side(size);
+            return Ok(work.split_longer_side(size));
         }
         // The most partitions that stay within the size, and at least one.
         let mut taken = start + 1;
@@ -170,7 +170,7 @@ impl Phase for JoinPhase<'_> {
         }
         let (morsel, mut rest) = self.whole(start..taken, work.location).split_longer_side(size);
         rest.extend((taken < end).then(|| self.whole(taken..end, work.location)));
-        (morsel, rest)
+        Ok((morsel, rest))
     }
 
     fn needs(&self, morsel: &CoPartitions, worker: Worker) -> Result<Needs<'_>> {

@@ -10,7 +10,7 @@ use super::{Sides, cpu, phase};
 use crate::Tuning;
 use crate::cpu::Core;
 use crate::kernel::Hardware;
-use crate::partition::cpu::Partitioner;
+use crate::partition::cpu::one_pass_bits;
 use crate::partition::phase::{self as partition_phase, PartitionPhase, Target};
 use crate::partition::radix::{MOST_BITS, Radix};
 use crate::partition::smallest_gpu_bytes;
@@ -84,7 +84,7 @@ impl Plan {
             // Near the limit of one pass, tables of twice the size cost less than one more bit. A little
             // past it, even tables that overflow the cache cost less than a second pass.
             let wanted = bits_for(rows.build, cpu::partition_rows(shapes.build.key, core));
-            let one_pass = Partitioner::one_pass_bits(shapes.probe, core);
+            let one_pass = one_pass_bits(shapes.probe, core);
             if (one_pass - 1..=one_pass + 2).contains(&wanted) { (wanted - 1).min(one_pass) } else { wanted }
         };
         // Enough partitions that no thread waits long for the last one.

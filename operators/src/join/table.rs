@@ -10,7 +10,7 @@ use std::hint::select_unpredictable;
 
 use super::totals::Totals;
 use crate::cpu::BATCH;
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Digits, Radix};
 use crate::row::{Payload, Row, Word};
 
 /// A key, and its count as the payload.

@@ -1,4 +1,4 @@
-//! Radix partitioning on one CPU thread.
+//! Radix partitioning on one CPU thread. It is stable, which the sort relies on.
 //!
 //! Rows collect in a cache-resident block for each partition, and leave as whole cache lines by
 //! non-temporal stores. Memory then sees no reads of the output, and the TLB few misses.
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::radix::{Radix, passes};
+use super::radix::{Digits, Radix, passes};
 use crate::Tuning;
 use crate::cpu::{BATCH, Core, Isa, Vectorised, finish_streaming, prefetch_far};
 use crate::row::{Payload, Row, Shape, Word, with_type};
@@ -32,23 +32,23 @@ pub(crate) enum Output<'a> {
     Columns { keys: &'a mut [u8], payloads: &'a mut [u8] },
 }
 
-pub(crate) struct Partitioner {
+pub(crate) struct Partitioner<D = Radix> {
     shape: Shape,
-    radix: Radix,
+    radix: D,
     passes: Vec<u32>,
     core: Core,
 }
 
-impl Partitioner {
-    pub(crate) fn new(shape: Shape, radix: Radix, core: Core, tuning: &Tuning) -> Self {
-        const MOST_PASS_BITS: u32 = 16;
-        let usual = Self::one_pass_bits(shape, core).min(MOST_PASS_BITS);
-        Self { shape, radix, passes: passes(radix.bits, tuning.radix_bits.as_deref(), usual, MOST_PASS_BITS), core }
-    }
+/// The most bits whose blocks fit in half of the cache.
+pub(crate) fn one_pass_bits(shape: Shape, core: Core) -> u32 {
+    (core.cache_bytes / 2 / (BLOCK * shape.bytes())).ilog2()
+}
 
-    /// The most bits whose blocks fit in half of the cache.
-    pub(crate) fn one_pass_bits(shape: Shape, core: Core) -> u32 {
-        (core.cache_bytes / 2 / (BLOCK * shape.bytes())).ilog2()
+impl<D: Digits> Partitioner<D> {
+    pub(crate) fn new(shape: Shape, radix: D, core: Core, tuning: &Tuning) -> Self {
+        const MOST_PASS_BITS: u32 = 16;
+        let usual = one_pass_bits(shape, core).min(MOST_PASS_BITS);
+        Self { shape, radix, passes: passes(radix.bits(), tuning.radix_bits.as_deref(), usual, MOST_PASS_BITS), core }
     }
 
     pub(crate) fn scratch_bytes(&self, rows: usize) -> usize {
@@ -96,9 +96,9 @@ enum Origin<'a> {
 }
 
 /// Splits every partition so far by some more bits.
-struct Pass<'a> {
+struct Pass<'a, D> {
     shape: Shape,
-    radix: Radix,
+    radix: D,
     /// How far apart this pass's partitions are in the final `bounds`.
     stride: usize,
     from: Origin<'a>,
@@ -108,7 +108,7 @@ struct Pass<'a> {
     cursors: &'a mut [u32],
 }
 
-impl Vectorised for Pass<'_> {
+impl<D: Digits> Vectorised for Pass<'_, D> {
     type Output = ();
 
     #[inline(always)]
@@ -117,7 +117,7 @@ impl Vectorised for Pass<'_> {
     }
 }
 
-impl Pass<'_> {
+impl<D: Digits> Pass<'_, D> {
     /// A partition's first block is written whole, over the end of the partition before it. That
     /// end is written later, which is why the segments go from last to first.
     #[inline(always)]
@@ -254,7 +254,7 @@ impl Origin<'_> {
     }
 
     #[inline(always)]
-    fn digits<K: Word, P: Payload>(&self, batch: Range<usize>, radix: Radix, digits: &mut [u32]) {
+    fn digits<K: Word, P: Payload>(&self, batch: Range<usize>, radix: impl Digits, digits: &mut [u32]) {
         match self {
             Self::Input(input) => {
                 for (digit, &key) in digits.iter_mut().zip(&cast_slice::<u8, K>(input.keys)[batch]) {

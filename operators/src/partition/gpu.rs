@@ -7,7 +7,7 @@ use crosslane_kernels::{HISTOGRAM, SCATTER, START_CURSORS};
 use crosslane_runtime::gpu::{Grid, Launchable, Queue, Read, Write};
 use crosslane_runtime::{Result, require};
 
-use super::radix::{Radix, passes};
+use super::radix::{Digits, Radix, passes};
 use crate::kernel::{Hardware, Instance};
 use crate::row::Shape;
 use crate::scratch::Layout;

@@ -7,16 +7,16 @@ pub(crate) mod radix;
 
 use std::ops::Range;
 
-use crosslane_runtime::memory::{Buffer, Placement, View};
+use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
-use self::phase::{PartitionPhase, Piece, Target};
-use self::radix::{MOST_BITS, Radix};
+use self::phase::{PartitionPhase, Target};
+use self::radix::{Digits, MOST_BITS, Radix};
 use crate::cpu::Core;
+use crate::relation::{Erased, Schema};
 use crate::row::{Payload, with_type};
-use crate::source::Source;
-use crate::{Chunk, Column, Key, Relation, Tuning};
+use crate::{Chunk, Key, Relation, Tuning};
 
 /// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
 ///
@@ -85,18 +85,9 @@ impl<'a, K: Key> Partition<'a, K> {
         self.check()?;
         let radix = if self.hashed { Radix::hashed(8 * size_of::<K>() as u32, bits) } else { Radix::raw(bits) };
 
-        let has_nulls =
-            |&column: &usize| input.chunks().iter().any(|chunk| chunk.values()[column].validity().is_some());
-        let nullable: Vec<_> = (0..input.value_types().len()).filter(has_nulls).collect();
-        let validity_of =
-            |chunk: &Chunk<K>| nullable.iter().map(|&column| chunk.values()[column].validity_bytes()).collect();
-        let validity: Vec<Vec<_>> = input.chunks().iter().map(validity_of).collect();
-        let mut source = Source::new(input, 0..input.value_types().len());
-        source.widths.extend(nullable.iter().map(|_| 1));
-        for (columns, validity) in source.chunks.iter_mut().zip(&validity) {
-            columns.extend(validity.iter().map(|bytes| View::from(&bytes[..])));
-        }
-
+        let schema = Schema::of(&[input]);
+        let erased = Erased::new(input, &schema);
+        let source = erased.source();
         let row_bytes = source.row_bytes() as u64;
         let demand = Demand::new("partition", &[phase::NAME])
             .inputs(input.views())
@@ -111,25 +102,8 @@ impl<'a, K: Key> Partition<'a, K> {
                 (Target::Columns(self.result_memory.as_ref()), Core::new(runtime.topology(), &self.tuning));
             let pieces = job.run(&PartitionPhase::new(&source, radix, target, core, &self.tuning))?;
             let bounds = pieces.iter().map(|piece| piece.bounds.to_vec()).collect::<Result<_>>()?;
-            let chunks = pieces.into_iter().map(|piece| self.chunk(piece, &nullable)).collect::<Result<_>>()?;
-            Ok(Partitioned { relation: Relation::with_types(input.value_types().to_vec(), chunks)?, bounds, radix })
+            Ok(Partitioned { relation: schema.relation(pieces.into_iter().map(|piece| piece.columns))?, bounds, radix })
         })
-    }
-
-    /// A piece's columns are the keys, the values, and the validity of each nullable column.
-    fn chunk(&self, piece: Piece, nullable: &[usize]) -> Result<Chunk<K>> {
-        let mut columns = piece.columns;
-        let validity = columns.split_off(columns.len() - nullable.len());
-        let keys: Buffer<K> = columns.remove(0).cast()?;
-        let values =
-            columns.into_iter().zip(self.input.value_types()).enumerate().map(|(index, (bytes, &value_type))| {
-                let column = Column::from_bytes(bytes, value_type);
-                match nullable.binary_search(&index) {
-                    Ok(place) => column.with_validity_bytes(&validity[place].to_vec()?),
-                    Err(_) => Ok(column),
-                }
-            });
-        Chunk::new(keys, values.collect::<Result<Vec<_>>>()?)
     }
 }
 

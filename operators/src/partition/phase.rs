@@ -3,16 +3,17 @@
 use std::ops::RangeInclusive;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Gpu;
-use crosslane_runtime::memory::{Buffer, Location, Memory, Numa, Placement};
+use crosslane_runtime::memory::{Buffer, Location, Placement};
 use crosslane_runtime::schedule::{CpuTask, Destination, Finished, GpuTask, Needs, Phase, RowRange, Size, Worker};
+use crosslane_runtime::{Error, Result};
 
 use super::gpu::Table;
-use super::radix::Radix;
+use super::radix::Digits;
 use super::{cpu, gpu};
 use crate::cpu::Core;
 use crate::kernel::Hardware;
+use crate::morsel::with_columns;
 use crate::row::Shape;
 use crate::scratch::{Layout, split};
 use crate::source::Source;
@@ -39,19 +40,19 @@ pub(crate) struct Piece {
     pub(crate) columns: Vec<Buffer<u8>>,
 }
 
-pub(crate) struct PartitionPhase<'a> {
+pub(crate) struct PartitionPhase<'a, D> {
     source: &'a Source<'a>,
     shape: Shape,
     gathers: bool,
-    radix: Radix,
+    radix: D,
     target: Target<'a>,
-    on_cpu: cpu::Partitioner,
+    on_cpu: cpu::Partitioner<D>,
     tuning: &'a Tuning,
 }
 
-impl<'a> PartitionPhase<'a> {
-    pub(crate) fn new(source: &'a Source, radix: Radix, target: Target<'a>, core: Core, tuning: &'a Tuning) -> Self {
-        let (shape, gathers) = (source.shape(), source.gathers());
+impl<'a, D: Digits> PartitionPhase<'a, D> {
+    pub(crate) fn new(source: &'a Source, radix: D, target: Target<'a>, core: Core, tuning: &'a Tuning) -> Self {
+        let (shape, gathers) = (source.shape(), source.format().gathers);
         Self {
             source,
             shape,
@@ -63,14 +64,10 @@ impl<'a> PartitionPhase<'a> {
         }
     }
 
-    fn on_gpu(&self, gpu: &Gpu) -> gpu::Partitioner {
-        gpu::Partitioner::new(
-            self.shape,
-            self.radix,
-            matches!(self.target, Target::Packed { .. }),
-            Hardware::of(gpu),
-            self.tuning,
-        )
+    fn on_gpu(&self, gpu: &Gpu) -> Result<gpu::Partitioner> {
+        let radix = self.radix.on_gpu().ok_or_else(|| Error::Invalid("only CPUs partition by key range".to_owned()))?;
+        let is_packed = matches!(self.target, Target::Packed { .. });
+        Ok(gpu::Partitioner::new(self.shape, radix, is_packed, Hardware::of(gpu), self.tuning))
     }
 
     /// The places of the row indices, if values are gathered, and of the partitioner's own scratch.
@@ -80,17 +77,7 @@ impl<'a> PartitionPhase<'a> {
     }
 }
 
-/// The memory of a chunk's keys, narrowed to where one morsel of them is.
-fn beside(keys: &Placement, location: Location) -> Placement {
-    match (keys.memory, location) {
-        (_, Location::Gpu(gpu)) => Placement::device(gpu),
-        (Memory::Hybrid, Location::Node(node)) => Placement::pinned().gpu(keys.gpu).numa(Numa::Node(node)),
-        (_, Location::Node(node)) => keys.clone().numa(Numa::Node(node)),
-        _ => keys.clone(),
-    }
-}
-
-impl Phase for PartitionPhase<'_> {
+impl<D: Digits> Phase for PartitionPhase<'_, D> {
     type Morsel = RowRange;
     type Output = Vec<Piece>;
 
@@ -114,26 +101,23 @@ impl Phase for PartitionPhase<'_> {
         }
     }
 
-    fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
-        work.cut(size)
+    fn cut(&self, work: &RowRange, size: Size) -> Result<(RowRange, Vec<RowRange>)> {
+        Ok(work.cut(size))
     }
 
     fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {
-        let (rows, columns) = (morsel.rows.len(), &self.source.chunks[morsel.chunk]);
+        let rows = morsel.rows.len();
         let needs = self.source.inputs(morsel).output(4 * (self.radix.fanout() + 1), Destination::Host);
         let needs = match self.target {
             Target::Packed { headroom } => needs.output(rows * self.shape.bytes(), Destination::Worker { headroom }),
             Target::Columns(placement) => {
-                let placement = placement.cloned().unwrap_or_else(|| beside(columns[0].placement(), morsel.location));
-                self.source
-                    .widths
-                    .iter()
-                    .fold(needs, |needs, width| needs.output(rows * width, Destination::Placed(placement.clone())))
+                let placement = placement.cloned().unwrap_or_else(|| self.source.placement_beside(morsel));
+                with_columns(needs, &self.source.format().output_widths(), rows, &Destination::Placed(placement))
             }
         };
         let partitioner_bytes = match worker {
             Worker::Cpu { .. } => self.on_cpu.scratch_bytes(rows),
-            Worker::Gpu(gpu) => self.on_gpu(gpu).scratch_bytes(rows),
+            Worker::Gpu(gpu) => self.on_gpu(gpu)?.scratch_bytes(rows),
         };
         Ok(needs.scratch(self.scratch(rows, partitioner_bytes)[1].end))
     }
@@ -141,7 +125,7 @@ impl Phase for PartitionPhase<'_> {
     fn run(&self, morsel: &RowRange, mut task: CpuTask) -> Result<()> {
         let (rows, inputs) = (morsel.rows.len(), task.inputs.concat());
         let [bounds, first, values @ ..] = &mut task.outputs[..] else { unreachable!("there are bounds and keys") };
-        if self.radix.bits == 0 {
+        if self.radix.bits() == 0 {
             cast_slice_mut(bounds).copy_from_slice(&[0, rows as u32]);
             std::iter::once(first).chain(values).zip(inputs).for_each(|(output, input)| output.copy_from_slice(input));
             return Ok(());
@@ -154,7 +138,9 @@ impl Phase for PartitionPhase<'_> {
             _ => cpu::Output::Columns { keys: first, payloads: indices },
         };
         self.on_cpu.run(input, output, cast_slice_mut(bounds), scratch);
-        if self.gathers {
+        if self.source.is_numbered {
+            gather::positions(self.source.position(morsel), cast_slice(indices), values[0]);
+        } else if self.gathers {
             for ((output, input), &width) in values.iter_mut().zip(&inputs[1..]).zip(&self.source.widths[1..]) {
                 gather::on_cpu(input, width, cast_slice(indices), output);
             }
@@ -165,12 +151,12 @@ impl Phase for PartitionPhase<'_> {
     fn queue(&self, morsel: &RowRange, task: GpuTask) -> Result<()> {
         let (rows, queue, inputs, outputs) = (morsel.rows.len(), task.queue, &task.inputs, &task.outputs[1..]);
         let bounds = task.outputs[0].cast::<u32>()?;
-        if self.radix.bits == 0 {
+        if self.radix.bits() == 0 {
             queue.fill(&bounds.slice(0..1), 0)?;
             queue.fill(&bounds.slice(1..2), rows as u32)?;
             return inputs.iter().zip(outputs).try_for_each(|(input, output)| queue.copy(input, output));
         }
-        let partitioner = self.on_gpu(queue.gpu());
+        let partitioner = self.on_gpu(queue.gpu())?;
         let [indices, scratch] =
             self.scratch(rows, partitioner.scratch_bytes(rows)).map(|range| task.scratch.slice(range));
         let input = match inputs.get(1) {

@@ -18,6 +18,26 @@ pub(crate) struct Radix {
 }
 const _: () = assert!(size_of::<Radix>() == 24);
 
+/// Gives each key the number of its partition, which passes take from the top bits down.
+///
+/// # Safety
+/// Every digit must be below the fanout.
+pub(crate) unsafe trait Digits: Copy + Sync {
+    fn bits(self) -> u32;
+
+    /// The `bits` bits that follow the first `done`.
+    fn part(self, done: u32, bits: u32) -> Self;
+
+    fn digit<K: Word>(self, key: K) -> u32;
+
+    /// The same digits for the kernels, if they can compute them.
+    fn on_gpu(self) -> Option<Radix>;
+
+    fn fanout(self) -> usize {
+        1 << self.bits()
+    }
+}
+
 impl Radix {
     /// The key's own low bits.
     pub(crate) fn raw(bits: u32) -> Self {
@@ -42,15 +62,6 @@ impl Radix {
         Self { fold: u64::MAX, multiplier, shift: key_bits - bits.max(1), bits }
     }
 
-    pub(crate) fn fanout(self) -> usize {
-        1 << self.bits
-    }
-
-    /// The `bits` bits that follow the first `done`. Passes go from the top down.
-    pub(crate) fn part(self, done: u32, bits: u32) -> Self {
-        Self { shift: self.shift + self.bits - done - bits, bits, ..self }
-    }
-
     /// The `bits` bits just below these, or the lowest ones if there are not so many.
     pub(crate) fn following(self, bits: u32) -> Self {
         Self { shift: self.shift.saturating_sub(bits), bits, ..self }
@@ -60,10 +71,25 @@ impl Radix {
     fn hash<K: Word>(self, key: K) -> K {
         key.fold_multiply(self.fold, self.multiplier)
     }
+}
+
+// SAFETY: the digit is masked.
+unsafe impl Digits for Radix {
+    fn bits(self) -> u32 {
+        self.bits
+    }
+
+    fn part(self, done: u32, bits: u32) -> Self {
+        Self { shift: self.shift + self.bits - done - bits, bits, ..self }
+    }
 
     #[inline(always)]
-    pub(crate) fn digit<K: Word>(self, key: K) -> u32 {
+    fn digit<K: Word>(self, key: K) -> u32 {
         self.hash(key).bits_from(self.shift) & ((1 << self.bits) - 1)
+    }
+
+    fn on_gpu(self) -> Option<Radix> {
+        Some(self)
     }
 }
 

@@ -44,6 +44,9 @@ macro_rules! values {
 }
 values!(i32 => I32, u32 => U32, i64 => I64, u64 => U64, f32 => F32, f64 => F64, i8, u8, i16, u16, i128, u128);
 
+/// The keys of a relation that has only values, such as the result of a scan.
+impl Value for () {}
+
 impl<T: Value, const N: usize> Value for [T; N] {}
 
 /// A column of values of one type, some of which may be null.
@@ -67,6 +70,10 @@ impl Column {
 
     pub(crate) fn from_bytes(bytes: Buffer<u8>, value_type: ValueType) -> Self {
         Self { len: bytes.len() / value_type.width(), bytes, value_type, validity: None }
+    }
+
+    pub(super) fn into_bytes(self) -> Buffer<u8> {
+        self.bytes
     }
 
     /// Marks nulls as Arrow does: row `i` is valid if bit `i % 8` of byte `i / 8` is set.

@@ -1,26 +1,64 @@
 //! Columnar, chunked relations.
 
 mod column;
+mod erased;
 
 use crosslane_runtime::memory::{Buffer, Placement, View};
 use crosslane_runtime::{Result, Runtime, require};
 
 pub use column::{Column, Value, ValueType};
+pub(crate) use erased::{Erased, Schema};
 
 /// A type that partitions and joins can be keyed by: `i32`, `u32`, `i64` or `u64`.
-pub trait Key: Value + Ord + sealed::Sealed {}
+pub trait Key: SortKey + Ord {}
 
-mod sealed {
-    pub trait Sealed {}
+/// A type with an order of its own: a [`Key`], or `f32` or `f64` in the order of `total_cmp`.
+pub trait SortKey: Value + sealed::Ordered {}
+
+/// What sorts and the operators on sorted data read. With a [`Relation`] they have a method `run`,
+/// and with a [`GpuRelation`](crate::GpuRelation) a method `queue`.
+pub trait Input: sealed::Sealed {
+    /// The type of its keys.
+    type Key: Value;
+
+    /// The type of each value column.
+    fn value_types(&self) -> &[ValueType];
 }
 
-macro_rules! keys {
-    ($($key:ty),+) => {$(
-        impl sealed::Sealed for $key {}
-        impl Key for $key {}
+impl<K> sealed::Sealed for Relation<K> {}
+
+impl<K: Value> Input for Relation<K> {
+    type Key = K;
+
+    fn value_types(&self) -> &[ValueType] {
+        &self.value_types
+    }
+}
+
+pub(crate) mod sealed {
+    pub trait Sealed {}
+
+    pub trait Ordered {
+        fn is_less(&self, other: &Self) -> bool;
+    }
+}
+
+macro_rules! sort_keys {
+    ($compare:ident: $($key:ty),+) => {$(
+        impl SortKey for $key {}
+
+        impl sealed::Ordered for $key {
+            #[inline(always)]
+            fn is_less(&self, other: &Self) -> bool {
+                self.$compare(other).is_lt()
+            }
+        }
     )+};
 }
-keys!(i32, u32, i64, u64);
+sort_keys!(cmp: i32, u32, i64, u64);
+sort_keys!(total_cmp: f32, f64);
+
+impl<K: SortKey + Ord> Key for K {}
 
 /// Some rows of a relation: a column of keys, and value columns of the same length.
 #[derive(Debug)]
@@ -85,6 +123,11 @@ impl<K: Value> Chunk<K> {
     /// Takes it apart.
     pub fn into_parts(self) -> (Buffer<K>, Vec<Column>) {
         (self.keys, self.values)
+    }
+
+    /// The keys and then each value column.
+    pub(crate) fn into_bytes(self) -> Vec<Buffer<u8>> {
+        std::iter::once(self.keys.into_bytes()).chain(self.values.into_iter().map(Column::into_bytes)).collect()
     }
 
     fn value_types(&self) -> Vec<ValueType> {

@@ -1,20 +1,32 @@
 //! Inputs and executions that the operators' tests share.
 
+#![allow(dead_code, unused_imports, reason = "each test file uses a part")]
+
+mod orders;
+mod values;
+
 use std::sync::LazyLock;
 
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::{Numa, Placement};
 use crosslane_operators::runtime::schedule::{Devices, Execution};
-use crosslane_operators::{Chunk, Column, InstructionSet, Key, Relation, Tuning, Value};
+use crosslane_operators::{Chunk, Column, InstructionSet, Relation, Tuning, Value};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+pub(crate) use self::orders::*;
+pub(crate) use self::values::*;
 
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Sizes around the cache line, the batch, the warp, the table and the tile.
 pub(crate) const EDGES: [usize; 19] =
     [0, 1, 2, 15, 16, 17, 255, 256, 257, 4095, 4096, 4097, 7168, 7169, 8191, 8192, 8193, 32768, 32769];
+
+/// Sizes around the multiples of a small tile, and of one that a set operation cuts a row short.
+pub(crate) const TILE_EDGES: [usize; 17] =
+    [0, 1, 2, 31, 32, 33, 254, 255, 256, 257, 510, 511, 512, 513, 769, 8448, 8449];
 
 /// Runs a property on the same cases every time.
 pub(crate) fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
@@ -61,16 +73,26 @@ impl Keys {
             .prop_map(|(pattern, domain)| Self { pattern, domain })
     }
 
-    pub(crate) fn generate<K: Key>(self, rows: usize, seed: u64) -> Vec<K> {
+    pub(crate) fn generate<K: Value>(self, rows: usize, seed: u64) -> Vec<K> {
         let key = |row: u64| {
             let number = scramble(row + (seed << 40)) % self.domain;
             truncate(match self.pattern {
                 Pattern::Dense => number,
                 Pattern::Sparse => scramble(number),
                 Pattern::Negative => !number,
-                Pattern::SharedLowBits => number << (8 * size_of::<K>() - 20),
+                Pattern::SharedLowBits => number << (8 * size_of::<K>().clamp(3, 8) - 20),
                 Pattern::HalfOneKey => number * (row % 2),
             })
+        };
+        (0..rows as u64).map(key).collect()
+    }
+
+    /// Runs of about `rows / domain` equal keys, in no order.
+    pub(crate) fn in_runs<K: Value>(self, rows: usize) -> Vec<K> {
+        let (keys, mut run) = (self.generate(rows + 1, 1), 0);
+        let key = |row| {
+            run += usize::from(scramble(row) % (rows as u64) < self.domain);
+            keys[run]
         };
         (0..rows as u64).map(key).collect()
     }
@@ -113,8 +135,30 @@ impl Setting {
         Self { execution, tuning: Tuning::default(), placements: vec![placement] }
     }
 
+    /// One chunk, which a GPU by itself takes as one morsel.
+    pub(crate) fn usual(devices: Devices) -> Self {
+        let placement = if devices == Devices::Gpu { Placement::device(0) } else { Placement::pageable() };
+        Self::plain(Execution::on(devices), placement)
+    }
+
+    /// Tiles of 256 rows, or 512 for the buckets of a radix sort, so that small inputs have many.
+    pub(crate) fn with_small_tiles(self) -> Self {
+        let threads = [("radix_threads", 256), ("merge_threads", 64), ("scan_threads", 64)];
+        let items = [("radix_items", 1), ("bucket_items", 1), ("merge_items", 4), ("scan_items", 4)];
+        let set = |tuning: Tuning, (name, value)| tuning.set(name, value).unwrap();
+        Self { tuning: threads.into_iter().chain(items).fold(self.tuning, set), ..self }
+    }
+
+    /// A budget grows with the width of the rows.
+    pub(crate) fn with_room_for(self, values: Values) -> Self {
+        match values {
+            Values::Several => Self { execution: self.execution.gpu_memory(32 << 20), ..self },
+            _ => self,
+        }
+    }
+
     /// These keys, in one chunk for each placement, with the columns that `values` makes for a range of rows.
-    pub(crate) fn relation<K: Key>(
+    pub(crate) fn relation<K: Value>(
         &self,
         keys: &[K],
         values: impl Fn(std::ops::Range<usize>) -> Vec<Column>,

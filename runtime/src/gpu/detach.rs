@@ -16,16 +16,20 @@ pub struct Pending<R> {
     resources: R,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Completion {
     event: Event,
+    /// Whether something else now waits in its place.
+    is_handed_on: bool,
     /// Keeps the kernels loaded.
     _gpu: Gpu,
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        let _ = self.event.wait();
+        if !self.is_handed_on {
+            let _ = self.event.wait();
+        }
     }
 }
 
@@ -46,6 +50,23 @@ impl<R> Pending<R> {
     }
 }
 
+impl<A, B> Pending<(A, B)> {
+    /// Parts its resources, without waiting.
+    pub fn split(self) -> (Pending<A>, Pending<B>) {
+        let Self { completion, resources: (first, second) } = self;
+        (Pending { completion: completion.clone(), resources: first }, Pending { completion, resources: second })
+    }
+}
+
+impl<R> Pending<Pending<R>> {
+    /// Forgets the earlier work, which this work came after, without waiting.
+    pub fn flatten(self) -> Pending<R> {
+        let Self { completion, resources: mut earlier } = self;
+        earlier.completion.is_handed_on = true;
+        Pending { completion, resources: earlier.resources }
+    }
+}
+
 impl<R: Lend> Pending<R> {
     /// Waits for the work and for all earlier work that it took over, and gives back just the
     /// buffers, in the same nesting of tuples.
@@ -61,7 +82,8 @@ impl<R: Lend> Pending<R> {
 /// | `Buffer<T>` | reads and writes |
 /// | `Arc<Buffer<T>>` | reads |
 /// | `Pending<R>` | that of `R`, once the earlier work has ended |
-/// | a tuple of up to four | a tuple |
+/// | `Arc<Pending<Vec<Buffer<T>>>>` | a vector that reads, once the earlier work has ended |
+/// | a vector, or a tuple of up to four | a vector or a tuple |
 pub trait Lend: sealed::Sealed + Sized + 'static {
     /// What the work sees.
     type Handles<'scope>;
@@ -130,6 +152,39 @@ impl<R: Lend> Lend for Pending<R> {
     }
 }
 
+impl<T> sealed::Sealed for Arc<Pending<Vec<Buffer<T>>>> {}
+
+impl<T: Pod> Lend for Arc<Pending<Vec<Buffer<T>>>> {
+    type Handles<'scope> = Vec<Lent<'scope, T>>;
+    type Finished = Self;
+
+    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+        queue.stream().after(self.event())?;
+        // SAFETY: the earlier work comes first, and the caller's reference keeps later writers away.
+        Ok(self.resources.iter().map(|buffer| unsafe { Lent::new(queue.gpu(), buffer.view(), None) }).collect())
+    }
+
+    fn into_finished(self) -> Result<Self> {
+        self.event().wait().map(|()| self)
+    }
+}
+
+impl<R> sealed::Sealed for Vec<R> {}
+
+impl<R: Lend> Lend for Vec<R> {
+    type Handles<'scope> = Vec<R::Handles<'scope>>;
+    type Finished = Vec<R::Finished>;
+
+    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+        // SAFETY: passed on to the caller.
+        self.iter().map(|resource| unsafe { resource.lend(queue) }).collect()
+    }
+
+    fn into_finished(self) -> Result<Self::Finished> {
+        self.into_iter().map(R::into_finished).collect()
+    }
+}
+
 macro_rules! lend_tuple {
     ($($part:ident $index:tt),+) => {
         impl<$($part),+> sealed::Sealed for ($($part,)+) {}
@@ -190,6 +245,6 @@ impl Gpu {
             let _ = ledger.drain();
         }
         let event = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
-        Ok(Pending { completion: Completion { event, _gpu: self.clone() }, resources })
+        Ok(Pending { completion: Completion { event, is_handed_on: false, _gpu: self.clone() }, resources })
     }
 }

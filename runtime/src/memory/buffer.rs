@@ -20,6 +20,8 @@ use crate::{Error, Pod, Result, require};
 /// let mut buffer = Buffer::from(vec![1u32, 2, 3]);
 /// buffer.write(1, &[7, 8])?;
 /// assert_eq!(buffer.view().slice(1..3).to_vec()?, [7, 8]);
+/// buffer.keep(1..2);
+/// assert_eq!(buffer.as_slice()?, [7]);
 /// # Ok::<(), crosslane_runtime::Error>(())
 /// ```
 pub struct Buffer<T> {
@@ -128,6 +130,17 @@ impl<T: Pod> Buffer<T> {
         );
         // SAFETY: `&mut self` gives us the target alone, so it does not overlap the source.
         unsafe { source.copy_to(self.view().slice(start..start + source.len())) }
+    }
+
+    /// Narrows it to a range of its elements. All of its memory stays in use until it is dropped.
+    ///
+    /// # Panics
+    /// If the range is out of bounds, as for a slice.
+    pub fn keep(&mut self, range: Range<usize>) {
+        let skipped = self.view().slice(range.clone()).address - self.address();
+        self.block.address += skipped;
+        self.len = range.len();
+        self.site.split = self.site.split.map(|(on_gpu, rest)| (on_gpu.saturating_sub(skipped), rest));
     }
 
     /// The same memory as elements of another type, whose size and alignment must fit.

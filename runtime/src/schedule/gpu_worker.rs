@@ -111,8 +111,8 @@ impl<P: Phase> GpuWorker<'_, P> {
     fn fits(&self, morsel: &P::Morsel) -> Result<bool> {
         let needs = self.shift.phase.needs(morsel, self.shift.worker)?;
         let (inputs, outputs) = self.morsel_bytes(&needs);
-        let at_once =
-            if morsel.location() == Location::Gpu(self.seat.gpu.ordinal()) { 1 } else { MOST_IN_FLIGHT as u64 };
+        let is_here = morsel.location() == Location::Gpu(self.seat.gpu.ordinal());
+        let at_once = if is_here || needs.is_alone { 1 } else { MOST_IN_FLIGHT as u64 };
         Ok(charged(needs.scratch) + at_once * (inputs + outputs) <= self.working_bytes())
     }
 

@@ -26,7 +26,7 @@ pub trait Phase: Sync {
     fn morsel_rows(&self, work: &Self::Morsel, worker: Worker) -> RangeInclusive<u64>;
 
     /// Cuts the next morsel from a piece of work, and returns it with what remains.
-    fn cut(&self, work: &Self::Morsel, size: Size) -> (Self::Morsel, Vec<Self::Morsel>);
+    fn cut(&self, work: &Self::Morsel, size: Size) -> Result<(Self::Morsel, Vec<Self::Morsel>)>;
 
     /// The memory that this worker needs for a morsel.
     fn needs(&self, morsel: &Self::Morsel, worker: Worker) -> Result<Needs<'_>>;
@@ -97,6 +97,7 @@ pub struct Needs<'a> {
     pub(super) inputs: Vec<Vec<View<'a, u8>>>,
     pub(super) outputs: Vec<(usize, Destination)>,
     pub(super) scratch: usize,
+    pub(super) is_alone: bool,
 }
 
 impl<'a> Needs<'a> {
@@ -115,6 +116,11 @@ impl<'a> Needs<'a> {
     /// Sets the bytes of scratch. It starts with unspecified contents.
     pub fn scratch(self, scratch: usize) -> Self {
         Self { scratch, ..self }
+    }
+
+    /// Says that the morsel is all of the work, so a GPU keeps no room for others to overlap it.
+    pub fn alone(self, is_alone: bool) -> Self {
+        Self { is_alone, ..self }
     }
 }
 

@@ -19,6 +19,11 @@ pub struct RowRange {
 }
 
 impl RowRange {
+    /// These rows of one chunk.
+    pub fn new(chunk: usize, rows: Range<usize>, location: Location) -> Self {
+        Self { chunk, rows, location }
+    }
+
     /// All the rows of these chunks, split where their location changes.
     pub fn covering<'a, T: Pod>(chunks: impl IntoIterator<Item = &'a Buffer<T>>) -> Vec<Self> {
         let runs = chunks.into_iter().map(Buffer::locations).enumerate();

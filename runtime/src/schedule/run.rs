@@ -48,7 +48,7 @@ impl<P: Phase> Shift<'_, P> {
         let Some(offer) = shared.dispatcher.offer(self.index, now, sizes) else { return Ok(None) };
         let mut size = Size { target: offer.rows.clamp(1, MOST_ROWS), limit: MOST_ROWS };
         loop {
-            let (morsel, rest) = self.phase.cut(&offer.work, size);
+            let (morsel, rest) = self.phase.cut(&offer.work, size)?;
             // A morsel that overruns the limit cannot be cut further.
             if size.limit == 1 || morsel.rows() > size.limit.max(2) || fits(&morsel)? {
                 shared.dispatcher.accept(self.index, now, morsel.rows(), offer.queue, rest);

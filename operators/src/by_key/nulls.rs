@@ -1,0 +1,62 @@
+//! Lets aggregates skip nulls without kernels that know of them.
+//!
+//! A column with nulls is read from a copy that has the aggregate's identity in their place. One more
+//! column, of 1 for each value, is aggregated to learn which results have met any.
+
+use crosslane_runtime::memory::{Buffer, View};
+use crosslane_runtime::{Result, Runtime};
+
+use super::aggregate::Fold;
+use super::cpu::write_word;
+use crate::morsel::Columns;
+use crate::relation::Schema;
+use crate::source::Source;
+use crate::{Column, Relation, Value};
+
+/// For each chunk, each nullable column's copy and its marks.
+pub(super) struct Substitutes(Vec<Vec<(Buffer<u8>, Vec<u32>)>>);
+
+impl Substitutes {
+    pub(super) fn new<K: Value>(
+        runtime: &Runtime,
+        input: &Relation<K>,
+        schema: &Schema,
+        folds: &[Fold],
+    ) -> Result<Self> {
+        let substitute = |column: &Column, fold: Fold| {
+            let (mut bytes, identity) = (column.bytes().to_vec()?, fold.total(&[]));
+            let nulls = bytes.chunks_mut(fold.width()).enumerate().filter(|&(row, _)| !column.is_valid(row));
+            nulls.for_each(|(_, value)| write_word(identity, value));
+            let marks = (0..column.len()).map(|row| column.is_valid(row).into()).collect();
+            Ok((runtime.buffer_from(&bytes, column.bytes().placement())?, marks))
+        };
+        let chunks = input.chunks().iter();
+        let of_chunk =
+            |values: &[Column]| schema.nullable.iter().map(|&index| substitute(&values[index], folds[index])).collect();
+        chunks.map(|chunk| of_chunk(chunk.values())).collect::<Result<_>>().map(Self)
+    }
+
+    /// Puts the copies in place of their columns.
+    pub(super) fn replace<'a>(&'a self, source: &mut Source<'a>, schema: &Schema) {
+        for (columns, substitutes) in source.chunks.iter_mut().zip(&self.0) {
+            schema.nullable.iter().zip(substitutes).for_each(|(index, (copy, _))| columns[1 + index] = copy.view());
+        }
+    }
+
+    /// Adds the marks behind the values.
+    pub(super) fn mark<'a>(&'a self, source: &mut Source<'a>, folds: &mut Vec<Fold>, schema: &Schema) {
+        source.widths.extend(schema.nullable.iter().map(|_| Fold::ANY.width()));
+        folds.extend(schema.nullable.iter().map(|_| Fold::ANY));
+        for (columns, substitutes) in source.chunks.iter_mut().zip(&self.0) {
+            columns.extend(substitutes.iter().map(|(_, marks)| View::from(&marks[..]).as_bytes()));
+        }
+    }
+}
+
+/// Turns a result's marks into the validity columns that a [`Schema`] reads.
+pub(super) fn with_validity(mut columns: Columns, schema: &Schema) -> Result<Columns> {
+    for marks in &mut columns[1 + schema.value_types.len()..] {
+        *marks = Vec::from_iter(marks.view().cast::<u32>()?.to_vec()?.into_iter().map(|mark| mark as u8)).into();
+    }
+    Ok(columns)
+}

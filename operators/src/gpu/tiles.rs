@@ -1,0 +1,104 @@
+//! The tile of each kind of kernel, by architecture and row width.
+
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::Grid;
+
+use self::Family::*;
+use crate::kernel::Hardware;
+use crate::tuning::{Knob, Tuning};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    RadixPass,
+    Buckets,
+    Merge,
+    Sets,
+    Scan,
+}
+
+const ANY: usize = usize::MAX;
+
+/// The family, the oldest architecture, the widest row in bytes, threads, and rows for each thread.
+/// The first line that fits holds.
+///
+/// Each is about the largest tile that spills no registers while two blocks or more share a
+/// multiprocessor. Where a thread owns neighbouring rows, an odd number keeps lanes in different banks.
+const TILES: &[(Family, u32, usize, usize, usize)] = &[
+    (RadixPass, 80, 4, 512, 20),
+    (RadixPass, 80, 8, 512, 14),
+    (RadixPass, 80, ANY, 384, 12),
+    // sm_75 has 64 KiB of shared memory.
+    (RadixPass, 75, 8, 256, 16),
+    (RadixPass, 75, ANY, 256, 10),
+    // This holds the largest of the 2^16 buckets that two passes make of 2^28 rows.
+    (Buckets, 80, ANY, 512, 9),
+    (Buckets, 75, 8, 512, 9),
+    (Buckets, 75, ANY, 512, 5),
+    (Merge, 75, 4, 256, 17),
+    (Merge, 75, 16, 256, 11),
+    (Merge, 75, ANY, 256, 3),
+    (Sets, 75, 4, 256, 23),
+    (Sets, 75, 16, 256, 15),
+    (Sets, 75, ANY, 256, 5),
+    (Scan, 75, 8, 256, 19),
+    (Scan, 75, 16, 256, 11),
+    (Scan, 75, ANY, 256, 3),
+];
+
+/// It prints as a kernel's last template arguments: `THREADS, ITEMS, BLOCKS`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tile {
+    pub(crate) threads: usize,
+    items: usize,
+    resident_blocks: usize,
+    shared_bytes: usize,
+}
+
+impl Tile {
+    /// `shared_bytes` gives a block's memory from its threads and its rows, padding aside.
+    pub(crate) fn choose(
+        family: Family,
+        row_bytes: usize,
+        hardware: Hardware,
+        tuning: &Tuning,
+        shared_bytes: impl Fn(usize, usize) -> usize,
+    ) -> Result<Self> {
+        const PADDING_BYTES: usize = 32;
+        let fits = |line: &&(_, _, _, _, _)| line.0 == family && line.1 <= hardware.architecture && row_bytes <= line.2;
+        let &(.., threads, items) = TILES.iter().find(fits).expect("every family has a line for sm_75 and any row");
+        let (threads_knob, items_knob) = match family {
+            RadixPass => (Some(Knob::RadixThreads), Knob::RadixItems),
+            Buckets => (None, Knob::BucketItems),
+            Merge | Sets => (Some(Knob::MergeThreads), Knob::MergeItems),
+            Scan => (Some(Knob::ScanThreads), Knob::ScanItems),
+        };
+        let threads = threads_knob.and_then(|knob| tuning.get(knob)).unwrap_or(threads);
+        let items = tuning.get(items_knob).unwrap_or(items);
+        let shared_bytes = shared_bytes(threads, threads * items) + PADDING_BYTES;
+        Ok(Self { threads, items, resident_blocks: hardware.resident_blocks(threads, shared_bytes)?, shared_bytes })
+    }
+
+    pub(crate) fn rows(self) -> usize {
+        self.threads * self.items
+    }
+
+    /// The tiles of so many rows. Even none have one, whose block writes the count.
+    pub(crate) fn count(self, rows: usize) -> usize {
+        rows.div_ceil(self.rows()).max(1)
+    }
+
+    pub(crate) fn grid(self, blocks: usize) -> Grid {
+        Grid::new(blocks, self.threads).shared_bytes(self.shared_bytes)
+    }
+
+    /// No more blocks than can run at once.
+    pub(crate) fn resident_grid(self, blocks: usize, hardware: Hardware) -> Grid {
+        self.grid(blocks.min(hardware.multiprocessors * self.resident_blocks))
+    }
+}
+
+impl std::fmt::Display for Tile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}, {}, {}", self.threads, self.items, self.resident_blocks)
+    }
+}

@@ -1,0 +1,59 @@
+//! The launches of a radix sort. The kernels plan the passes among themselves; see
+//! kernels/src/device/sort_plan.cuh.
+
+use crosslane_kernels::{FINISH_BUCKETS, PLAN_SORT, SORT_PASSES};
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::Grid;
+
+use super::gpu::Tables;
+use crate::Tuning;
+use crate::gpu::{Carrier, Family, Keyed, Launcher, Tile};
+use crate::order::Natural;
+
+const PLAN_BYTES: usize = 8448;
+
+/// A `u32` for each of the 256 digits.
+const COUNTS_BYTES: usize = 1024;
+
+/// `BucketTile::bins` in kernels/src/finish_buckets.cu.
+const BINS_BYTES: usize = 16400;
+
+pub(super) fn sort(
+    launcher: &mut Launcher,
+    carrier: &Carrier,
+    order: Natural,
+    tables: &Tables,
+    tuning: &Tuning,
+) -> Result<()> {
+    let (Tables { input, output, spare }, hardware) = (tables, launcher.hardware);
+    let (rows, row_bytes) = (input.length.capacity(), carrier.shape().bytes());
+    let pass_bytes = |threads: usize, rows| rows * row_bytes + (threads / 32 + 1) * COUNTS_BYTES;
+    let pass = Tile::choose(Family::RadixPass, row_bytes, hardware, tuning, pass_bytes)?;
+    let buckets = Tile::choose(Family::Buckets, row_bytes, hardware, tuning, |_, rows| BINS_BYTES + rows * row_bytes)?;
+    let plan = launcher.zeroed(PLAN_BYTES + pass.count(rows) * COUNTS_BYTES)?;
+    let passes = |launcher: &mut Launcher, from: &Keyed, attempt: u32| {
+        let (instance, statuses) = (carrier.instance(SORT_PASSES, format_args!("{pass}")), plan + PLAN_BYTES as u64);
+        launcher.launch(
+            instance,
+            pass.resident_grid(pass.count(rows), hardware),
+            &[from, output, spare, &plan, &attempt, &statuses],
+        )
+    };
+
+    const THREADS: usize = 1024;
+    const KEY_BYTES_PER_THREAD: usize = 64;
+    let histogram_bytes = order.bits().div_ceil(8).max(1) as usize * COUNTS_BYTES;
+    let copies = 1 << (hardware.shared_bytes.min(128 << 10) / histogram_bytes).min(32).ilog2();
+    let blocks = (rows * order.width).div_ceil(THREADS * KEY_BYTES_PER_THREAD).min(hardware.multiprocessors);
+    let instance = carrier.key_instance(PLAN_SORT, format_args!("{THREADS}, {copies}"));
+    launcher.launch(
+        instance,
+        Grid::new(blocks, THREADS).shared_bytes(copies * histogram_bytes),
+        &[input, &(buckets.rows() as u32), &plan],
+    )?;
+
+    passes(launcher, input, 0)?;
+    let instance = carrier.instance(FINISH_BUCKETS, format_args!("{buckets}"));
+    launcher.launch(instance, buckets.resident_grid(buckets.count(rows), hardware), &[output, &plan])?;
+    passes(launcher, output, 1)
+}

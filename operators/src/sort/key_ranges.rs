@@ -1,0 +1,116 @@
+//! Ranges of keys with about as many rows each, from a sample.
+//!
+//! The sampled span of the keys is cut into many even cells, and a table gives each cell its range.
+//! That costs one load for each key, where a search among splitters would cost a dozen.
+
+use crosslane_runtime::Result;
+
+use super::phase::ONE_THREAD_ROWS;
+use crate::Tuning;
+use crate::cpu::Core;
+use crate::order::Natural;
+use crate::partition::cpu::one_pass_bits;
+use crate::partition::radix::{Digits, Radix};
+use crate::row::Word;
+use crate::source::Source;
+
+const CELL_BITS: u32 = 15;
+const CELLS: usize = 1 << CELL_BITS;
+const SAMPLES_PER_RANGE: usize = 8;
+
+pub(super) struct KeyRanges {
+    cells: Cells,
+    table: Box<[u16; CELLS]>,
+    bits: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Cells {
+    order: Natural,
+    lowest: u64,
+    shift: u32,
+}
+
+/// Some bits of the number of a key's range.
+#[derive(Clone, Copy)]
+pub(super) struct RangeDigits<'a> {
+    cells: Cells,
+    table: &'a [u16; CELLS],
+    shift: u32,
+    bits: u32,
+}
+
+impl Cells {
+    #[inline(always)]
+    fn of(self, rank: u64) -> usize {
+        (rank.saturating_sub(self.lowest) >> self.shift).min(CELLS as u64 - 1) as usize
+    }
+}
+
+impl KeyRanges {
+    /// `None` if the input is small enough to be one group.
+    pub(super) fn sample(
+        input: &Source,
+        order: Natural,
+        core: Core,
+        feeds_gpus: bool,
+        tuning: &Tuning,
+    ) -> Result<Option<Self>> {
+        // A GPU gets a group as one copy from each partitioned chunk, so it needs far larger ones.
+        const GPU_GROUP_ROWS: u64 = 1 << 21;
+        const MOST_BITS: u32 = 12;
+        let (rows, shape) = (input.rows(), input.shape());
+        let group_rows = if feeds_gpus { GPU_GROUP_ROWS } else { (core.cache_bytes / 4 / shape.bytes()) as u64 };
+        let needed =
+            rows.div_ceil(group_rows).next_power_of_two().ilog2().clamp(1, one_pass_bits(shape, core).min(MOST_BITS));
+        let Some(bits) = tuning.total_bits()?.or((rows > ONE_THREAD_ROWS).then_some(needed)).filter(|_| rows > 0)
+        else {
+            return Ok(None);
+        };
+        let bits = bits.min(CELL_BITS);
+
+        // Multiples of the golden ratio spread evenly, and fall in step with no period of the data.
+        let position =
+            |index: u64| ((u128::from(index.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * u128::from(rows)) >> 64) as u64;
+        let keys = (0..(SAMPLES_PER_RANGE as u64) << bits)
+            .map(|index| input.key(position(index)))
+            .collect::<Result<Vec<_>>>()?;
+        let mut ranks: Vec<_> = keys.iter().map(|key| order.rank_of_bytes(key)).collect();
+        ranks.sort_unstable();
+        // A few outliers would leave most cells empty.
+        let [lowest, highest] =
+            [SAMPLES_PER_RANGE / 2, ranks.len() - 1 - SAMPLES_PER_RANGE / 2].map(|index| ranks[index]);
+        let cells =
+            Cells { order, lowest, shift: (u64::BITS - (highest - lowest).leading_zeros()).saturating_sub(CELL_BITS) };
+        let (mut table, mut before) = (Box::new([0; CELLS]), 0);
+        for (cell, range) in table.iter_mut().enumerate() {
+            before += ranks[before..ranks.len() - 1].iter().take_while(|&&rank| cells.of(rank) < cell).count();
+            *range = (before / SAMPLES_PER_RANGE) as u16;
+        }
+        Ok(Some(Self { cells, table, bits }))
+    }
+
+    pub(super) fn digits(&self) -> RangeDigits<'_> {
+        RangeDigits { cells: self.cells, table: &self.table, shift: 0, bits: self.bits }
+    }
+}
+
+// SAFETY: the digit is masked.
+unsafe impl Digits for RangeDigits<'_> {
+    fn bits(self) -> u32 {
+        self.bits
+    }
+
+    fn part(self, done: u32, bits: u32) -> Self {
+        Self { shift: self.shift + self.bits - done - bits, bits, ..self }
+    }
+
+    #[inline(always)]
+    fn digit<K: Word>(self, key: K) -> u32 {
+        u32::from(self.table[self.cells.of(self.cells.order.rank(key))]) >> self.shift & ((1 << self.bits) - 1)
+    }
+
+    fn on_gpu(self) -> Option<Radix> {
+        None
+    }
+}

@@ -1,0 +1,217 @@
+//! The asynchronous form of the operators: queued on a stream, with no host wait between them.
+
+mod relation;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crosslane_runtime::gpu::{Event, Gpu, Launchable, Lent, Pending, Stream};
+use crosslane_runtime::memory::{ALIGNMENT, Buffer, Location, Placement};
+use crosslane_runtime::{Result, Runtime, require};
+
+use self::relation::Buffers;
+pub use self::relation::{Download, GpuRelation};
+use crate::gpu::{self, Algorithm, Launcher, Rows};
+use crate::relation::Schema;
+use crate::{Relation, Value, ValueType};
+
+/// Queues operators on one stream. Every call returns without waiting for the GPU.
+///
+/// It keeps inputs and scratch alive until their work is done, so dropping it waits for that work.
+/// To depend on work that is not a [`GpuRelation`], call [`Stream::after`] on its stream.
+///
+/// ```no_run
+/// use crosslane_operators::{OnStream, Relation, Sort, Unique, runtime::Runtime};
+///
+/// let runtime = Runtime::new()?;
+/// let gpu = runtime.gpu(0)?;
+/// let mut on = OnStream::new(&runtime, gpu, &gpu.stream("distinct")?);
+/// let keys = on.upload(Relation::from(vec![3u32, 1, 3]))?;
+/// let sorted = Sort::new(&keys).queue(&mut on)?;
+/// let distinct = Unique::new(&sorted).queue(&mut on)?;
+/// assert_eq!(on.download(&distinct)?.wait()?.keys_to_vec()?, [1, 3]);
+/// # Ok::<(), crosslane_operators::Error>(())
+/// ```
+pub struct OnStream {
+    runtime: Runtime,
+    gpu: Gpu,
+    stream: Stream,
+    /// Shared by all operators, since they run in turn.
+    scratch: Option<(usize, Pending<Buffer<u8>>)>,
+    scratch_is_given: bool,
+    /// What queued work still uses. Dropping any of it would wait.
+    held: Vec<(Event, Box<dyn Send>)>,
+}
+
+impl OnStream {
+    /// On a stream of this GPU, which may be the caller's own through [`Stream::from_raw`].
+    pub fn new(runtime: &Runtime, gpu: &Gpu, stream: &Stream) -> Self {
+        let (runtime, gpu, stream) = (runtime.clone(), gpu.clone(), stream.clone());
+        Self { runtime, gpu, stream, scratch: None, scratch_is_given: false, held: Vec::new() }
+    }
+
+    /// Uses this scratch and allocates no other. An operator's `scratch_bytes` says what it needs.
+    pub fn set_scratch(&mut self, scratch: Buffer<u8>) -> Result<()> {
+        require!(
+            scratch.view().location() == Location::Gpu(self.gpu.ordinal()) && scratch.view().is_aligned_to(ALIGNMENT),
+            "scratch must be device memory of GPU {}, starting on a multiple of {ALIGNMENT} bytes",
+            self.gpu.ordinal()
+        );
+        self.replace_scratch(scratch).map(|()| self.scratch_is_given = true)
+    }
+
+    /// Copies a relation without nulls to the GPU, unless it is one chunk that is already there.
+    /// A copy from pageable memory may occupy the calling thread.
+    pub fn upload<K: Value>(&mut self, relation: Relation<K>) -> Result<GpuRelation<K>> {
+        let (schema, rows) = (Schema::of(&[&relation]), relation.len() as usize);
+        require!(schema.nullable.is_empty(), "columns with nulls cannot go on a stream; use the operator's `run`");
+        require!(rows <= gpu::MOST_ROWS, "a GPU takes at most {} rows at once, not {rows}", gpu::MOST_ROWS);
+        let here = Location::Gpu(self.gpu.ordinal());
+        let is_here = relation.chunks().len() == 1
+            && relation.views().all(|view| view.location() == here && view.is_aligned_to(ALIGNMENT));
+        let mut chunks: Vec<Buffers> = relation.into_chunks().into_iter().map(|chunk| chunk.into_bytes()).collect();
+        let mut buffers = self.allocate(4, &schema.widths::<K>(), if is_here { 0 } else { rows }, Placement::device)?;
+        if is_here {
+            buffers.splice(1.., chunks.remove(0));
+        }
+        let pending = self.gpu.detach(&self.stream, (chunks, buffers), |queue, (chunks, buffers)| {
+            for (column, target) in buffers[1..].iter().enumerate() {
+                chunks.iter().map(|chunk| chunk[column]).try_fold(0, |start, piece| {
+                    queue.copy(&piece, &target.slice(start..start + piece.len())).map(|()| start + piece.len())
+                })?;
+            }
+            queue.fill(&buffers[0].launchable()?.cast()?, rows as u32)
+        })?;
+        let (chunks, buffers) = pending.split();
+        Ok(self.relation(buffers, chunks, rows, schema.value_types))
+    }
+
+    /// Copies a relation to pinned memory. Only the rows that it turns out to have cross the link.
+    pub fn download<K: Value>(&mut self, relation: &GpuRelation<K>) -> Result<Download<K>> {
+        let (copy, pinned) = (CopyRows(relation.widths()), |gpu| Placement::pinned().gpu(gpu));
+        let (inputs, buffers, capacity) = self.launch(&copy, &[relation], pinned)?;
+        self.hold(buffers.event().clone(), inputs);
+        Ok(Download { buffers, capacity, value_types: relation.value_types.clone(), key: PhantomData })
+    }
+
+    pub(crate) fn queue<K: Value, Out: Value>(
+        &mut self,
+        algorithm: &dyn Algorithm,
+        inputs: &[&GpuRelation<K>],
+        value_types: &[ValueType],
+    ) -> Result<GpuRelation<Out>> {
+        let (inputs, buffers, capacity) = self.launch(algorithm, inputs, Placement::device)?;
+        Ok(self.relation(buffers, inputs, capacity, value_types.to_vec()))
+    }
+
+    /// Gives what keeps the inputs alive, the output, and its capacity.
+    fn launch<K: Value>(
+        &mut self,
+        algorithm: &dyn Algorithm,
+        inputs: &[&GpuRelation<K>],
+        placement: fn(usize) -> Placement,
+    ) -> Result<(Box<dyn Send>, Pending<Buffers>, usize)> {
+        let capacities: Vec<_> = inputs.iter().map(|input| input.capacity).collect();
+        let capacity = algorithm.capacity(&capacities);
+        let buffers = self.allocate(algorithm.summary_bytes(), &algorithm.output_widths(), capacity, placement)?;
+        let (scratch_bytes, scratch) = self.take_scratch(GpuRelation::scratch_bytes(algorithm, inputs)?)?;
+        let inputs: Vec<_> = inputs.iter().map(|input| input.buffers.clone()).collect();
+
+        // An error leaves by this way, so that the scratch outlasts it.
+        let mut queued = Ok(());
+        let pending =
+            self.gpu.detach(&self.stream, ((inputs, scratch), buffers), |queue, ((inputs, scratch), output)| {
+                let work = || {
+                    let (inputs, output) =
+                        (inputs.into_iter().map(launchable).collect::<Result<Vec<_>>>()?, launchable(output)?);
+                    let inputs = inputs.iter().zip(&capacities);
+                    let inputs = inputs.map(|(all, &capacity)| gpu::Lent {
+                        columns: &all[1..],
+                        capacity,
+                        summary: Some(all[0]),
+                    });
+                    gpu::queue(
+                        algorithm,
+                        queue,
+                        &Vec::from_iter(inputs),
+                        (&output[1..], output[0]),
+                        scratch.launchable()?,
+                    )
+                };
+                queued = work();
+                Ok(())
+            })?;
+        let (used, buffers) = pending.split();
+        let (inputs, scratch) = used.split();
+        self.scratch = Some((scratch_bytes, scratch.flatten()));
+        queued.map(|()| (Box::new(inputs) as _, buffers, capacity))
+    }
+
+    fn allocate(
+        &self,
+        summary_bytes: usize,
+        widths: &[usize],
+        rows: usize,
+        on: fn(usize) -> Placement,
+    ) -> Result<Buffers> {
+        let sizes = std::iter::once(summary_bytes).chain(widths.iter().map(|width| width * rows));
+        sizes.map(|bytes| self.runtime.buffer(bytes, &on(self.gpu.ordinal()))).collect()
+    }
+
+    fn take_scratch(&mut self, needed: usize) -> Result<(usize, Pending<Buffer<u8>>)> {
+        if let Some(enough) = self.scratch.take_if(|(bytes, _)| *bytes >= needed) {
+            return Ok(enough);
+        }
+        let given = self.scratch.as_ref().map_or(0, |(bytes, _)| *bytes);
+        require!(!self.scratch_is_given, "the operator needs {needed} bytes of scratch, and was given {given}");
+        self.replace_scratch(self.runtime.buffer(needed, &Placement::device(self.gpu.ordinal()))?)?;
+        self.take_scratch(needed)
+    }
+
+    fn replace_scratch(&mut self, scratch: Buffer<u8>) -> Result<()> {
+        let new = (scratch.len(), self.gpu.detach(&self.stream, scratch, |_, _| Ok(()))?);
+        if let Some((_, old)) = self.scratch.replace(new) {
+            self.hold(old.event().clone(), old);
+        }
+        Ok(())
+    }
+
+    fn relation<K>(
+        &mut self,
+        buffers: Pending<Buffers>,
+        inputs: impl Send + 'static,
+        capacity: usize,
+        value_types: Vec<ValueType>,
+    ) -> GpuRelation<K> {
+        let buffers = Arc::new(buffers);
+        self.hold(buffers.event().clone(), (inputs, buffers.clone()));
+        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, value_types, key: PhantomData }
+    }
+
+    fn hold(&mut self, until: Event, resources: impl Send + 'static) {
+        let done = self.held.iter().take_while(|(event, _)| event.is_done().unwrap_or(false)).count();
+        self.held.drain(..done);
+        self.held.push((until, Box::new(resources)));
+    }
+}
+
+fn launchable<Mode>(buffers: Vec<Lent<u8, Mode>>) -> Result<Vec<Launchable<u8, Mode>>> {
+    buffers.into_iter().map(Lent::launchable).collect()
+}
+
+/// Of columns with these widths.
+struct CopyRows(Vec<usize>);
+
+// SAFETY: each column goes to one of the same size.
+unsafe impl Algorithm for CopyRows {
+    fn input_widths(&self, _: usize) -> &[usize] {
+        &self.0
+    }
+
+    fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
+        for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(&self.0) {
+            launcher.copy(from, inputs[0].length, width, to)?;
+        }
+        launcher.keep_count(&inputs[0], output)
+    }
+}

@@ -1,0 +1,89 @@
+//! Relations that a GPU may still be computing.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::{Event, Gpu, Pending};
+use crosslane_runtime::memory::Buffer;
+
+use crate::gpu::{Algorithm, rehearse};
+use crate::kernel::Hardware;
+use crate::morsel::{count, keep_rows};
+use crate::relation::{Schema, sealed};
+use crate::{Input, Relation, Value, ValueType};
+
+/// A summary that starts with the number of rows, the keys, and the values.
+pub(super) type Buffers = Vec<Buffer<u8>>;
+
+/// A relation in one GPU's memory, whose rows and their number are known only there.
+///
+/// Operators on any stream of that GPU can read it, and wait for it without the host. Clones share
+/// the memory. See [`OnStream`](crate::OnStream).
+#[derive(Clone, Debug)]
+pub struct GpuRelation<K> {
+    pub(super) buffers: Arc<Pending<Buffers>>,
+    pub(super) gpu: Gpu,
+    pub(super) capacity: usize,
+    pub(super) value_types: Vec<ValueType>,
+    pub(super) key: PhantomData<fn() -> K>,
+}
+
+/// A relation on its way to pinned host memory. Dropping it waits for that.
+#[must_use = "dropping a download waits for it"]
+#[derive(Debug)]
+pub struct Download<K> {
+    pub(super) buffers: Pending<Buffers>,
+    pub(super) capacity: usize,
+    pub(super) value_types: Vec<ValueType>,
+    pub(super) key: PhantomData<fn() -> K>,
+}
+
+impl<K> sealed::Sealed for GpuRelation<K> {}
+
+impl<K: Value> Input for GpuRelation<K> {
+    type Key = K;
+
+    fn value_types(&self) -> &[ValueType] {
+        &self.value_types
+    }
+}
+
+impl<K: Value> GpuRelation<K> {
+    /// The most rows that it can have.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The end of the work that makes it.
+    pub fn event(&self) -> &Event {
+        self.buffers.event()
+    }
+
+    pub(crate) fn widths(&self) -> Vec<usize> {
+        Schema::without_nulls(&self.value_types).widths::<K>()
+    }
+
+    pub(crate) fn scratch_bytes(algorithm: &dyn Algorithm, inputs: &[&Self]) -> Result<usize> {
+        let capacities: Vec<_> = inputs.iter().map(|input| input.capacity).collect();
+        Ok(rehearse(algorithm, Hardware::of(&inputs[0].gpu), &capacities)?.scratch_bytes())
+    }
+}
+
+impl<K: Value> Download<K> {
+    /// Whether [`Download::wait`] would return at once.
+    pub fn is_done(&self) -> Result<bool> {
+        self.buffers.is_done()
+    }
+
+    /// Waits for the rows.
+    pub fn wait(self) -> Result<Relation<K>> {
+        let (schema, mut columns) = (Schema::without_nulls(&self.value_types), self.buffers.wait()?);
+        let rows = count(&columns.remove(0))?.min(self.capacity);
+        if size_of::<K>() == 0 && self.value_types.is_empty() {
+            return Ok(bytemuck::zeroed_vec::<K>(rows).into());
+        }
+        keep_rows(&mut columns, &schema.widths::<K>(), 0..rows);
+        schema.relation([columns])
+    }
+}
