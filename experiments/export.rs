@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crosslane_runtime::Runtime;
 
-use crate::data::with_key_type;
+use crate::data::with_number;
 use crate::failure::{Failure, Result};
 use crate::{config, workloads};
 
@@ -16,7 +16,7 @@ pub(crate) fn export(file: &Path, experiment: &str, settings: &[String], folder:
     let points = config::points(file, &config::read(file)?, settings, Some(experiment))?;
     let (runtime, (_, workload)) = (Runtime::new()?, workloads::parse(&points[0])?);
     for (name, source) in workload.sources() {
-        with_key_type!(K = &source.key_type, {
+        with_number!(K = &source.key_type, {
             let (relation, _) = source.load::<K>(&runtime, &source.key_type)?;
             for column in 0..source.fields.len() {
                 let path = folder.join(format!("{name}.{column}"));

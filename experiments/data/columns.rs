@@ -9,6 +9,7 @@ use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::{Buffer, Placement};
 use rayon::prelude::*;
 
+use super::{Batch, with_number};
 use crate::failure::Result;
 
 /// The type that a column of integers or dates has as a key.
@@ -23,11 +24,12 @@ pub(crate) fn key_type(stored: &DataType) -> Option<DataType> {
     }
 }
 
-/// The type in which two key types compare exactly. No type holds both `i64` and `u64`, but a
-/// negative key equals no `u64`, so it may become null and join nothing.
+/// The type in which two integer types, or two float types, compare exactly. No type holds both `i64`
+/// and `u64`, but a negative key equals no `u64`, so it may become null and join nothing.
 pub(crate) fn common_key_type(left: &DataType, right: &DataType) -> DataType {
     match (left, right) {
         _ if left == right => left.clone(),
+        _ if left.is_floating() => DataType::Float64,
         (DataType::UInt64, _) | (_, DataType::UInt64) => DataType::UInt64,
         _ => DataType::Int64,
     }
@@ -45,17 +47,23 @@ pub(crate) fn summable_scale(stored: &DataType) -> Option<i8> {
 
 /// The type in which a value column moves. A decimal moves as its digits, and any other column
 /// that is not a number as the index of each row.
-pub(super) fn value_type(stored: &DataType) -> DataType {
+pub(crate) fn value_type(stored: &DataType) -> DataType {
     match key_type(stored) {
         Some(integer) => integer,
         None if summable_scale(stored).is_some() => DataType::Int64,
-        None if matches!(stored, DataType::Float32 | DataType::Float64) => stored.clone(),
+        None if *stored == DataType::Float64 => DataType::Float64,
+        None if stored.is_floating() => DataType::Float32,
         None => DataType::UInt32,
     }
 }
 
-/// Converts a batch, whose first column is the key, and drops its rows with no key.
-pub(super) fn convert(batch: &[ArrayRef], first_row: usize, key_type: &DataType) -> Result<Vec<ArrayRef>, ArrowError> {
+/// Gives the columns the types in which they move. A key that does not fit is an error if `is_strict`, and else null.
+pub(super) fn convert(
+    batch: &Batch,
+    first_row: usize,
+    key_type: &DataType,
+    is_strict: bool,
+) -> Result<Batch, ArrowError> {
     let value = |column: &ArrayRef| -> Result<ArrayRef, ArrowError> {
         let stored = column.data_type();
         match (self::key_type(stored), summable_scale(stored)) {
@@ -69,22 +77,16 @@ pub(super) fn convert(batch: &[ArrayRef], first_row: usize, key_type: &DataType)
                     .try_unary::<_, Int64Type, _>(|digits| digits.try_into().map_err(too_long))?;
                 Ok(std::sync::Arc::new(digits))
             }
-            _ if value_type(stored) == *stored => Ok(column.clone()),
+            _ if stored.is_floating() => arrow_cast::cast(column, &value_type(stored)),
             _ => Ok(std::sync::Arc::new(UInt32Array::from_iter_values(
                 (first_row..first_row + column.len()).map(|row| row as u32),
             ))),
         }
     };
     // Arrow has no direct cast from a date to an unsigned integer.
-    let keys = arrow_cast::cast(&value(&batch[0])?, key_type)?;
-    let has_key =
-        keys.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| BooleanArray::new(nulls.inner().clone(), None));
-    let columns = std::iter::once(Ok(keys)).chain(batch[1..].iter().map(value));
-    columns
-        .map(|column| {
-            has_key.iter().try_fold(column?, |column, has_key| arrow_select::filter::filter(&column, has_key))
-        })
-        .collect()
+    let options = arrow_cast::CastOptions { safe: !is_strict, ..Default::default() };
+    let keys = arrow_cast::cast_with_options(&value(&batch[0])?, key_type, &options);
+    std::iter::once(keys).chain(batch[1..].iter().map(value)).collect()
 }
 
 /// Copies arrays of `T`, end to end, into one buffer.
@@ -114,14 +116,7 @@ pub(super) fn place_column(
     arrays: &[ArrayRef],
     moved: &DataType,
 ) -> Result<Column> {
-    let column = match moved {
-        DataType::Int32 => Column::new(place::<i32>(runtime, placement, arrays)?),
-        DataType::UInt32 => Column::new(place::<u32>(runtime, placement, arrays)?),
-        DataType::Int64 => Column::new(place::<i64>(runtime, placement, arrays)?),
-        DataType::UInt64 => Column::new(place::<u64>(runtime, placement, arrays)?),
-        DataType::Float32 => Column::new(place::<f32>(runtime, placement, arrays)?),
-        _ => Column::new(place::<f64>(runtime, placement, arrays)?),
-    };
+    let column = with_number!(N = moved, Column::new(place::<N>(runtime, placement, arrays)?));
     if arrays.iter().all(|array| array.null_count() == 0) {
         return Ok(column);
     }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::types::{Int32Type, Int64Type, UInt32Type, UInt64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
+use arrow_array::{ArrayRef, PrimitiveArray};
 use arrow_schema::{DataType, Field};
 use bytemuck::Pod;
 use rand::SeedableRng;
@@ -12,6 +11,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
 use super::random::{Permutation, random, random_up_to};
+use super::{Number, with_number};
 use crate::config::{Count, Keys};
 use crate::failure::Result;
 
@@ -36,6 +36,7 @@ enum Distribution {
 pub(crate) struct Defaults {
     pub(crate) seed: u64,
     pub(crate) domain: Option<u64>,
+    pub(crate) takes_floats: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -44,8 +45,9 @@ pub(super) struct Generator {
     pub(super) rows: u64,
     key_type: DataType,
     seed: u64,
-    /// The largest key, as unsigned bits.
+    /// The largest key, as a whole number, or as its bits if `is_full`.
     largest: u64,
+    is_full: bool,
     theta: f64,
     value_columns: usize,
 }
@@ -56,8 +58,14 @@ impl Generator {
         let names =
             [("unique", Unique), ("uniform", Uniform), ("zipf", Zipf), ("sorted", Sorted), ("constant", Constant)];
         let distribution = keys.choice("generate", &names)?.ok_or_else(|| keys.missing("generate"))?;
-        let types =
-            [("i32", DataType::Int32), ("u32", DataType::UInt32), ("i64", DataType::Int64), ("u64", DataType::UInt64)];
+        let types = [
+            ("i32", DataType::Int32),
+            ("u32", DataType::UInt32),
+            ("i64", DataType::Int64),
+            ("u64", DataType::UInt64),
+            ("f32", DataType::Float32),
+            ("f64", DataType::Float64),
+        ];
         let key_type = keys.choice("type", &types)?.unwrap_or(DataType::UInt32);
         let Count(rows) = keys.require("rows")?;
 
@@ -67,7 +75,14 @@ impl Generator {
         // Unique keys need a domain as large as their rows, whatever the other side has.
         let usual = defaults.domain.unwrap_or(rows).max(if distribution == Unique { rows } else { 1 });
         let largest = if is_full { all_bits } else { given.unwrap_or(usual).saturating_sub(1) };
-        if !is_full && distribution != Constant && largest > all_bits >> u32::from(key_type.is_signed_integer()) {
+        let most = match key_type {
+            // Past these, two whole numbers can round to one float.
+            DataType::Float32 if distribution == Unique => 1 << f32::MANTISSA_DIGITS,
+            DataType::Float64 if distribution == Unique => 1 << f64::MANTISSA_DIGITS,
+            DataType::Float32 | DataType::Float64 => u64::MAX,
+            _ => all_bits >> u32::from(key_type.is_signed_integer()),
+        };
+        if !is_full && distribution != Constant && largest > most {
             return Err(keys.error(
                 "type",
                 format!("keys up to {largest} do not fit {key_type}; use a wider type, or a smaller `domain`"),
@@ -86,7 +101,7 @@ impl Generator {
             return Err(keys.error("value_columns", format!("must be at most {MOST_VALUE_COLUMNS}")));
         }
         let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
-        Ok(Self { distribution, rows, key_type, seed, largest, theta, value_columns })
+        Ok(Self { distribution, rows, key_type, seed, largest, is_full, theta, value_columns })
     }
 
     /// The key, and then the values.
@@ -105,15 +120,10 @@ impl Generator {
     }
 
     pub(super) fn columns(&self) -> Vec<ArrayRef> {
-        let keys = match self.key_type {
-            DataType::Int32 => self.keys::<Int32Type>(),
-            DataType::UInt32 => self.keys::<UInt32Type>(),
-            DataType::Int64 => self.keys::<Int64Type>(),
-            _ => self.keys::<UInt64Type>(),
-        };
+        let keys = with_number!(K = &self.key_type, self.keys::<K>());
         let positions = || match self.is_narrow() {
-            true => array::<UInt32Type>(self.each_row(|row| row)),
-            false => array::<UInt64Type>(self.each_row(|row| row)),
+            true => array(self.each_row(|row| row as u32)),
+            false => array(self.each_row(|row| row)),
         };
         let values = (self.value_columns > 0).then(positions).into_iter().cycle().take(self.value_columns);
         std::iter::once(keys).chain(values).collect()
@@ -123,31 +133,32 @@ impl Generator {
         self.key_type.primitive_width() == Some(4)
     }
 
-    fn keys<T: ArrowPrimitiveType<Native: Pod + Ord>>(&self) -> ArrayRef {
+    fn keys<K: Number>(&self) -> ArrayRef {
+        let key = |number| if self.is_full { low_bits(number) } else { K::from_whole(number) };
         let permutation = Permutation::new(self.seed, self.largest);
-        let mut keys: Vec<T::Native> = match self.distribution {
-            Distribution::Unique => self.each_row(|row| permutation.get(row)),
+        let mut keys: Vec<K> = match self.distribution {
+            Distribution::Unique => self.each_row(|row| key(permutation.get(row))),
             Distribution::Uniform | Distribution::Sorted => {
-                self.each_row(|row| random_up_to(self.seed, row, self.largest))
+                self.each_row(|row| key(random_up_to(self.seed, row, self.largest)))
             }
-            Distribution::Zipf | Distribution::Constant => self.each_row(|_| 0),
+            Distribution::Zipf | Distribution::Constant => self.each_row(|_| K::ZERO),
         };
         if self.distribution == Distribution::Sorted {
-            keys.par_sort_unstable();
+            keys.par_sort_unstable_by_key(|key| key.rank());
         }
         if self.distribution == Distribution::Zipf {
             let zipf = Zipf::new(self.largest as f64 + 1.0, self.theta).expect("the domain and theta were checked");
             keys.par_chunks_mut(BLOCK_ROWS).enumerate().for_each(|(block, keys)| {
                 let mut generator = Xoshiro256PlusPlus::seed_from_u64(random(self.seed, block as u64));
                 let rank = |sample: f64| ((sample - 1.0) as u64).min(self.largest);
-                keys.fill_with(|| low_bits(permutation.get(rank(zipf.sample(&mut generator)))));
+                keys.fill_with(|| key(permutation.get(rank(zipf.sample(&mut generator)))));
             });
         }
-        array::<T>(keys)
+        array(keys)
     }
 
-    fn each_row<T: Pod + Send>(&self, value: impl Fn(u64) -> u64 + Sync) -> Vec<T> {
-        (0..self.rows as usize).into_par_iter().map(|row| low_bits(value(row as u64))).collect()
+    fn each_row<T: Send>(&self, value: impl Fn(u64) -> T + Sync) -> Vec<T> {
+        (0..self.rows as usize).into_par_iter().map(|row| value(row as u64)).collect()
     }
 }
 
@@ -155,13 +166,14 @@ pub(crate) fn low_bits<T: Pod>(value: u64) -> T {
     bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()])
 }
 
-fn array<T: ArrowPrimitiveType>(values: Vec<T::Native>) -> ArrayRef {
-    Arc::new(PrimitiveArray::<T>::new(values.into(), None))
+fn array<N: Number>(values: Vec<N>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<N::Arrow>::new(values.into(), None))
 }
 
 #[cfg(test)]
 mod tests {
     use arrow_array::cast::AsArray;
+    use arrow_array::types::UInt32Type;
 
     use super::*;
 
@@ -172,6 +184,7 @@ mod tests {
             key_type: DataType::UInt32,
             seed: 1,
             largest: 999,
+            is_full: false,
             theta,
             value_columns: 0,
         };

@@ -2,6 +2,9 @@
 
 pub(crate) mod columns;
 mod generate;
+mod load;
+mod null_keys;
+mod number;
 mod parquet;
 pub(crate) mod random;
 pub(crate) mod tpch;
@@ -10,16 +13,14 @@ use std::path::Path;
 
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, SchemaRef};
-use crosslane_operators::{Chunk, Key, Relation};
-use crosslane_runtime::memory::Memory;
-use crosslane_runtime::{Error, Runtime};
-use rayon::prelude::*;
 
 use self::generate::Generator;
 pub(crate) use self::generate::{Defaults, low_bits};
+pub(crate) use self::load::Ordered;
+pub(crate) use self::number::{Number, with_integer, with_number};
 use self::parquet::ParquetFile;
 use crate::config::{Common, Keys, PLACEMENT_KEYS, PlacementKeys};
-use crate::failure::{Failure, Result, suggestion};
+use crate::failure::{Result, suggestion};
 
 const FILE_KEYS: &[&str] = &["file", "key", "values"];
 const TPCH_KEYS: &[&str] = &["tpch", "scale", "key", "values"];
@@ -27,22 +28,8 @@ const TPCH_KEYS: &[&str] = &["tpch", "scale", "key", "values"];
 pub(crate) const SOURCE_KEYS: [&[&str]; 3] = [generate::KEYS, FILE_KEYS, TPCH_KEYS];
 const MOST_CHUNKS: u64 = 4096;
 
-/// Evaluates an expression with `$name` standing for a key type. The command's only such dispatch.
-macro_rules! with_key_type {
-    ($name:ident = $key_type:expr, $body:expr) => {
-        $crate::data::with_key_type!($name = $key_type, $body, Int32 => i32, UInt32 => u32, Int64 => i64, UInt64 => u64)
-    };
-    ($name:ident = $key_type:expr, $body:expr, $($variant:ident => $key:ty),+) => {
-        match $key_type {
-            $(arrow_schema::DataType::$variant => {
-                type $name = $key;
-                $body
-            })+
-            other => unreachable!("{other} is no key type"),
-        }
-    };
-}
-pub(crate) use with_key_type;
+/// Some rows: their keys, and then their values.
+type Batch = Vec<ArrayRef>;
 
 #[derive(Clone, Debug)]
 enum Origin {
@@ -92,8 +79,11 @@ impl Source {
             }
         };
         let (name, stored) = (fields[0].name(), fields[0].data_type());
-        let key_type = columns::key_type(stored).ok_or_else(|| {
-            keys.error("key", format!("`{name}` holds {stored}, and a key must be an integer or a date"))
+        let floats = (defaults.takes_floats && stored.is_floating()).then(|| columns::value_type(stored));
+        let key_type = columns::key_type(stored).or(floats).ok_or_else(|| {
+            let kind = if defaults.takes_floats { "an integer, a float" } else { "an integer" };
+            let key = if own[0] == "generate" { "type" } else { "key" };
+            keys.error(key, format!("`{name}` holds {stored}, and this operator's key must be {kind} or a date"))
         })?;
         let chunks = keys.positive("chunks")?.unwrap_or(1);
         if chunks > MOST_CHUNKS {
@@ -111,65 +101,6 @@ impl Source {
             Origin::File { file, .. } => file.rows(),
         }
     }
-
-    /// Refuses sources that cannot all be loaded, before any time goes into one of them.
-    pub(crate) fn check_room(runtime: &Runtime, sources: &[&Self], key_type: &DataType) -> Result<()> {
-        let (mut placed, mut largest) = (0u64, 0);
-        for source in sources {
-            let types =
-                source.fields[1..].iter().map(|field| columns::value_type(field.data_type())).chain([key_type.clone()]);
-            let row_bytes: usize = types.filter_map(|moved| moved.primitive_width()).sum();
-            let (bytes, placement) =
-                (source.estimated_rows().saturating_mul(row_bytes as u64), source.placement.resolve(runtime));
-            runtime.buffer::<u8>(0, &placement)?;
-            placed = placed.saturating_add(if placement.memory.is_host_accessible() { bytes } else { 0 });
-            // Each source passes through Arrow arrays on its way.
-            largest = largest.max(bytes);
-        }
-        let (needed, free) = (placed.saturating_add(largest), runtime.free_host_memory());
-        if needed > free { Err(Error::out_of_memory(Memory::Pageable, needed, free).into()) } else { Ok(()) }
-    }
-
-    /// The relation with keys of `key_type`, which `K` must be, and the number of rows that were
-    /// left out for having no key.
-    pub(crate) fn load<K: Key>(&self, runtime: &Runtime, key_type: &DataType) -> Result<(Relation<K>, u64)> {
-        let stored = match &self.origin {
-            Origin::Generated(generator) => vec![generator.columns()],
-            Origin::Tpch { table, scale, columns } => table.batches(*scale, columns, Ok)?,
-            Origin::File { file, columns } => file.batches(columns)?,
-        };
-        let (stored_rows, starts) = starts_of(&stored);
-        let converted =
-            stored.into_par_iter().zip(starts).map(|(batch, start)| columns::convert(&batch, start, key_type));
-        let batches: Vec<_> =
-            converted.collect::<Result<_, _>>().map_err(|error| Failure::BadInput(error.to_string()))?;
-
-        let ((rows, starts), placement) = (starts_of(&batches), self.placement.resolve(runtime));
-        let chunk = |index: usize| -> Result<Chunk<K>> {
-            let wanted = rows * index / self.chunks..rows * (index + 1) / self.chunks;
-            let parts = |column: usize| -> Vec<ArrayRef> {
-                let parts = batches.iter().zip(&starts).map(|(batch, &start)| {
-                    let [begin, end] =
-                        [wanted.start, wanted.end].map(|row| row.saturating_sub(start).min(batch[0].len()));
-                    (begin < end).then(|| batch[column].slice(begin, end - begin))
-                });
-                parts.flatten().collect()
-            };
-            let values = self.fields.iter().enumerate().skip(1);
-            let values = values.map(|(column, field)| {
-                columns::place_column(runtime, &placement, &parts(column), &columns::value_type(field.data_type()))
-            });
-            Ok(Chunk::new(columns::place(runtime, &placement, &parts(0))?, values.collect::<Result<Vec<_>>>()?)?)
-        };
-        Ok((Relation::new((0..self.chunks).map(chunk).collect::<Result<Vec<_>>>()?)?, (stored_rows - rows) as u64))
-    }
-}
-
-/// The total rows, and the first row of each batch.
-fn starts_of(batches: &[Vec<ArrayRef>]) -> (usize, Vec<usize>) {
-    let mut rows = 0;
-    let starts = batches.iter().map(|batch| (rows, rows += batch[0].len()).0).collect();
-    (rows, starts)
 }
 
 /// The indices of the key and then of the values.

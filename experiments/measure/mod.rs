@@ -7,7 +7,7 @@ use std::any::Any;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crosslane_operators::{Key, Relation};
+use crosslane_operators::{Relation, Value};
 use crosslane_runtime::memory::{Location, Memory, Placement, Pool, Residence, View};
 use crosslane_runtime::schedule::{Devices, Report};
 use crosslane_runtime::{Error, Runtime};
@@ -73,7 +73,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Records where a relation landed, and returns its memory for [`Bench::time`].
-    pub(crate) fn input<'r, K: Key>(&mut self, name: &str, relation: &'r Relation<K>) -> Vec<View<'r, u8>> {
+    pub(crate) fn input<'r, K: Value>(&mut self, name: &str, relation: &'r Relation<K>) -> Vec<View<'r, u8>> {
         self.so_far.note_placement(name, relation.chunks().iter().map(|chunk| chunk.keys().residence()));
         relation.views().collect()
     }

@@ -156,8 +156,8 @@ impl Phase for Transfers<'_> {
         1 << 20..=1 << 24
     }
 
-    fn cut(&self, work: &RowRange, size: Size) -> (RowRange, Vec<RowRange>) {
-        work.cut(size)
+    fn cut(&self, work: &RowRange, size: Size) -> crosslane_runtime::Result<(RowRange, Vec<RowRange>)> {
+        Ok(work.cut(size))
     }
 
     fn needs(&self, morsel: &RowRange, _: Worker) -> Result<Needs<'_>, Error> {

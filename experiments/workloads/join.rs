@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Operator, Workload, join_reference};
 use crate::config::{Common, Keys};
 use crate::data::columns::{common_key_type, summable_scale};
-use crate::data::{Defaults, Source, find_column, with_key_type};
+use crate::data::{Defaults, Source, find_column, with_integer};
 use crate::failure::Result;
 use crate::measure::{Bench, Measurement};
 
@@ -38,8 +38,13 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
     keys.choice("kind", &[("inner", ())])?;
     let algorithms = [("auto", JoinAlgorithm::Auto), ("radix", JoinAlgorithm::Radix), ("hash", JoinAlgorithm::Hash)];
     let algorithm = keys.choice("algorithm", &algorithms)?.unwrap_or_default();
-    let left = Source::parse(&keys.require_table("left")?, common, folder, Defaults { seed: 1, domain: None })?;
-    let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()) };
+    let left = Source::parse(
+        &keys.require_table("left")?,
+        common,
+        folder,
+        Defaults { seed: 1, domain: None, takes_floats: false },
+    )?;
+    let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()), takes_floats: false };
     let right = Source::parse(&keys.require_table("right")?, common, folder, defaults)?;
     let summed = match keys.table("result") {
         Ok(Some(result)) => Some(parse_sum(&result, &left, &right)?),
@@ -76,7 +81,7 @@ impl Workload for JoinWorkload {
 
     fn run(&self, bench: &mut Bench) -> Result<Measurement> {
         let key_type = common_key_type(&self.left.key_type, &self.right.key_type);
-        with_key_type!(K = &key_type, self.run_with::<K>(bench, &key_type))
+        with_integer!(K = &key_type, self.run_with::<K>(bench, &key_type))
     }
 }
 

@@ -1,11 +1,17 @@
 //! The operators that an experiment can name.
 
+mod aggregate_reference;
 mod bandwidth;
+mod by_key;
 mod join;
 mod join_reference;
 mod latency;
+mod merge;
+mod moved_rows;
+mod ordered;
 mod partition;
 mod probe;
+mod sort;
 mod touch;
 mod tpch;
 mod tpch_q12;
@@ -43,6 +49,15 @@ struct Operator {
 const OPERATORS: &[(&str, Operator)] = &[
     ("join", join::OPERATOR),
     ("partition", partition::OPERATOR),
+    ("sort", sort::OPERATOR),
+    ("merge", merge::MERGE),
+    ("union", merge::UNION),
+    ("intersection", merge::INTERSECTION),
+    ("difference", merge::DIFFERENCE),
+    ("symmetric-difference", merge::SYMMETRIC_DIFFERENCE),
+    ("unique-by-key", by_key::UNIQUE),
+    ("reduce-by-key", by_key::REDUCE),
+    ("scan-by-key", by_key::SCAN),
     ("tpch-q6", tpch_q6::OPERATOR),
     ("tpch-q12", tpch_q12::OPERATOR),
     ("bandwidth", bandwidth::OPERATOR),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Operator, Workload};
 use crate::config::{Common, Keys, PlacementKeys};
 use crate::data::random::random;
-use crate::data::{Defaults, Source, with_key_type};
+use crate::data::{Defaults, Source, with_integer};
 use crate::failure::{Failure, Result};
 use crate::measure::{Bench, Measurement, Verdict, expect_room};
 
@@ -28,7 +28,12 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
     let none = Relation::<u32>::from(Vec::new());
     Partition::new(&none, bits).tuning(common.tuning.clone()).check().map_err(|error| keys.error("bits", error))?;
     Ok(Box::new(PartitionWorkload {
-        input: Source::parse(&keys.require_table("input")?, common, folder, Defaults { seed: 1, domain: None })?,
+        input: Source::parse(
+            &keys.require_table("input")?,
+            common,
+            folder,
+            Defaults { seed: 1, domain: None, takes_floats: false },
+        )?,
         bits,
         hashed: keys.get("hash")?.unwrap_or(false),
         result_memory: PlacementKeys::parse_table(keys, "result_memory", common)?,
@@ -41,7 +46,7 @@ impl Workload for PartitionWorkload {
     }
 
     fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_key_type!(K = &self.input.key_type, self.run_with::<K>(bench))
+        with_integer!(K = &self.input.key_type, self.run_with::<K>(bench))
     }
 }
 
