@@ -4,6 +4,7 @@ WHEELS := $(CROSSLANE_CACHE_DIR)/wheels
 CUDA_WHEEL := $(WHEELS)/nvidia/cu13
 PYTHON := PYTHONPATH="$(WHEELS):$$PYTHONPATH" python3
 NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/lib")
+ONLY ?= *
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
 
@@ -40,8 +41,9 @@ lint:
 
 compare: peers
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb
-	cargo build --release $(FEATURES)
-	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers
+	cargo build --release --workspace $(FEATURES)
+	cp target/release/cpu_peers target/peers
+	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
 
 peers: $(PEERS)
 

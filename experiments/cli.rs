@@ -38,6 +38,8 @@ enum Command {
     Export {
         file: PathBuf,
         experiment: String,
+        /// Counted from 0
+        point: usize,
         folder: PathBuf,
         #[arg(long = "set")]
         settings: Vec<String>,
@@ -62,8 +64,8 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(options) => run::run(&options),
         Command::Topology { json, xml } => machine::show(json, xml.as_deref()),
-        Command::Export { file, experiment, folder, settings } => {
-            export::export(&file, &experiment, &settings, &folder)
+        Command::Export { file, experiment, point, folder, settings } => {
+            export::export(&file, &experiment, point, &settings, &folder)
         }
         Command::Worker { profile } => run::serve(profile),
     };

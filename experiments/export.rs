@@ -5,19 +5,21 @@ use std::io::Write;
 use std::path::Path;
 
 use crosslane_runtime::Runtime;
+use crosslane_runtime::memory::Placement;
 
 use crate::data::with_number;
 use crate::failure::{Failure, Result};
 use crate::{config, workloads};
 
-/// Each column of the experiment's first point goes to a new file such as `left.0`, as bare values.
+/// Each column of one point goes to a new file such as `left.0`, as bare values.
 /// Column 0 is the key.
-pub(crate) fn export(file: &Path, experiment: &str, settings: &[String], folder: &Path) -> Result<()> {
+pub(crate) fn export(file: &Path, experiment: &str, point: usize, settings: &[String], folder: &Path) -> Result<()> {
     let points = config::points(file, &config::read(file)?, settings, Some(experiment))?;
-    let (runtime, (_, workload)) = (Runtime::new()?, workloads::parse(&points[0])?);
+    let missing = || Failure::BadInput(format!("`{experiment}` has only {} points", points.len()));
+    let (runtime, (_, workload)) = (Runtime::new()?, workloads::parse(points.get(point).ok_or_else(missing)?)?);
     for (name, source) in workload.sources() {
         with_number!(K = &source.key_type, {
-            let (relation, _) = source.load::<K>(&runtime, &source.key_type)?;
+            let relation = source.load::<K>(&runtime, &source.key_type)?.0.copy_to(&runtime, &Placement::pageable())?;
             for column in 0..source.fields.len() {
                 let path = folder.join(format!("{name}.{column}"));
                 let unwritable = |error| Failure::Failed(format!("{}: {error}", path.display()));

@@ -17,6 +17,7 @@ built test --workspace --no-run --lib --tests | grep /deps/ | xargs -d '\n' cp -
 built build --workspace --release --bins --examples | xargs -d '\n' cp -t $pack/examples
 mv $pack/examples/crosslane $pack
 cp target/peers/* $pack/peers
+mv $pack/examples/cpu_peers $pack/peers
 strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments

@@ -6,9 +6,6 @@ use std::sync::Arc;
 
 use arrow_array::*;
 use common::*;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
 const CONFIG: &str = r#"[[experiment]]
@@ -19,23 +16,11 @@ right = { file = "right.parquet", key = "id", values = "*" }
 result = { sum = "right.amount" }
 "#;
 
-/// Row groups of two rows make every file several batches.
-fn write(project: &Project, name: &str, columns: Vec<(&str, ArrayRef)>) {
-    let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let properties =
-        WriterProperties::builder().set_max_row_group_row_count(Some(2)).set_compression(Compression::SNAPPY).build();
-    let mut writer =
-        ArrowWriter::try_new(std::fs::File::create(project.path(name)).unwrap(), batch.schema(), Some(properties))
-            .unwrap();
-    writer.write(&batch).unwrap();
-    writer.close().unwrap();
-}
-
 fn project(left: impl Array + 'static, right: impl Array + 'static, amounts: impl Array + 'static) -> Project {
     let project = Project::new(CONFIG);
     let notes = Arc::new(StringArray::from(vec!["note"; right.len()]));
-    write(&project, "left.parquet", vec![(" ID ", Arc::new(left))]);
-    write(&project, "right.parquet", vec![("amount", Arc::new(amounts)), ("note", notes), ("id", Arc::new(right))]);
+    project.write("left.parquet", vec![(" ID ", Arc::new(left))]);
+    project.write("right.parquet", vec![("amount", Arc::new(amounts)), ("note", notes), ("id", Arc::new(right))]);
     project
 }
 

@@ -204,8 +204,10 @@ fn every_config_runs() {
         let shrink: &[&str] = match path.file_stem().unwrap().to_str().unwrap() {
             "quickstart" => &["--only=generated", "--set=left.rows=1000", "--set=right.rows=1000"],
             "tpch" => &["--set=scale=0.01"],
-            "sharing" | "out-of-core" | "auto" | "kim-blanas" => &["--set=left.rows=10k", "--set=right.rows=30k"],
-            "partition" => &["--set=input.rows=30k"],
+            "sharing" | "out-of-core" | "auto" | "kim-blanas" | "sets" => {
+                &["--set=left.rows=10k", "--set=right.rows=30k"]
+            }
+            "partition" | "sort" | "by-key" => &["--set=input.rows=30k"],
             "bandwidth" => &["--set=bytes=4 MiB"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
             other => panic!("{other} has no small size to be tested at"),

@@ -1,5 +1,7 @@
 //! The axes of a sweep, and their product.
 
+use std::collections::HashSet;
+
 use super::keys::{Keys, Parse};
 use super::node::{Layer, Node, Value};
 use super::quantity::Bytes;
@@ -18,13 +20,18 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// Keys that the command line sets are no longer swept.
+    /// Keys that the command line sets are no longer swept, and cases that differed only in them become one.
     pub(super) fn parse(table: &Node, overridden: &Settings) -> Result<Self> {
         let mut sweep = Self::default();
         sweep.add_axes("", table)?;
         for axis in &mut sweep.axes {
-            if axis.iter().flatten().all(|(key, _)| overridden.iter().any(|setting| setting.0 == *key)) {
-                axis.truncate(1);
+            let mut seen = HashSet::new();
+            let is_overridden = |key: &String| overridden.iter().any(|setting| setting.0 == *key);
+            if axis.iter().flatten().any(|(key, _)| is_overridden(key)) {
+                axis.retain(|case| {
+                    let swept = case.iter().filter(|(key, _)| !is_overridden(key));
+                    seen.insert(Vec::from_iter(swept.map(|(key, node)| (key.clone(), node.to_json().to_string()))))
+                });
             }
         }
         Ok(sweep)
@@ -115,7 +122,11 @@ mod tests {
     use super::*;
 
     fn points(text: &str) -> Result<serde_json::Value> {
-        let sweep = Sweep::parse(&Node::parse_file("test", text)?, &Vec::new())?;
+        points_under(text, Vec::new())
+    }
+
+    fn points_under(text: &str, overridden: Settings) -> Result<serde_json::Value> {
+        let sweep = Sweep::parse(&Node::parse_file("test", text)?, &overridden)?;
         let values = |settings: Settings| {
             settings.iter().map(|(key, node)| format!("{key}={}", node.to_json())).collect::<Vec<_>>().join(" ")
         };
@@ -136,6 +147,12 @@ mod tests {
     fn axes_multiply_and_cases_vary_together() {
         let expected = json!(["a.b=1 c=3 d=4", "a.b=1 c=5", "a.b=2 c=3 d=4", "a.b=2 c=5"]);
         assert_eq!(points("a.b = [1, 2]\ncases = [{ c = 3, d = 4 }, { c = 5 }]"), Ok(expected));
+    }
+
+    #[test]
+    fn cases_that_differ_only_in_a_set_key_run_once() {
+        let text = "cases = [{ a = 1, b = 1 }, { a = 1, b = 2 }, { a = 2, b = 1 }]";
+        assert_eq!(points_under(text, vec![Node::parse_setting("a=7").unwrap()]), Ok(json!(["a=1 b=1", "a=1 b=2"])));
     }
 
     #[test]

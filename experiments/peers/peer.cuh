@@ -1,8 +1,9 @@
-// What the CUDA peers share: loading a column, and timing.
+// What the CUDA peers share: their arguments, loading a column, and timing.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -22,6 +23,12 @@ struct DeviceArray {
   size_t length;
 
   explicit DeviceArray(size_t length) : length(length) { check(cudaMalloc(&data, length * sizeof(T))); }
+
+  T first() const {
+    T value;
+    check(cudaMemcpy(&value, data, sizeof(T), cudaMemcpyDeviceToHost));
+    return value;
+  }
 };
 
 template <class T>
@@ -49,4 +56,24 @@ double median_seconds(Work work) {
   }
   std::sort(samples.begin(), samples.end());
   return samples[samples.size() / 2];
+}
+
+// The same for a call of CUB's, whose scratch is allocated beforehand.
+template <class Call>
+double median_seconds_with_scratch(Call call) {
+  size_t bytes = 0;
+  check(call(nullptr, bytes));
+  const DeviceArray<char> scratch(bytes);
+  return median_seconds([&] { check(call(scratch.data, bytes)); });
+}
+
+inline void report(double seconds, size_t rows) { std::printf("{\"seconds\": %.9f, \"rows\": %zu}\n", seconds, rows); }
+
+// For the arguments FOLDER KEY_BYTES WORK, calls `run(Key{}, folder, work)`.
+template <class Run>
+int run_peer(int argc, char** argv, Run run) {
+  if (argc != 4) return 2;
+  if (std::stoi(argv[2]) == 4) run(uint32_t{}, std::string(argv[1]), std::string(argv[3]));
+  else run(uint64_t{}, std::string(argv[1]), std::string(argv[3]));
+  return 0;
 }

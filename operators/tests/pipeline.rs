@@ -1,6 +1,5 @@
 //! The pipeline, and through it the scheduler: order, sharing, failure, cancellation and fallback.
 
-#[allow(dead_code, reason = "the other operators' tests use the rest")]
 mod common;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

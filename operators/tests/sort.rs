@@ -102,7 +102,7 @@ fn bit_ranges_order_by_those_bits_alone(devices: Devices) {
     for (bits, is_descending) in
         [(0..0, false), (64..64, true), (3..4, true), (5..50, false), (60..64, false), (0..64, true)]
     {
-        let rank = |key: i64| (u128::from((key ^ i64::MIN) as u64) % (1 << bits.end) >> bits.start) as i128;
+        let rank = |key: i64| ((u128::from((key ^ i64::MIN) as u64) % (1 << bits.end)) >> bits.start) as i128;
         let mut expected = fingerprints(&input);
         expected.sort_by_key(|row| if is_descending { -rank(row.0) } else { rank(row.0) });
         for algorithm in ALGORITHMS {

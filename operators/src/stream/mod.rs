@@ -5,7 +5,7 @@ mod relation;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crosslane_runtime::gpu::{Event, Gpu, Launchable, Lent, Pending, Stream};
+use crosslane_runtime::gpu::{Event, Gpu, Launchable, Lent, Pending, Queue, Read, Stream, Write};
 use crosslane_runtime::memory::{ALIGNMENT, Buffer, Location, Placement};
 use crosslane_runtime::{Result, Runtime, require};
 
@@ -121,24 +121,7 @@ impl OnStream {
         let mut queued = Ok(());
         let pending =
             self.gpu.detach(&self.stream, ((inputs, scratch), buffers), |queue, ((inputs, scratch), output)| {
-                let work = || {
-                    let (inputs, output) =
-                        (inputs.into_iter().map(launchable).collect::<Result<Vec<_>>>()?, launchable(output)?);
-                    let inputs = inputs.iter().zip(&capacities);
-                    let inputs = inputs.map(|(all, &capacity)| gpu::Lent {
-                        columns: &all[1..],
-                        capacity,
-                        summary: Some(all[0]),
-                    });
-                    gpu::queue(
-                        algorithm,
-                        queue,
-                        &Vec::from_iter(inputs),
-                        (&output[1..], output[0]),
-                        scratch.launchable()?,
-                    )
-                };
-                queued = work();
+                queued = queue_lent(algorithm, queue, inputs, &capacities, output, scratch);
                 Ok(())
             })?;
         let (used, buffers) = pending.split();
@@ -193,6 +176,21 @@ impl OnStream {
         self.held.drain(..done);
         self.held.push((until, Box::new(resources)));
     }
+}
+
+/// Each relation's buffers are its summary and then its columns.
+fn queue_lent<'s>(
+    algorithm: &dyn Algorithm,
+    queue: Queue<'s>,
+    inputs: Vec<Vec<Lent<'s, u8, Read>>>,
+    capacities: &[usize],
+    output: Vec<Lent<'s, u8, Write>>,
+    scratch: Lent<'s, u8, Write>,
+) -> Result<()> {
+    let (inputs, output) = (inputs.into_iter().map(launchable).collect::<Result<Vec<_>>>()?, launchable(output)?);
+    let inputs = inputs.iter().zip(capacities);
+    let inputs = inputs.map(|(all, &capacity)| gpu::Lent { columns: &all[1..], capacity, summary: Some(all[0]) });
+    gpu::queue(algorithm, queue, &Vec::from_iter(inputs), (&output[1..], output[0]), scratch.launchable()?)
 }
 
 fn launchable<Mode>(buffers: Vec<Lent<u8, Mode>>) -> Result<Vec<Launchable<u8, Mode>>> {

@@ -51,8 +51,16 @@ pub(crate) fn of_words(body: &str) -> CudaFunction<u32> {
     unsafe { CudaFunction::new(&format!("bool less(unsigned a, unsigned b) {{ {body} }}"), "unsigned", "less") }
 }
 
+pub(crate) fn of_bytes(body: &str) -> CudaFunction<u8> {
+    let source = format!("bool holds(unsigned char a, unsigned char b) {{ {body} }}");
+    // SAFETY: the tests' functions read only their arguments.
+    unsafe { CudaFunction::new(&source, "unsigned char", "holds") }
+}
+
+type Less = fn(&u32, &u32) -> bool;
+
 /// Comparators that are no strict weak order.
-pub(crate) fn inconsistent_orders() -> [(fn(&u32, &u32) -> bool, CudaFunction<u32>); 3] {
+pub(crate) fn inconsistent_orders() -> [(Less, CudaFunction<u32>); 3] {
     [
         (|_, _| true, of_words("return true;")),
         (|a, b| a <= b, of_words("return a <= b;")),
