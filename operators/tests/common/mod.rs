@@ -149,9 +149,12 @@ impl Setting {
         Self { tuning: threads.into_iter().chain(items).fold(self.tuning, set), ..self }
     }
 
-    /// A budget grows with the width of the rows.
+    /// A budget grows with the width of the rows, and must hold a result that stays on the GPU.
     pub(crate) fn with_room_for(self, values: Values) -> Self {
         match values {
+            _ if self.placements.contains(&Placement::device(0)) => {
+                Self { execution: self.execution.gpu_memory(256 << 20), ..self }
+            }
             Values::Several => Self { execution: self.execution.gpu_memory(32 << 20), ..self },
             _ => self,
         }
