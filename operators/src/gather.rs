@@ -1,7 +1,5 @@
 //! Fetches the values of a column by row index, on a CPU or a GPU.
 
-use std::hint::select_unpredictable;
-
 use bytemuck::cast_slice_mut;
 use crosslane_runtime::gpu::{Launchable, Queue, Write};
 use crosslane_runtime::{Result, require};
@@ -12,34 +10,40 @@ use crate::kernel::Instance;
 const UNITS: [(usize, &str); 5] = [(16, "uint4"), (8, "u64"), (4, "u32"), (2, "u16"), (1, "u8")];
 
 /// Fills the start of `output`, which is all of it if there are enough indices.
+///
+/// # Safety
+/// `find` must take the offset of any value within so many `bytes` to its address.
 #[inline(always)]
-fn copy_each<'a>(width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> (&'a [u8], usize)) {
-    #[inline(always)]
-    fn copy<'a>(width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> (&'a [u8], usize)) {
+unsafe fn copy_each(bytes: usize, width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> *const u8) {
+    let values = bytes / width;
+    let mut copy = |width: usize| {
         for (value, &index) in output.chunks_exact_mut(width).zip(indices) {
-            let (column, start) = find(index as usize * width);
-            value.copy_from_slice(&column[start..start + width]);
+            assert!((index as usize) < values, "an index is out of bounds");
+            // SAFETY: the index is that of a value.
+            value.copy_from_slice(unsafe { std::slice::from_raw_parts(find(index as usize * width), width) });
         }
-    }
+    };
     // A constant width turns each copy into one move.
     match width {
-        4 => copy(4, indices, output, find),
-        8 => copy(8, indices, output, find),
-        _ => copy(width, indices, output, find),
+        4 => copy(4),
+        8 => copy(8),
+        _ => copy(width),
     }
 }
 
 pub(crate) fn on_cpu(input: &[u8], width: usize, indices: &[u32], output: &mut [u8]) {
-    copy_each(width, indices, output, |start| (input, start));
+    // SAFETY: the offsets are those of the input.
+    unsafe { copy_each(input.len(), width, indices, output, |start| input.as_ptr().add(start)) };
 }
 
 /// The indices run through the first column and on into the second.
 pub(crate) fn on_cpu_from_two([first, second]: [&[u8]; 2], width: usize, indices: &[u32], output: &mut [u8]) {
-    let find = |start: usize| {
-        let is_first = start < first.len();
-        (select_unpredictable(is_first, first, second), start - select_unpredictable(is_first, 0, first.len()))
-    };
-    copy_each(width, indices, output, find);
+    assert!(first.len().is_multiple_of(width), "a value straddles the two columns");
+    // The compiler would turn a choice between the two into a branch, which a merge mispredicts.
+    let columns = [first.as_ptr(), second.as_ptr().wrapping_sub(first.len())];
+    let find = |start| columns[usize::from(start >= first.len())].wrapping_add(start);
+    // SAFETY: each value lies wholly in one column, which `find` picks.
+    unsafe { copy_each(first.len() + second.len(), width, indices, output, find) };
 }
 
 /// Gathers from a column that would hold each row's position, from `first` on.

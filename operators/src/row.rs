@@ -2,6 +2,8 @@
 //!
 //! Equality and hashing do not depend on signs, so the algorithms see only unsigned words.
 
+use std::ops::{BitAnd, BitXor, Shr, Sub};
+
 use bytemuck::{Pod, Zeroable};
 
 /// What travels with a key.
@@ -11,7 +13,9 @@ pub(crate) trait Payload: Pod + Send + Sync {
 }
 
 /// A key's bits.
-pub(crate) trait Word: Payload + Eq {
+pub(crate) trait Word:
+    Payload + Ord + Sub<Output = Self> + BitAnd<Output = Self> + BitXor<Output = Self> + Shr<u32, Output = Self>
+{
     /// `(self ^ (self >> BITS / 2 & fold)) * multiplier`, in the word's own width.
     fn fold_multiply(self, fold: u64, multiplier: u64) -> Self;
 

@@ -116,6 +116,18 @@ fn every_edge_size_is_right(devices: Devices) {
     }
 }
 
+#[test]
+fn runs_about_as_long_as_a_vector_are_right() {
+    for (domain, operation) in
+        [20, 150, 300, 900, 5000].into_iter().flat_map(|domain| OPERATIONS.map(|op| (domain, op)))
+    {
+        for (number, rows) in (0..6).flat_map(|number| [(number, [5000, 4000]), (number, [300, 5000])]) {
+            let (keys, setting) = (Keys { pattern: Pattern::Sparse, domain }, Setting::usual(Devices::Cpu));
+            for_number!(assert_numbers, number)(&Case { keys, rows, values: Values::Narrow, operation, setting });
+        }
+    }
+}
+
 fn records_merge_by_a_comparator(devices: Devices) {
     fn run<const BYTES: usize>(case: &Case) {
         let on_gpu = of_records::<BYTES>("Record a, Record b", "head(a) > head(b)");
@@ -174,6 +186,25 @@ fn disorder_gives_only_real_rows(devices: Devices) {
         let output = merge.run(&RUNTIME, &case.setting.execution).unwrap().value;
         assert!(fingerprints(&output).iter().all(|row| real.contains(row)));
     });
+}
+
+#[test]
+fn unsorted_plain_keys_give_only_real_rows() {
+    fn run<K: Number>(domain: u64, operation: Option<SetOperation>) {
+        let (keys, setting) = (Keys { pattern: Pattern::Dense, domain }, Setting::usual(Devices::Cpu));
+        let [left, right] = &sides::<K>([keys.generate(9000, 0), keys.generate(4000, 1)], Values::Narrow, &setting);
+        let real: HashSet<_> = fingerprints(left).into_iter().chain(fingerprints(right)).map(|row| row.1).collect();
+        let merge = operation.into_iter().fold(Merge::new(left, right), Merge::operation);
+        assert!(
+            fingerprints(&merge.run(&RUNTIME, &setting.execution).unwrap().value)
+                .iter()
+                .all(|row| real.contains(&row.1))
+        );
+    }
+    for (domain, operation) in [2, 5, 1000].into_iter().flat_map(|domain| OPERATIONS.map(|op| (domain, op))) {
+        run::<u32>(domain, operation);
+        run::<i64>(domain, operation);
+    }
 }
 
 #[test]

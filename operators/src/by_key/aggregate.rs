@@ -79,7 +79,7 @@ impl<W: Word> Monoid for Least<W> {
 
     #[inline(always)]
     fn combine(self, first: W, second: W) -> W {
-        std::hint::select_unpredictable(self.0.encode(second).widen() < self.0.encode(first).widen(), second, first)
+        std::hint::select_unpredictable(self.0.encode(second) < self.0.encode(first), second, first)
     }
 }
 

@@ -10,6 +10,12 @@ pub(crate) trait Isa: Copy {
     /// Copies whole cache lines, past the cache if the instruction set can. Follow the last such
     /// copy with [`finish_streaming`].
     fn stream(self, from: &[u8], to: &mut [u8]);
+
+    /// For code that is written in these instructions.
+    #[cfg(target_arch = "x86_64")]
+    fn avx512(self) -> Option<Avx512> {
+        None
+    }
 }
 
 /// An algorithm that is compiled for each instruction set. All that `run` calls in its loops must
@@ -31,11 +37,11 @@ impl Isa for Portable {
 }
 
 macro_rules! x86_sets {
-    ($($set:ident: $vector:ty, $store:ident, [$($feature:tt),+];)+) => {
+    ($($set:ident: $vector:ty, $store:ident, [$($feature:tt),+], $avx512:expr;)+) => {
         $(
             #[cfg(target_arch = "x86_64")]
             #[derive(Clone, Copy)]
-            struct $set;
+            pub(crate) struct $set(());
 
             #[cfg(target_arch = "x86_64")]
             impl $set {
@@ -45,7 +51,7 @@ macro_rules! x86_sets {
 
                 $(#[target_feature(enable = $feature)])+
                 fn run<A: Vectorised>(algorithm: A) -> A::Output {
-                    algorithm.run(Self)
+                    algorithm.run(Self(()))
                 }
             }
 
@@ -59,6 +65,11 @@ macro_rules! x86_sets {
                         // SAFETY: `self` proves the instructions, and the target is an aligned vector.
                         unsafe { $store(to.as_mut_ptr().cast(), from.as_ptr().cast::<$vector>().read_unaligned()) };
                     }
+                }
+
+                #[inline(always)]
+                fn avx512(self) -> Option<Avx512> {
+                    $avx512
                 }
             }
         )+
@@ -90,8 +101,8 @@ macro_rules! x86_sets {
 }
 
 x86_sets! {
-    Avx512: __m512i, _mm512_stream_si512, ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2"];
-    Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2"];
+    Avx512: __m512i, _mm512_stream_si512, ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2", "popcnt"], Some(Avx512(()));
+    Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2"], None;
 }
 
 /// Orders streamed lines before every later access.

@@ -1,15 +1,22 @@
-//! What the CPU algorithms share: their instruction set, cache size and memory hints.
+//! What the CPU algorithms share: their instruction set, vectors, cache size and memory hints.
 
 mod isa;
+#[cfg(target_arch = "x86_64")]
+mod vector;
 
 use crosslane_runtime::topology::Topology;
 
 pub(crate) use isa::{Isa, Vectorised, finish_streaming, prefetch_far};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {isa::Avx512, vector::Vector};
 
 use crate::{InstructionSet, Tuning};
 
 /// Rows are hashed this many at a time, in a loop that vectorises, before a scalar loop uses them.
 pub(crate) const BATCH: usize = 256;
+
+/// Input is asked for so many rows early, since the hardware's prefetcher stops at each page.
+pub(crate) const AHEAD: usize = 2 * BATCH;
 
 /// What a CPU algorithm's shape depends on.
 #[derive(Clone, Copy, Debug)]

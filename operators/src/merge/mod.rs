@@ -1,6 +1,8 @@
 //! Merge and the set operations, on sorted multisets.
 
 mod cpu;
+#[cfg(target_arch = "x86_64")]
+mod cpu_vector;
 pub(crate) mod gpu;
 pub(crate) mod path;
 mod phase;
@@ -8,9 +10,10 @@ mod phase;
 use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
-use self::cpu::Order;
+use self::cpu::{CpuMerge, Order};
 use self::gpu::GpuMerge;
 use self::phase::MergePhase;
+use crate::cpu::Core;
 use crate::gpu::Carrier;
 use crate::morsel::{self, Columns};
 use crate::options::{Options, options};
@@ -83,6 +86,7 @@ fn capacity(kept: Option<Kept>, [left, right]: [usize; 2]) -> usize {
 pub struct Merge<'a, I> {
     sides: [&'a I; 2],
     order: Box<dyn Order + 'a>,
+    natural: Option<Natural>,
     on_gpu: Option<GpuFunction>,
     kept: Option<Kept>,
     options: Options,
@@ -96,7 +100,8 @@ impl<'a, I: Input> Merge<'a, I> {
     where
         I::Key: SortKey,
     {
-        Self { on_gpu: Some(Natural::of(I::Key::TYPE).on_gpu()), ..Self::by(left, right, I::Key::is_less, None) }
+        let natural = Some(Natural::of(I::Key::TYPE));
+        Self { natural, on_gpu: natural.map(Natural::on_gpu), ..Self::by(left, right, I::Key::is_less, None) }
     }
 
     /// Of keys in the order of a comparator. Without its twin for the GPU, the operator runs on CPUs only.
@@ -107,7 +112,7 @@ impl<'a, I: Input> Merge<'a, I> {
         on_gpu: Option<&CudaFunction<I::Key>>,
     ) -> Self {
         let (order, on_gpu) = (Box::new(Typed::new(is_less)), on_gpu.map(CudaFunction::on_gpu));
-        Self { sides: [left, right], order, on_gpu, kept: None, options: Options::default() }
+        Self { sides: [left, right], order, natural: None, on_gpu, kept: None, options: Options::default() }
     }
 
     /// Keeps only the rows of a set operation.
@@ -160,9 +165,10 @@ impl<K: Value> Merge<'_, Relation<K>> {
         let on_gpu = self.on_gpu([left.widths.clone(), right.widths.clone()], format, only_counts);
         let names = (if only_counts { "count" } else { phase::NAME }, &[phase::NAME][..]);
         let demand = morsel::demand(names, left.views().chain(right.views()), left.row_bytes(), on_gpu.is_some());
-        let Self { order, kept, options, .. } = self;
-        let (sides, order, work) = ([&left, &right], &**order, Vec::new());
-        let mut phase = MergePhase { sides, order, kept: *kept, only_counts, on_gpu, options, work };
+        let (options, sides) = (&self.options, [&left, &right]);
+        let instructions = Core::new(runtime.topology(), &options.tuning).instructions;
+        let on_cpu = CpuMerge { order: &*self.order, natural: self.natural, kept: self.kept, instructions };
+        let mut phase = MergePhase { sides, on_cpu, only_counts, on_gpu, options, work: Vec::new() };
         phase.work = phase.stretches()?;
         runtime.execute(execution, &demand, |job| job.run(&phase).and_then(|(rows, chunks)| finish(rows, chunks)))
     }

@@ -6,10 +6,10 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::Location;
 use crosslane_runtime::schedule::{CpuTask, Destination, Finished, GpuTask, Morsel, Needs, Phase, Size, Worker};
 
-use super::cpu::{self, Order};
+use super::capacity;
+use super::cpu::CpuMerge;
 use super::gpu::GpuMerge;
 use super::path::{self, Place};
-use super::{Kept, capacity};
 use crate::morsel::{self, Columns};
 use crate::options::Options;
 use crate::order::Probe;
@@ -19,8 +19,7 @@ pub(super) const NAME: &str = "merge";
 
 pub(super) struct MergePhase<'a> {
     pub(super) sides: [&'a Source<'a>; 2],
-    pub(super) order: &'a dyn Order,
-    pub(super) kept: Option<Kept>,
+    pub(super) on_cpu: CpuMerge<'a>,
     pub(super) only_counts: bool,
     pub(super) on_gpu: Option<GpuMerge<'a>>,
     pub(super) options: &'a Options,
@@ -71,12 +70,13 @@ impl MergePhase<'_> {
     }
 
     fn split(&self, slice: &Slice, rows: u64) -> Result<(Slice, Slice)> {
-        let (probe, [left, right]) = (Probe::new(self.order), slice.rows.clone());
+        let (probe, [left, right]) = (Probe::new(self.on_cpu.order), slice.rows.clone());
         let key = |place| match place {
             Place::Left(row) => self.sides[0].key(left.start + row as u64),
             Place::Right(row) => self.sides[1].key(right.start + row as u64),
         };
-        let cut = path::cut(slice.lengths(), rows as usize, self.kept.is_some(), |a, b| probe.holds(key(a), key(b)));
+        let cut =
+            path::cut(slice.lengths(), rows as usize, self.on_cpu.kept.is_some(), |a, b| probe.holds(key(a), key(b)));
         let (middle, part) =
             ([left.start + cut[0] as u64, right.start + cut[1] as u64], |rows| Slice { rows, ..*slice });
         probe.finish((
@@ -130,7 +130,7 @@ impl Phase for MergePhase<'_> {
         }
         let destination = self.options.destination(self.sides[self.longer()], slice.rows[self.longer()].start);
         let (widths, rows) =
-            (if self.only_counts { &[0] } else { self.widths() }, capacity(self.kept, slice.lengths()));
+            (if self.only_counts { &[0] } else { self.widths() }, capacity(self.on_cpu.kept, slice.lengths()));
         let needs = morsel::with_columns(needs.output(4, Destination::Host), widths, rows, &destination);
         morsel::with_scratch(needs, worker, scratch, self.on_gpu.as_ref(), &slice.lengths())
     }
@@ -141,7 +141,7 @@ impl Phase for MergePhase<'_> {
         let right = right.iter().copied().chain(std::iter::repeat(&[][..]));
         let inputs: Vec<_> = left.iter().zip(right).map(|(&left, right)| [left, right]).collect();
         let outputs = if self.only_counts { &mut [] } else { &mut task.outputs[1..] };
-        let rows = cpu::merge(self.order, self.kept, self.widths(), &inputs, outputs);
+        let rows = self.on_cpu.run(self.widths(), &inputs, outputs);
         morsel::set_count(task.outputs[0], rows);
         Ok(())
     }

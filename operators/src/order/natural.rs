@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::GpuFunction;
 use crate::ValueType;
-use crate::row::{Word, cuda_word, with_type};
+use crate::row::{Payload, Word, cuda_word, with_type};
 
 /// Mirrors `Natural` in kernels/src/common/order.cuh.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,12 @@ impl Natural {
         Self { width, flip, negative_flip, first_bit: 0, mask: sign | (sign - 1) }
     }
 
+    /// What [`encode`](Self::encode) flips in every key, and before that in a negative one.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn flips(self) -> [u64; 2] {
+        [self.flip, self.negative_flip]
+    }
+
     fn all_bits(self) -> u64 {
         u64::MAX >> (64 - 8 * self.width)
     }
@@ -51,34 +57,34 @@ impl Natural {
     }
 
     #[inline(always)]
-    fn unfold<W: Word>(self, bits: u64) -> u64 {
-        bits ^ ((bits >> (8 * size_of::<W>() - 1)).wrapping_neg() & self.negative_flip)
+    fn unfold<W: Word>(self, bits: W) -> W {
+        bits ^ W::narrow((bits.widen() >> (8 * size_of::<W>() - 1)).wrapping_neg()) & W::narrow(self.negative_flip)
     }
 
     /// A bijection, after which whole keys are in unsigned order.
     #[inline(always)]
     pub(crate) fn encode<W: Word>(self, key: W) -> W {
-        W::narrow(self.unfold::<W>(key.widen()) ^ self.flip)
+        self.unfold(key) ^ W::narrow(self.flip)
     }
 
     #[inline(always)]
     pub(crate) fn decode<W: Word>(self, encoded: W) -> W {
-        W::narrow(self.unfold::<W>(encoded.widen() ^ self.flip))
+        self.unfold(encoded ^ W::narrow(self.flip))
     }
 
     #[inline(always)]
-    pub(crate) fn rank_of_encoded<W: Word>(self, encoded: W) -> u64 {
-        encoded.widen() >> self.first_bit & self.mask
+    pub(crate) fn rank_of_encoded<W: Word>(self, encoded: W) -> W {
+        encoded >> self.first_bit & W::narrow(self.mask)
     }
 
     /// An unsigned number with the key's place in the order.
     #[inline(always)]
-    pub(crate) fn rank<W: Word>(self, key: W) -> u64 {
+    pub(crate) fn rank<W: Word>(self, key: W) -> W {
         self.rank_of_encoded(self.encode(key))
     }
 
     pub(crate) fn rank_of_bytes(self, key: &[u8]) -> u64 {
-        with_type!(key W = self.width, self.rank(bytemuck::pod_read_unaligned::<W>(key)))
+        with_type!(key W = self.width, self.rank(bytemuck::pod_read_unaligned::<W>(key)).widen())
     }
 
     /// The key that no other follows.

@@ -9,15 +9,12 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::radix::{Digits, Radix, passes};
 use crate::Tuning;
-use crate::cpu::{BATCH, Core, Isa, Vectorised, finish_streaming, prefetch_far};
+use crate::cpu::{AHEAD, BATCH, Core, Isa, Vectorised, finish_streaming, prefetch_far};
 use crate::row::{Payload, Row, Shape, Word, with_type};
 use crate::scratch::{Layout, split};
 
 /// So many rows of any shape, or their keys alone, fill whole cache lines.
 const BLOCK: usize = 16;
-
-/// Input is asked for so many rows early, since the hardware's prefetcher stops at each page.
-const AHEAD: usize = 2 * BATCH;
 
 /// A morsel's keys, and its payloads unless each row's index takes their place.
 #[derive(Clone, Copy)]

@@ -8,12 +8,13 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::cpu::{Isa, Vectorised};
+use crate::cpu::{BATCH, Isa, Vectorised, prefetch_far};
 use crate::order::Natural;
 use crate::row::{Payload, Row, Shape, Word, with_type};
 
 /// The write positions of so many digits stay in the L1 cache.
 const DIGIT_BITS: u32 = 11;
+const DIGITS: usize = 1 << DIGIT_BITS;
 
 /// Beyond the cache, more write positions than these would miss the TLB.
 const LARGE_DIGIT_BITS: u32 = 8;
@@ -47,6 +48,10 @@ impl RadixSort<'_> {
         let (rows, spare) = all.split_at_mut(all.len() / 2);
         let mut start = 0;
         for (piece, keys) in self.keys.iter().map(|keys| cast_slice::<u8, K>(keys)).enumerate() {
+            // Pieces lie far apart, and are too short for the hardware's prefetcher.
+            for next in [Some(self.keys), self.payloads].into_iter().flatten().filter_map(|all| all.get(piece + 1)) {
+                prefetch_far(next.as_ptr(), next.len().min(4096));
+            }
             let pairs = rows[start..].iter_mut().zip(keys.iter().map(|&key| order.encode(key)));
             match self.payloads {
                 Some(payloads) => pairs
@@ -59,7 +64,7 @@ impl RadixSort<'_> {
             start += keys.len();
         }
 
-        let (mut unsorted, mut counts) = (Vec::from_iter(std::iter::once(0..rows.len())), [[0; 1 << DIGIT_BITS]; 2]);
+        let (mut unsorted, mut counts) = (Vec::from_iter(std::iter::once(0..rows.len())), [[0; DIGITS]; 2]);
         while let Some(range) = unsorted.pop() {
             let digit_bits =
                 if size_of_val(&rows[range.clone()]) > 2 * self.cache_bytes { LARGE_DIGIT_BITS } else { DIGIT_BITS };
@@ -91,16 +96,16 @@ impl Vectorised for RadixSort<'_> {
 
 /// The top bits of an encoded key's distance from the lowest.
 #[derive(Clone, Copy)]
-struct Prefix {
+struct Prefix<K> {
     order: Natural,
-    lowest: u64,
+    lowest: K,
     shift: u32,
 }
 
-impl Prefix {
+impl<K: Word> Prefix<K> {
     #[inline(always)]
-    fn of<K: Word, P>(self, row: Row<K, P>) -> u32 {
-        ((self.order.rank_of_encoded(row.key) - self.lowest) >> self.shift) as u32
+    fn of<P>(self, row: Row<K, P>) -> u32 {
+        (self.order.rank_of_encoded(row.key) - self.lowest).bits_from(self.shift)
     }
 }
 
@@ -111,45 +116,63 @@ fn sort_by_top_bits<K: Word, P: Payload>(
     rows: &mut [Row<K, P>],
     spare: &mut [Row<K, P>],
     most_digit_bits: u32,
-    [low_starts, high_starts]: &mut [[u32; 1 << DIGIT_BITS]; 2],
-) -> Option<Prefix> {
+    [low_starts, high_starts]: &mut [[u32; DIGITS]; 2],
+) -> Option<Prefix<K>> {
     let ranks = rows.iter().map(|row| order.rank_of_encoded(row.key));
     if ranks.clone().is_sorted() {
         return None;
     }
-    let (lowest, highest) = ranks.fold((u64::MAX, 0), |(lowest, highest), rank| (lowest.min(rank), highest.max(rank)));
-    let span_bits = (highest - lowest).ilog2() + 1;
+    let (lowest, highest) = ranks
+        .fold((K::narrow(u64::MAX), K::narrow(0)), |(lowest, highest), rank| (lowest.min(rank), highest.max(rank)));
+    let span_bits = (highest - lowest).widen().ilog2() + 1;
     let bits = span_bits.min(rows.len().ilog2() + SPARE_BITS).min(2 * most_digit_bits);
     let (prefix, digit_bits) = (Prefix { order, lowest, shift: span_bits - bits }, bits.div_ceil(2));
-    let mask = ((1 << digit_bits) - 1) % (1 << DIGIT_BITS);
-    let (low, high) = (|row| (prefix.of(row) & mask) as usize, |row| (prefix.of(row) >> digit_bits & mask) as usize);
+    let (low, high) = (|row| prefix.of(row) & ((1 << digit_bits) - 1), |row| prefix.of(row) >> digit_bits);
 
     low_starts[..1 << digit_bits].fill(0);
     high_starts[..1 << digit_bits].fill(0);
-    for &row in &*rows {
-        low_starts[low(row)] += 1;
-        high_starts[high(row)] += 1;
+    for batch in rows.chunks(BATCH) {
+        for (&low, &high) in digits(batch, low).iter().zip(&digits(batch, high)).take(batch.len()) {
+            low_starts[low as usize % DIGITS] += 1;
+            high_starts[high as usize % DIGITS] += 1;
+        }
     }
     for starts in [&mut *low_starts, &mut *high_starts] {
         starts[..1 << digit_bits].iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
     }
-    scatter(rows, spare, low_starts, low);
-    scatter(spare, rows, high_starts, high);
+    // SAFETY: the starts are those of these digits among these rows, whose order does not matter.
+    unsafe {
+        scatter(rows, spare, low_starts, low);
+        scatter(spare, rows, high_starts, high);
+    }
     (prefix.shift > 0).then_some(prefix)
 }
 
+/// This loop vectorises, which leaves the scalar ones only their loads and stores.
 #[inline(always)]
-fn scatter<R: Copy>(from: &[R], to: &mut [R], starts: &mut [u32; 1 << DIGIT_BITS], digit: impl Fn(R) -> usize) {
-    for &row in from {
-        let next = &mut starts[digit(row)];
-        to[*next as usize] = row;
-        *next += 1;
+fn digits<R: Copy>(batch: &[R], digit_of: impl Fn(R) -> u32) -> [u16; BATCH] {
+    let mut digits = [0; BATCH];
+    digits.iter_mut().zip(batch).for_each(|(digit, &row)| *digit = digit_of(row) as u16);
+    digits
+}
+
+/// # Safety
+/// From each digit's start on, `to` must have room for the rows with that digit.
+#[inline(always)]
+unsafe fn scatter<R: Copy>(from: &[R], to: &mut [R], starts: &mut [u32; DIGITS], digit_of: impl Fn(R) -> u32 + Copy) {
+    for batch in from.chunks(BATCH) {
+        for (&row, &digit) in batch.iter().zip(&digits(batch, digit_of)) {
+            let next = &mut starts[digit as usize % DIGITS];
+            // SAFETY: passed on to the caller.
+            *unsafe { to.get_unchecked_mut(*next as usize) } = row;
+            *next += 1;
+        }
     }
 }
 
 /// Sorts each run of rows with one prefix by insertion, or else passes it to `defer`.
 #[inline(always)]
-fn settle_ties<K: Word, P: Payload>(prefix: Prefix, rows: &mut [Row<K, P>], mut defer: impl FnMut(Range<usize>)) {
+fn settle_ties<K: Word, P: Payload>(prefix: Prefix<K>, rows: &mut [Row<K, P>], mut defer: impl FnMut(Range<usize>)) {
     let rank = |row: Row<K, P>| prefix.order.rank_of_encoded(row.key);
     let mut from = 0;
     while let Some(found) = rows[from..].windows(2).position(|pair| rank(pair[1]) < rank(pair[0])) {

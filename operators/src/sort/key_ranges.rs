@@ -1,7 +1,8 @@
 //! Ranges of keys with about as many rows each, from a sample.
 //!
 //! The sampled span of the keys is cut into many even cells, and a table gives each cell its range.
-//! That costs one load for each key, where a search among splitters would cost a dozen.
+//! That costs one load for each key, where a search among splitters would cost a dozen. Keys that
+//! spread well enough need no table.
 
 use crosslane_runtime::Result;
 
@@ -20,7 +21,7 @@ const SAMPLES_PER_RANGE: usize = 8;
 
 pub(super) struct KeyRanges {
     cells: Cells,
-    table: Box<[u16; CELLS]>,
+    table: Option<Box<[u16; CELLS]>>,
     bits: u32,
 }
 
@@ -29,21 +30,31 @@ struct Cells {
     order: Natural,
     lowest: u64,
     shift: u32,
+    last: u32,
+    /// With 16 bits after the point.
+    ranges_per_cell: u32,
 }
 
 /// Some bits of the number of a key's range.
 #[derive(Clone, Copy)]
 pub(super) struct RangeDigits<'a> {
     cells: Cells,
-    table: &'a [u16; CELLS],
+    table: Option<&'a [u16; CELLS]>,
     shift: u32,
     bits: u32,
 }
 
 impl Cells {
     #[inline(always)]
-    fn of(self, rank: u64) -> usize {
-        (rank.saturating_sub(self.lowest) >> self.shift).min(CELLS as u64 - 1) as usize
+    fn of<K: Word>(self, rank: K) -> u32 {
+        let lowest = K::narrow(self.lowest);
+        ((rank.max(lowest) - lowest) >> self.shift).min(K::narrow(self.last.into())).widen() as u32
+    }
+
+    /// Its range, if all ranges have as many cells.
+    #[inline(always)]
+    fn even_range(self, cell: u32) -> u32 {
+        (cell * self.ranges_per_cell) >> 16
     }
 }
 
@@ -80,19 +91,28 @@ impl KeyRanges {
         // A few outliers would leave most cells empty.
         let [lowest, highest] =
             [SAMPLES_PER_RANGE / 2, ranks.len() - 1 - SAMPLES_PER_RANGE / 2].map(|index| ranks[index]);
-        let cells =
-            Cells { order, lowest, shift: (u64::BITS - (highest - lowest).leading_zeros()).saturating_sub(CELL_BITS) };
-        let (mut table, mut before) = (Box::new([0; CELLS]), 0);
-        for (cell, range) in table.iter_mut().enumerate() {
-            before += ranks[before..ranks.len() - 1].iter().take_while(|&&rank| cells.of(rank) < cell).count();
-            *range = (before / SAMPLES_PER_RANGE) as u16;
-        }
+        let shift = (u64::BITS - (highest - lowest).leading_zeros()).saturating_sub(CELL_BITS);
+        let last = ((highest - lowest) >> shift) as u32;
+        let cells = Cells { order, lowest, shift, last, ranges_per_cell: (1 << (bits + 16)) / (last + 1) };
+        let sample = Vec::from_iter(ranks.into_iter().map(|rank| cells.of(rank)));
+        let mut even_ranges = sample.chunk_by(|&a, &b| cells.even_range(a) == cells.even_range(b));
+        let table = even_ranges.any(|range| range.len() > 4 * SAMPLES_PER_RANGE).then(|| table(&sample));
         Ok(Some(Self { cells, table, bits }))
     }
 
     pub(super) fn digits(&self) -> RangeDigits<'_> {
-        RangeDigits { cells: self.cells, table: &self.table, shift: 0, bits: self.bits }
+        RangeDigits { cells: self.cells, table: self.table.as_deref(), shift: 0, bits: self.bits }
     }
+}
+
+/// The range of each cell, from the sorted cells of a sample.
+fn table(sample: &[u32]) -> Box<[u16; CELLS]> {
+    let (mut table, mut before) = (Box::new([0; CELLS]), 0);
+    for (cell, range) in (0..).zip(table.iter_mut()) {
+        before += sample[before..sample.len() - 1].iter().take_while(|&&sampled| sampled < cell).count();
+        *range = (before / SAMPLES_PER_RANGE) as u16;
+    }
+    table
 }
 
 // SAFETY: the digit is masked.
@@ -107,7 +127,9 @@ unsafe impl Digits for RangeDigits<'_> {
 
     #[inline(always)]
     fn digit<K: Word>(self, key: K) -> u32 {
-        u32::from(self.table[self.cells.of(self.cells.order.rank(key))]) >> self.shift & ((1 << self.bits) - 1)
+        let cell = self.cells.of(self.cells.order.rank(key));
+        let range = self.table.map_or(self.cells.even_range(cell), |table| table[cell as usize % CELLS].into());
+        range >> self.shift & ((1 << self.bits) - 1)
     }
 
     fn on_gpu(self) -> Option<Radix> {
