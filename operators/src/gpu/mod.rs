@@ -18,6 +18,11 @@ use crate::kernel::Hardware;
 /// A radix sort's look-back holds a position and a tile's rows in 31 bits.
 pub(crate) const MOST_ROWS: usize = (1 << 31) - (1 << 17);
 
+pub(crate) fn check_rows(rows: usize) -> Result<()> {
+    require!(rows <= MOST_ROWS, "a GPU takes at most {MOST_ROWS} rows at once, not {rows}");
+    Ok(())
+}
+
 /// # Safety
 /// Given columns of these widths and this capacity, a summary and the scratch that it takes, its
 /// kernels must stay within them, and write to no input.
@@ -55,7 +60,7 @@ impl<Mode> Lent<'_, '_, Mode> {
         let lengths = self.columns.iter().map(|column| column.len());
         let has_summary =
             |summary: Launchable<u8, Mode>| summary.len() >= summary_bytes && summary.address().is_multiple_of(8);
-        require!(self.capacity <= MOST_ROWS, "a GPU takes at most {MOST_ROWS} rows at once, not {}", self.capacity);
+        check_rows(self.capacity)?;
         require!(
             lengths.eq(widths.iter().map(|width| width * self.capacity)) && self.summary.is_none_or(has_summary),
             "the columns do not hold {} rows of {widths:?} bytes",

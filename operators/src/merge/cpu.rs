@@ -127,7 +127,7 @@ impl CpuMerge<'_> {
             }
         };
         #[cfg(target_arch = "x86_64")]
-        while let Some(order) = self.natural.filter(|_| inputs[0].iter().all(|keys| !keys.is_empty())) {
+        while let Some(order) = self.natural {
             let has_values = outputs.len() > 1;
             let output = outputs.first_mut().map(|keys| &mut keys[rows * widths[0]..]);
             let (kept, keys, from, listed) = (self.kept, inputs[0], &mut cut, has_values.then_some(&mut sources));

@@ -4,12 +4,13 @@
 //! the other. Each left key finds its place among the right's by a binary search within the register,
 //! and its partner as many lanes on as it has copies before it.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
 use super::Kept;
 use super::cpu::Sources;
 use super::path::Cut;
 use crate::cpu::{AHEAD, Avx512, Isa, Vector, Vectorised, prefetch_far};
+use crate::morsel::typed;
 use crate::order::Natural;
 use crate::row::{Word, with_type};
 
@@ -46,8 +47,7 @@ struct Step {
 impl VectorWalk<'_> {
     #[inline(always)]
     fn walk<W: Word>(mut self, proof: Avx512) -> usize {
-        let (lanes, [left, right]) =
-            (Vector::<W>::LANES, [cast_slice::<u8, W>(self.keys[0]), cast_slice(self.keys[1])]);
+        let (lanes, [left, right]) = (Vector::<W>::LANES, self.keys.map(typed::<W>));
         let mut output = self.output.map(cast_slice_mut::<u8, W>);
         let mut sources = self.sources.as_mut().map(|sources| sources.as_flattened_mut());
         let room = [output.as_ref().map(|keys| keys.len()), sources.as_ref().map(|sources| sources.len())];

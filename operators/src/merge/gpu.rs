@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 use crosslane_kernels::{COMBINE_SETS, CUT_MERGES, MERGE_TILES};
+use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Grid;
-use crosslane_runtime::{Result, require};
 
 use super::{Kept, capacity};
 use crate::Tuning;
-use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, MOST_ROWS, Rows, Tile};
+use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows, Tile, check_rows};
 
 /// Mirrors `Merges` in kernels/src/device/merges.cuh.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -93,7 +93,7 @@ unsafe impl Algorithm for GpuMerge<'_> {
     fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         let (carrier, first_right) = (&self.carrier, inputs[0].length.capacity());
         let rows = first_right + inputs[1].length.capacity();
-        require!(rows <= MOST_ROWS, "a GPU takes at most {MOST_ROWS} rows at once, not {rows}");
+        check_rows(rows)?;
         let (left, right) =
             (carrier.input(launcher, &inputs[0], 0)?, carrier.input(launcher, &inputs[1], first_right)?);
         let merges = Merges { left, right, run_rows: 0 };

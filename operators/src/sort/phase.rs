@@ -11,7 +11,7 @@ use super::plan::{Method, Plan};
 use crate::cpu::Core;
 use crate::gather;
 use crate::morsel::{self, Columns};
-use crate::row::Shape;
+use crate::row::Format;
 use crate::scratch::{Layout, split};
 use crate::source::{Segment, Source};
 
@@ -52,6 +52,8 @@ pub(super) struct SortPhase<'a, C> {
     /// The operator's own, beside which the result goes.
     pub(super) input: &'a Source<'a>,
     pub(super) source: &'a Source<'a>,
+    /// The source's, which takes a look at every chunk to find.
+    pub(super) format: Format,
     pub(super) cutter: C,
 }
 
@@ -63,8 +65,8 @@ impl<C: Cutter> SortPhase<'_, C> {
     /// Whether a CPU moves values by row index.
     fn gathers(&self) -> bool {
         match self.plan.method {
-            Method::Radix(_) => self.source.format().gathers,
-            Method::Compare(_) => self.source.format().output_widths().len() > 1,
+            Method::Radix(_) => self.format.gathers,
+            Method::Compare(_) => self.format.is_numbered || self.format.widths.len() > 1,
         }
     }
 
@@ -75,21 +77,15 @@ impl<C: Cutter> SortPhase<'_, C> {
             if self.gathers() { [4 * rows, morsel::joining_bytes(pieces, rows * widest)] } else { [0; 2] };
         let is_radix = matches!(self.plan.method, Method::Radix(_));
         let mut layout = Layout::default();
-        [indices, column, if is_radix { RadixSort::scratch_bytes(self.source.shape(), rows) } else { 0 }]
+        [indices, column, if is_radix { RadixSort::scratch_bytes(self.format.shape(), rows) } else { 0 }]
             .map(|bytes| layout.take(bytes))
     }
 
-    fn sort_group(
-        &self,
-        (gathers, shape): (bool, Shape),
-        inputs: &[&[&[u8]]],
-        outputs: &mut [&mut [u8]],
-        first_row: u64,
-        scratch: [&mut [u8]; 3],
-    ) {
+    fn sort_group(&self, inputs: &[&[&[u8]]], outputs: &mut [&mut [u8]], first_row: u64, scratch: [&mut [u8]; 3]) {
         let ([indices, column, scratch], [keys, values @ ..]) = (scratch, outputs) else {
             unreachable!("there are keys")
         };
+        let (gathers, shape) = (self.gathers(), self.format.shape());
         match &self.plan.method {
             &Method::Radix(order) => {
                 let payloads = inputs.get(1).copied().filter(|_| !gathers);
@@ -140,21 +136,21 @@ impl<C: Cutter> Phase for SortPhase<'_, C> {
     }
 
     fn needs(&self, morsel: &C::Morsel, worker: Worker) -> Result<Needs<'_>> {
-        let (groups, place, format) = (self.cutter.groups(morsel), self.cutter.place(morsel), self.source.format());
+        let (groups, place) = (self.cutter.groups(morsel), self.cutter.place(morsel));
         let destination = match place.group_start {
             None => self.plan.options.destination(self.input, place.first_row),
             Some(_) => Destination::Host,
         };
         let needs = self.source.add_inputs(Needs::default(), &groups.concat()).output(4, Destination::Host);
-        let needs = morsel::with_columns(needs, &format.output_widths(), morsel.rows() as usize, &destination);
+        let needs = morsel::with_columns(needs, &self.format.output_widths(), morsel.rows() as usize, &destination);
         let on_cpu = groups.iter().map(|group| self.scratch(rows_in(group), group.len())[2].end).max().unwrap_or(0);
-        let on_gpu = self.plan.on_gpu(format, 0).ok();
+        let on_gpu = self.plan.on_gpu(self.format.clone(), 0).ok();
         let needs = morsel::with_scratch(needs, worker, on_cpu, on_gpu.as_ref(), &[morsel.rows() as usize])?;
         Ok(needs.alone(morsel.rows() == self.input.rows()))
     }
 
     fn run(&self, morsel: &C::Morsel, mut task: CpuTask) -> Result<()> {
-        let (widths, how) = (self.source.format().output_widths(), (self.gathers(), self.source.shape()));
+        let widths = self.format.output_widths();
         let (first_row, mut row, mut piece) = (self.cutter.place(morsel).first_row, 0, 0);
         for group in self.cutter.groups(morsel) {
             let rows = rows_in(&group);
@@ -162,20 +158,14 @@ impl<C: Cutter> Phase for SortPhase<'_, C> {
             let outputs = task.outputs[1..].iter_mut().zip(&widths);
             let mut outputs: Vec<_> =
                 outputs.map(|(column, width)| &mut column[row * width..(row + rows) * width]).collect();
-            self.sort_group(
-                how,
-                &inputs,
-                &mut outputs,
-                first_row,
-                split(task.scratch, self.scratch(rows, group.len())),
-            );
+            self.sort_group(&inputs, &mut outputs, first_row, split(task.scratch, self.scratch(rows, group.len())));
             (row, piece) = (row + rows, piece + group.len());
         }
         Ok(())
     }
 
     fn queue(&self, morsel: &C::Morsel, task: GpuTask) -> Result<()> {
-        let algorithm = self.plan.on_gpu(self.source.format(), self.cutter.place(morsel).first_row)?;
+        let algorithm = self.plan.on_gpu(self.format.clone(), self.cutter.place(morsel).first_row)?;
         morsel::queue(&algorithm, &task, &[morsel.rows() as usize])
     }
 

@@ -109,6 +109,7 @@ impl<'a> Plan<'a> {
         source: &Source,
         cutter: C,
     ) -> Result<Vec<Sorted>> {
-        job.run(&SortPhase { plan: self, core, threads: job.cpus(C::NAME).len(), input, source, cutter })
+        let (threads, format) = (job.cpus(C::NAME).len(), source.format());
+        job.run(&SortPhase { plan: self, core, threads, input, source, format, cutter })
     }
 }

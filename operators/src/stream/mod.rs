@@ -65,7 +65,7 @@ impl OnStream {
     pub fn upload<K: Value>(&mut self, relation: Relation<K>) -> Result<GpuRelation<K>> {
         let (schema, rows) = (Schema::of(&[&relation]), relation.len() as usize);
         require!(schema.nullable.is_empty(), "columns with nulls cannot go on a stream; use the operator's `run`");
-        require!(rows <= gpu::MOST_ROWS, "a GPU takes at most {} rows at once, not {rows}", gpu::MOST_ROWS);
+        gpu::check_rows(rows)?;
         let here = Location::Gpu(self.gpu.ordinal());
         let is_here = relation.chunks().len() == 1
             && relation.views().all(|view| view.location() == here && view.is_aligned_to(ALIGNMENT));
