@@ -152,7 +152,7 @@ impl Setting {
     /// A budget grows with the width of the rows, and must hold a result that stays on the GPU.
     pub(crate) fn with_room_for(self, values: Values) -> Self {
         match values {
-            _ if self.placements.contains(&Placement::device(0)) => {
+            Values::Several if self.placements.contains(&Placement::device(0)) => {
                 Self { execution: self.execution.gpu_memory(256 << 20), ..self }
             }
             Values::Several => Self { execution: self.execution.gpu_memory(32 << 20), ..self },
