@@ -1,6 +1,7 @@
 // A set operation on sorted multisets, in one pass. The i-th copies of a key on the two sides form a
 // pair, and the operation is which of these it keeps: lone left rows, lone right rows, pairs.
 #include "block/merge.cuh"
+#include "block/prefetch.cuh"
 #include "block/scan.cuh"
 #include "common/aggregate.cuh"
 #include "device/look_back.cuh"
@@ -12,7 +13,7 @@ template <class Order, class Payload, bool KEEPS_LEFT, bool KEEPS_RIGHT, bool KE
 __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payload> merges, const Cut* cuts,
                                                                 TileStatus<u32>* statuses, Keyed<Key, Payload> output) {
   using Tile = Items<THREADS, ITEMS>;
-  auto& tile = dynamic_shared<MergeTile<Key, Tile>>();
+  auto& tile = dynamic_shared<MergeTile<Key, Payload, Tile>>();
   const auto merge = merges.at(0);
   const u32 last = last_tile(merge.rows(), Tile::TILE - 1);
   if (blockIdx.x > last) return;
@@ -22,31 +23,45 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
   // The cuts of unsorted input may cross.
   const u32 left_rows = min(max(to.left, from.left) - from.left, Tile::TILE);
   const u32 length = min(left_rows + max(to.right, from.right) - from.right, Tile::TILE);
-  const auto sides = tile.load(merge.between(from, {from.left + left_rows, from.right + length - left_rows}));
 
-  const Cut mine = balanced_path<Order>(sides, min(threadIdx.x * ITEMS, length));
-  Merger<Order> walk{tile.keys, mine.left, left_rows, left_rows + mine.right, length};
-  const u32 stop = left_rows + min((threadIdx.x + 1) * ITEMS, length);
-  // One bit for each step is enough to walk the same way again.
-  u32 left_steps = 0, right_steps = 0;
-#pragma unroll
-  for (u32 i = 0; i < ITEMS; ++i) {
-    if (walk.left + walk.right >= stop) break;
-    const bool left_is_less = walk.left_is_less(), right_is_less = !left_is_less && walk.right_is_less();
-    if (!right_is_less) left_steps |= 1u << i, walk.left_key = tile.keys[++walk.left];
-    if (!left_is_less) right_steps |= 1u << i, walk.right_key = tile.keys[++walk.right];
+  const u32 ahead = blockIdx.x + prefetch_distance<sizeof(Key)>() / Tile::TILE;
+  if (ahead < last) {
+    const auto later = merge.between(cuts[ahead], cuts[ahead + 1]);
+    prefetch<THREADS>(later.left, min(later.left_rows, Tile::TILE));
+    prefetch<THREADS>(later.right, min(later.right_rows, Tile::TILE));
   }
-  const u32 kept = (KEEPS_LEFT ? left_steps & ~right_steps : 0) | (KEEPS_RIGHT ? right_steps & ~left_steps : 0) |
-                   (KEEPS_PAIRS ? left_steps & right_steps : 0);
+
+  Key keys[ITEMS];
+  Cut mine{};
+  // A bit for each step.
+  u32 kept = 0, left_steps = 0, right_steps = 0;
+  if (length > 0) {
+    const auto sides = tile.load(merge.between(from, {from.left + left_rows, from.right + length - left_rows}));
+    mine = balance<Order>(sides, merge_path<Order>(sides, min(threadIdx.x * ITEMS, length)));
+    Merger<Order> walk{tile.keys, mine.left, left_rows, left_rows + mine.right, length};
+    const u32 stop = left_rows + min((threadIdx.x + 1) * ITEMS, length);
+#pragma unroll
+    for (u32 i = 0; i < ITEMS; ++i) {
+      const bool goes_on = walk.left + walk.right < stop;
+      const bool takes_left = goes_on & !walk.right_is_less(), takes_right = goes_on & !walk.left_is_less();
+      if ((KEEPS_LEFT & takes_left & !takes_right) | (KEEPS_RIGHT & takes_right & !takes_left) | (KEEPS_PAIRS & takes_left & takes_right))
+        kept |= 1u << i;
+      keys[i] = KEEPS_RIGHT & !takes_left ? walk.right_key : walk.left_key;
+      if (takes_left) left_steps |= 1u << i, walk.left_key = tile.keys[++walk.left];
+      if (takes_right) right_steps |= 1u << i, walk.right_key = tile.keys[++walk.right];
+    }
+  }
 
   const Prefix prefix = block_exclusive_sum(__popc(kept));
-  const u32 capacity = output.length.capacity;
-  for (u32 rest = capacity > 0 ? kept : 0, place = prefix.before; rest != 0; rest &= rest - 1) {
-    const u32 step = rest & -rest;
-    tile.sources[place++] = left_steps & step ? mine.left + __popc(left_steps & (step - 1))
-                                              : left_rows + mine.right + __popc(right_steps & (step - 1));
+  u32 place = prefix.before;
+#pragma unroll
+  for (u32 i = 0; i < ITEMS; ++i) {
+    if (~kept >> i & 1) continue;
+    const u32 earlier = (1u << i) - 1;
+    tile.set_source(place, left_steps >> i & 1 ? mine.left + __popc(left_steps & earlier) : left_rows + mine.right + __popc(right_steps & earlier));
+    tile.keys[place++] = keys[i];
   }
-  const u32 begin = look_back<Sum<u32>>(statuses, prefix.total);
+  const u32 begin = look_back<Sum<u32>>(statuses, prefix.total), capacity = output.length.capacity;
   if (blockIdx.x == last && threadIdx.x == 0) *output.length.count = begin + prefix.total;
   tile.store(output, begin, min(prefix.total, capacity - min(begin, capacity)),
              [&](u32 source) { return merges.payload(merge, from, left_rows, source); });

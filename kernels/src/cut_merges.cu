@@ -7,6 +7,6 @@ __global__ void cut_merges(Merges<typename Order::Key, NoPayload> merges, u32 ti
   const u32 tile = blockIdx.x * blockDim.x + threadIdx.x;
   if (u64(tile) * tile_rows >= merges.rows()) return;
   const auto merge = merges.at(tile * tile_rows);
-  const u32 rows = tile * tile_rows - merge.left_begin;
-  cuts[tile] = IS_BALANCED ? balanced_path<Order>(merge.sides, rows) : merge_path<Order>(merge.sides, rows);
+  const Cut cut = merge_path<Order, true>(merge.sides, tile * tile_rows - merge.left_begin);
+  cuts[tile] = IS_BALANCED ? balance<Order>(merge.sides, cut) : cut;
 }

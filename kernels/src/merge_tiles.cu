@@ -8,7 +8,7 @@ template <class Order, class Payload, u32 THREADS, u32 ITEMS, u32 BLOCKS, class 
 __global__ __launch_bounds__(THREADS, BLOCKS) void merge_tiles(Merges<Key, Payload> merges, const Cut* cuts,
                                                                Keyed<Key, Payload> output) {
   using Tile = Items<THREADS, ITEMS>;
-  auto& tile = dynamic_shared<MergeTile<Key, Tile>>();
+  auto& tile = dynamic_shared<MergeTile<Key, Payload, Tile>>();
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, merges.rows());
   if (begin + threadIdx.x == 0 && output.length.count) *output.length.count = merges.rows();
   if (length == 0 || output.length.capacity == 0) return;
@@ -23,8 +23,10 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void merge_tiles(Merges<Key, Paylo
 
   const Cut mine = merge_path<Order>(sides, min(threadIdx.x * ITEMS, length));
   Merger<Order> merger{tile.keys, mine.left, left_rows, left_rows + mine.right, length};
-  Key key;
-  for_each_place<Tile::TILE, ITEMS, 1>(threadIdx.x * ITEMS, length, [&](u32, u32 place) { tile.sources[place] = merger.next(key); });
+  Key keys[ITEMS];
+  Tile::blocked(length, [&](u32 i, u32 place) { tile.set_source(place, merger.next(keys[i])); });
+  __syncthreads();
+  Tile::blocked(length, [&](u32 i, u32 place) { tile.keys[place] = keys[i]; });
   __syncthreads();
   tile.store(output, begin, length, [&](u32 source) { return merges.payload(merge, from, left_rows, source); });
 }

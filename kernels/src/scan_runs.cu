@@ -1,5 +1,6 @@
 // Scans or reduces one column over runs of equal keys, in one pass. With no keys, all is one run.
 #include "block/items.cuh"
+#include "block/prefetch.cuh"
 #include "block/runs.cuh"
 #include "common/aggregate.cuh"
 #include "device/look_back.cuh"
@@ -14,10 +15,10 @@ struct Ends {
   u32 unused;
 };
 
-template <class Value, u32 TILE>
+template <class Key, class Value, u32 TILE>
 struct ScanTile {
   Value values[TILE];
-  u16 head_places[TILE];  // Only a reduce has room for these.
+  Key head_keys[TILE];  // Each warp's, from the start of its stretch. Only a reduce has room for these.
 };
 
 // A head is a row whose key differs from that before it, so the first row is none. A reduce writes
@@ -28,21 +29,25 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
                                                              Keyed<Key, Value> output, Ends* ends) {
   using Tile = Items<THREADS, ITEMS>;
   using Monoid = OverRuns<Aggregate>;
-  auto& tile = dynamic_shared<ScanTile<Value, Tile::TILE>>();
+  auto& tile = dynamic_shared<ScanTile<Key, Value, Tile::TILE>>();
   const u32 rows = input.length.get(), last = last_tile(rows, Tile::TILE);
   if (blockIdx.x > last) return;
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, rows), first = threadIdx.x * ITEMS;
   const auto row_at = [&](u64 position) { return IS_REVERSED ? rows - 1 - position : position; };
 
+  prefetch_later_tile<Tile, IS_REVERSED>(input, begin, rows);
   Value values[ITEMS];
   for (Value& value : values) value = Aggregate::identity();
   Tile::warp_striped(length, [&](u32 i, u32 place) { values[i] = input.payloads[row_at(u64(begin) + place)]; });
-  u32 heads = 0;
+  u32 heads = 0, heads_in_warp = 0;
   if constexpr (IS_CARRIED<Key>) {
     Key keys[ITEMS] = {};
     const auto key_at = [&](u64 position) { return input.keys[row_at(position)]; };
     Tile::warp_striped(length, [&](u32 i, u32 place) { keys[i] = key_at(u64(begin) + place); });
-    heads = blocked_flags<ITEMS>(flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at));
+    const u32 changes = flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at);
+    heads = blocked_flags<ITEMS>(changes);
+    if constexpr (MODE == REDUCE)
+      heads_in_warp = compact<ITEMS>(changes, [&](u32 i, u32 place) { tile.head_keys[Tile::warp_start() + place] = keys[i]; });
   }
   Tile::warp_striped(Tile::TILE, [&](u32 i, u32 place) { tile.values[place] = values[i]; });
   __syncwarp();
@@ -62,7 +67,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
 #pragma unroll
   for (u32 i = 0; i < ITEMS; ++i) {
     const bool is_head = heads >> i & 1;
-    if (MODE == REDUCE && is_head) tile.values[head] = open_total, tile.head_places[head++] = first + i;
+    if (MODE == REDUCE && is_head) tile.values[head++] = open_total;
     if (MODE == EXCLUSIVE) tile.values[first + i] = is_head ? Aggregate::identity() : open_total;
     open_total = is_head ? values[i] : Aggregate::combine(open_total, values[i]);
     if (MODE == INCLUSIVE) tile.values[first + i] = open_total;
@@ -72,10 +77,10 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
   if constexpr (MODE == REDUCE) {
     __syncthreads();
     // A head ends one run and starts the next.
-    for (u32 i = threadIdx.x; i < in_tile.heads; i += THREADS) {
-      output.payloads[before_tile.heads + i] = tile.values[i];
-      if (output.keys) output.keys[before_tile.heads + i + 1] = input.keys[begin + tile.head_places[i]];
-    }
+    for (u32 i = threadIdx.x; i < in_tile.heads; i += THREADS) output.payloads[before_tile.heads + i] = tile.values[i];
+    const u32 before_warp = before_tile.heads + from_lane(before_thread.heads, 0);
+    for (u32 i = lane_id(); output.keys && i < heads_in_warp; i += LANES)
+      output.keys[before_warp + i + 1] = tile.head_keys[Tile::warp_start() + i];
     if (!is_last_thread) return;
     *output.length.count = rows > 0 ? before_tile.heads + head + 1 : 0;
     if (rows > 0) output.payloads[before_tile.heads + head] = open_total;

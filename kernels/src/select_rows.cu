@@ -1,5 +1,6 @@
 // Keeps the rows that pass a predicate, or those that start a run of equal keys, in one pass.
 #include "block/items.cuh"
+#include "block/prefetch.cuh"
 #include "block/scan.cuh"
 #include "common/aggregate.cuh"
 #include "device/look_back.cuh"
@@ -18,6 +19,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void select_rows(Keyed<Key, Payloa
   Payload payloads[ITEMS];
   Tile::warp_striped(length, [&](u32 i, u32 place) { keys[i] = input.keys[u64(begin) + place]; });
   Tile::warp_striped(length, [&](u32 i, u32 place) { payloads[i] = input.payload(begin + place); });
+  prefetch_later_tile<Tile>(input, begin, rows);
   u32 kept = 0;
   if constexpr (IS_UNIQUE) {
     kept = flag_changes<Test, Tile>(keys, begin, length, [&](u32 row) { return input.keys[row]; });
@@ -27,13 +29,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void select_rows(Keyed<Key, Payloa
   }
 
   const Prefix prefix = block_exclusive_sum(__popc(kept));
-  u32 place = from_lane(prefix.before, 0);
-#pragma unroll
-  for (u32 i = 0; i < ITEMS; ++i) {
-    const u32 lanes = __ballot_sync(ALL_LANES, kept >> i & 1);
-    if (kept >> i & 1) staged.put(place + __popc(lanes & lanes_before()), keys[i], payloads[i]);
-    place += __popc(lanes);
-  }
+  const u32 before_warp = from_lane(prefix.before, 0);
+  compact<ITEMS>(kept, [&](u32 i, u32 place) { staged.put(before_warp + place, keys[i], payloads[i]); });
   const u32 before = look_back<Sum<u32>>(statuses, prefix.total);
   if (blockIdx.x == last && threadIdx.x == 0) *output.length.count = before + prefix.total;
   for (u32 row = threadIdx.x; row < prefix.total; row += THREADS) output.store(before + row, staged.keys[row], staged.payload(row));

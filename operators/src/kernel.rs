@@ -56,6 +56,9 @@ impl Hardware {
     /// What a block uses beside its dynamic shared memory is no more than this.
     const STATIC_BYTES: usize = 256;
 
+    /// Of each thread, where a kernel has no number of its own.
+    pub(crate) const USUAL_REGISTERS: usize = 64;
+
     pub(crate) fn of(gpu: &Gpu) -> Self {
         let properties = gpu.properties();
         Self {
@@ -65,16 +68,16 @@ impl Hardware {
         }
     }
 
-    /// How many such blocks a multiprocessor should hold, each thread with 64 registers or more.
-    pub(crate) fn resident_blocks(self, threads: usize, shared_bytes: usize) -> Result<usize> {
-        const THREADS_AT_64_REGISTERS: usize = 1024;
+    /// How many such blocks a multiprocessor should hold, each thread with so many registers or more.
+    pub(crate) fn resident_blocks(self, threads: usize, registers: usize, shared_bytes: usize) -> Result<usize> {
+        const REGISTERS: usize = 1 << 16;
         const DRIVER_BYTES: usize = 1024;
         if shared_bytes > self.shared_bytes {
             let cause = format!("a block would need {shared_bytes} bytes of shared memory, of {}", self.shared_bytes);
             return Err(Error::unavailable(cause, "tune for smaller tiles or tables"));
         }
         let by_memory = (self.shared_bytes + DRIVER_BYTES) / (shared_bytes + DRIVER_BYTES + Self::STATIC_BYTES);
-        Ok(by_memory.min(THREADS_AT_64_REGISTERS / threads).clamp(1, 16))
+        Ok(by_memory.min(REGISTERS / (registers * threads)).clamp(1, 16))
     }
 }
 

@@ -57,6 +57,17 @@ fn a_gpu_sorts_scratch_is_at_most_1_1_times_the_input() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_argsorts_scratch_is_at_most_1_1_times_the_input() {
+    let (runtime, placement) = (Runtime::new().unwrap(), Placement::device(0));
+    let input = Relation::from(Vec::from_iter((0..1u32 << 23).rev())).copy_to(&runtime, &placement).unwrap();
+    let sorted = Sort::new(&input).argsort(true).run(&runtime, &Execution::on(Devices::Gpu)).unwrap().value;
+    let scratch = runtime.pool(&placement).unwrap().usage().peak - input.bytes() - sorted.bytes();
+    assert!(scratch as f64 <= 1.1 * input.bytes() as f64, "{scratch}");
+    assert!(sorted.values_to_vec::<u64>(0).unwrap().into_iter().eq((0..1 << 23).rev()));
+}
+
+#[test]
 fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
     let runtime = Runtime::new().unwrap();
     let input = Relation::from(Vec::from_iter(0..1_000_000u32));

@@ -68,6 +68,16 @@ fn every_edge_size_is_right(devices: Devices) {
     }
 }
 
+#[test]
+fn keys_alone_sort_at_every_small_size() {
+    let (setting, keys) = (Setting::usual(Devices::Cpu), Keys { pattern: Pattern::Sparse, domain: 200 });
+    for rows in 0..300 {
+        let options = Options { is_descending: rows % 2 == 1, ..Options::default() };
+        assert_sort::<f32>(&keys.generate(rows, 1), Values::None, options, &setting);
+        assert_sort::<i64>(&keys.generate(rows, 1), Values::None, options, &setting);
+    }
+}
+
 /// A radix sort guesses from counts or from a sample how few passes will do.
 fn keys_that_mislead_a_plan_are_right(devices: Devices) {
     let shapes: [fn(u64) -> u64; 9] = [
@@ -83,15 +93,11 @@ fn keys_that_mislead_a_plan_are_right(devices: Devices) {
         |row| scramble(row % 250) << 24 | scramble(row) >> 60,
     ];
     for setting in [Setting::usual(devices), Setting::usual(devices).with_small_tiles()] {
-        for shape in shapes {
+        for (shape, values) in shapes.into_iter().flat_map(|shape| [(shape, Values::Narrow), (shape, Values::None)]) {
             let keys = Vec::from_iter((0..100_000).map(shape));
-            assert_sort(&keys, Values::Narrow, Options::default(), &setting);
-            assert_sort(
-                &Vec::from_iter(keys.iter().map(|key| (key >> 16) as u32)),
-                Values::Narrow,
-                Options::default(),
-                &setting,
-            );
+            assert_sort(&keys, values, Options::default(), &setting);
+            let keys = Vec::from_iter(keys.iter().map(|key| (key >> 16) as u32));
+            assert_sort(&keys, values, Options::default(), &setting);
         }
     }
 }

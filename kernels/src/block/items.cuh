@@ -33,6 +33,12 @@ struct Items {
     for_each_place<TILE, ITEMS, LANES>(warp_start() + lane_id(), length, visit);
   }
 
+  // Each thread has neighbouring rows.
+  template <class Visit>
+  __device__ static void blocked(u32 length, Visit visit) {
+    for_each_place<TILE, ITEMS, 1>(threadIdx.x * ITEMS, length, visit);
+  }
+
   __device__ static u32 warp_start() { return warp_id() * LANES * ITEMS; }
 
   // The rows in a tile that starts at `begin`.
@@ -73,4 +79,17 @@ __device__ u32 flag_changes(const Key (&keys)[Tile::ITEMS], u32 begin, u32 lengt
     last_of_stripe = rotated;
   }
   return flags;
+}
+
+// Calls `put(item, place)` for the warp-striped items whose bits are set, and counts them.
+template <u32 ITEMS, class Put>
+__device__ u32 compact(u32 flags, Put put) {
+  u32 count = 0;
+#pragma unroll
+  for (u32 i = 0; i < ITEMS; ++i) {
+    const u32 lanes = __ballot_sync(ALL_LANES, flags >> i & 1);
+    if (flags >> i & 1) put(i, count + __popc(lanes & lanes_before()));
+    count += __popc(lanes);
+  }
+  return count;
 }

@@ -37,18 +37,24 @@ __device__ u32 count_while(u32 limit, Holds holds) {
   return partition_point(low, min(probe, limit), holds);
 }
 
-// After the first `rows` rows of a merge that takes the left on ties.
-template <class Order, class Key>
+// After the first `rows` rows of a merge that takes the left on ties. A search in global memory
+// starts at round indices, so that its neighbours read the same keys and the cache serves most.
+template <class Order, bool IS_GLOBAL = false, class Key>
 __device__ Cut merge_path(Sides<Key> sides, u32 rows) {
-  const auto is_taken = [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); };
-  const u32 left = partition_point(rows - min(rows, sides.right_rows), min(rows, sides.left_rows), is_taken);
+  u32 low = rows - min(rows, sides.right_rows), high = min(rows, sides.left_rows);
+  while (IS_GLOBAL && high > low + 1024) {
+    const u32 round = ~0u << (28 - __clz(high - low)), left = (low + high) / 2 & round, right = (rows - 1 - left) & round;
+    if (Order::holds(sides.right[right], sides.left[left])) high = rows - 1 - right;
+    else low = left + 1;
+  }
+  const u32 left = partition_point(low, high, [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); });
   return {left, rows - left};
 }
 
-// After `rows` rows or one more, with the i-th copy of a key on the same side of the cut in both.
+// Moves a merge's cut so that the i-th copy of a key is on the same side of it in both sequences.
+// That may put one more row before it.
 template <class Order, class Key>
-__device__ Cut balanced_path(Sides<Key> sides, u32 rows) {
-  const Cut cut = merge_path<Order>(sides, rows);
+__device__ Cut balance(Sides<Key> sides, Cut cut) {
   if (cut.right == sides.right_rows) return cut;
   const Key key = sides.right[cut.right];
   const u32 left_copies = count_while(cut.left, [&](u32 i) { return !Order::holds(sides.left[cut.left - 1 - i], key); });

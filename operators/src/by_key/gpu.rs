@@ -37,8 +37,8 @@ unsafe impl Algorithm for GpuByKey<'_> {
         let ends_bytes = self.summary_bytes() - ENDS_START;
         let ends = launcher.zeroed(ends_bytes)?;
         for (index, fold) in folds.iter().enumerate() {
-            let (width, place_bytes) = (fold.width(), if reduces { 2 } else { 0 });
-            let shared_bytes = |_, rows| rows * (width + place_bytes);
+            let (width, kept_key_width) = (fold.width(), if reduces { key_width } else { 0 });
+            let shared_bytes = |_, rows| rows * (width + kept_key_width);
             let tile = Tile::choose(Family::Scan, key_width + width, launcher.hardware, self.tuning, shared_bytes)?;
             let tiles = tile.count(input.length.capacity());
             let statuses = launcher.zeroed(2 * (width + 4) * tiles)?;

@@ -30,6 +30,21 @@ impl<W: Word> Vector<W> {
         Self::of(unsafe { _mm512_loadu_si512(words[..Self::LANES].as_ptr().cast()) })
     }
 
+    /// The same, with the largest word in the lanes past a short slice's end.
+    #[inline(always)]
+    pub(crate) fn load_padded(_: Avx512, words: &[W]) -> Self {
+        // SAFETY: the instructions are present, and the mask keeps the load within the slice.
+        Self::of(unsafe {
+            _mm512_mask_loadu_epi32(_mm512_set1_epi32(-1), Self::covering(words), words.as_ptr().cast())
+        })
+    }
+
+    /// A bit for each 32 bits of the words, as far as a vector goes.
+    #[inline(always)]
+    fn covering(words: &[W]) -> u16 {
+        ((1u32 << (size_of_val(words) / 4).min(16)) - 1) as u16
+    }
+
     #[inline(always)]
     pub(crate) fn splat(_: Avx512, word: u64) -> Self {
         Self::of(by_width!(_mm512_set1_epi32 | _mm512_set1_epi64(word as _)))
@@ -52,6 +67,13 @@ impl<W: Word> Vector<W> {
     pub(crate) fn store(self, words: &mut [W]) {
         // SAFETY: the instructions are present, and the slice is as long as a vector.
         unsafe { _mm512_storeu_si512(words[..Self::LANES].as_mut_ptr().cast(), self.0) };
+    }
+
+    /// The same with as many lanes as fit.
+    #[inline(always)]
+    pub(crate) fn store_first(self, words: &mut [W]) {
+        // SAFETY: the instructions are present, and the mask keeps the store within the slice.
+        unsafe { _mm512_mask_storeu_epi32(words.as_mut_ptr().cast(), Self::covering(words), self.0) };
     }
 
     /// The same with each lane's low 32 bits.
@@ -85,12 +107,53 @@ impl<W: Word> Vector<W> {
     /// Mirrors `Natural::encode`.
     #[inline(always)]
     pub(crate) fn encode(self, [flip, negative_flip]: [Self; 2]) -> Self {
+        self.unfold(negative_flip).xor(flip)
+    }
+
+    #[inline(always)]
+    pub(crate) fn decode(self, [flip, negative_flip]: [Self; 2]) -> Self {
+        self.xor(flip).unfold(negative_flip)
+    }
+
+    #[inline(always)]
+    fn unfold(self, negative_flip: Self) -> Self {
         // A shift past the width leaves the sign in every bit.
         let signs = by_width!(_mm512_srav_epi32 | _mm512_srav_epi64(self.0, _mm512_set1_epi32(-1)));
-        // SAFETY: `self` proves the instructions.
-        Self::of(unsafe {
-            _mm512_xor_si512(_mm512_xor_si512(self.0, flip.0), _mm512_and_si512(signs, negative_flip.0))
-        })
+        self.xor(Self::of(by_width!(_mm512_and_epi32 | _mm512_and_epi64(signs, negative_flip.0))))
+    }
+
+    #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        Self::of(by_width!(_mm512_xor_epi32 | _mm512_xor_epi64(self.0, other.0)))
+    }
+
+    /// The lesser of each lane, and the greater.
+    #[inline(always)]
+    pub(crate) fn ordered(self, other: Self) -> [Self; 2] {
+        let lesser = by_width!(_mm512_min_epu32 | _mm512_min_epu64(self.0, other.0));
+        [Self::of(lesser), Self::of(by_width!(_mm512_max_epu32 | _mm512_max_epu64(self.0, other.0)))]
+    }
+
+    /// Swaps each two lanes whose numbers differ by these bits.
+    #[inline(always)]
+    pub(crate) fn swapped(self, bits: usize) -> Self {
+        let lanes: [W; 16] = std::array::from_fn(|lane| W::narrow((lane ^ bits) as u64));
+        // SAFETY: `self` proves the instructions, and the array is as long as a vector.
+        self.at(Self::of(unsafe { _mm512_loadu_si512(lanes.as_ptr().cast()) }))
+    }
+
+    /// Stages of a sorting network. Each orders the lanes whose numbers differ by its bits, if there are such.
+    #[inline(always)]
+    pub(crate) fn exchange<const STAGES: usize>(mut self, stages: [usize; STAGES]) -> Self {
+        for bits in stages {
+            if bits < Self::LANES {
+                let upper: u32 = [0xaaaa, 0xcccc, 0xf0f0, 0xff00][bits.ilog2() as usize];
+                let [lesser, greater] = self.ordered(self.swapped(bits));
+                self =
+                    Self::of(by_width!(_mm512_mask_mov_epi32 | _mm512_mask_mov_epi64(lesser.0, upper as _, greater.0)));
+            }
+        }
+        self
     }
 
     #[inline(always)]

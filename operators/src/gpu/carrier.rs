@@ -64,10 +64,18 @@ impl Carrier {
         Ok(Keyed::new(keys, payloads, output.length))
     }
 
-    /// Room for the rows between two kernels.
-    pub(crate) fn spare(&self, launcher: &mut Launcher, length: Length) -> Result<Keyed> {
+    /// Room for the rows between two kernels: what fits of an `unused` column of some width, and then scratch.
+    pub(crate) fn spare(&self, launcher: &mut Launcher, length: Length, unused: Option<(u64, usize)>) -> Result<Keyed> {
         let (Shape { key, payload }, rows) = (self.shape(), length.capacity());
-        Ok(Keyed::new(launcher.scratch(key * rows)?, launcher.scratch(payload * rows)?, length))
+        let (mut next, mut free) = unused.unwrap_or_default();
+        let mut column = |width: usize| {
+            if width > free || !width.is_power_of_two() || width < 4 {
+                return launcher.scratch(width * rows);
+            }
+            (next, free) = (next + (width * rows) as u64, free - width);
+            Ok(next - (width * rows) as u64)
+        };
+        Ok(Keyed::new(column(key)?, column(payload)?, length))
     }
 
     /// Gathers the columns that did not move with the `written` rows.

@@ -18,31 +18,35 @@ pub(crate) enum Family {
 
 const ANY: usize = usize::MAX;
 
-/// The family, the oldest architecture, the widest row in bytes, threads, and rows for each thread.
-/// The first line that fits holds.
+/// The family, the oldest architecture, the widest row in bytes, threads, and the rows and the
+/// registers of each thread. The first line that fits holds.
 ///
-/// Each is about the largest tile that spills no registers while two blocks or more share a
-/// multiprocessor. Where a thread owns neighbouring rows, an odd number keeps lanes in different banks.
-const TILES: &[(Family, u32, usize, usize, usize)] = &[
-    (RadixPass, 80, 4, 512, 20),
-    (RadixPass, 80, 8, 512, 14),
-    (RadixPass, 80, ANY, 384, 12),
+/// The lines for rows of 4, 8 and 16 bytes are the fastest of a sweep on an H100, and the others about
+/// the largest that spill no registers. Where a thread owns neighbouring rows, an odd number keeps
+/// lanes in different banks.
+const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
+    (RadixPass, 80, 4, 512, 28, 64),
+    (RadixPass, 80, 8, 512, 14, 64),
+    (RadixPass, 80, ANY, 384, 12, 80),
     // sm_75 has 64 KiB of shared memory.
-    (RadixPass, 75, 8, 256, 16),
-    (RadixPass, 75, ANY, 256, 10),
-    // This holds the largest of the 2^16 buckets that two passes make of 2^28 rows.
-    (Buckets, 80, ANY, 512, 9),
-    (Buckets, 75, 8, 512, 9),
-    (Buckets, 75, ANY, 512, 5),
-    (Merge, 75, 4, 256, 17),
-    (Merge, 75, 16, 256, 11),
-    (Merge, 75, ANY, 256, 3),
-    (Sets, 75, 4, 256, 23),
-    (Sets, 75, 16, 256, 15),
-    (Sets, 75, ANY, 256, 5),
-    (Scan, 75, 8, 256, 19),
-    (Scan, 75, 16, 256, 11),
-    (Scan, 75, ANY, 256, 3),
+    (RadixPass, 75, 8, 256, 16, 64),
+    (RadixPass, 75, ANY, 256, 10, 64),
+    // These hold the largest of the 2^16 buckets that two passes make of 2^28 rows.
+    (Buckets, 80, 4, 512, 9, 40),
+    (Buckets, 80, ANY, 512, 9, 64),
+    (Buckets, 75, 8, 512, 9, 64),
+    (Buckets, 75, ANY, 512, 5, 64),
+    (Merge, 75, 4, 256, 31, 64),
+    (Merge, 75, 8, 256, 17, 64),
+    (Merge, 75, 16, 256, 11, 64),
+    (Merge, 75, ANY, 256, 3, 64),
+    (Sets, 75, 4, 256, 31, 64),
+    (Sets, 75, 8, 256, 19, 64),
+    (Sets, 75, 16, 256, 11, 64),
+    (Sets, 75, ANY, 256, 3, 64),
+    (Scan, 75, 8, 256, 19, 64),
+    (Scan, 75, 16, 256, 11, 64),
+    (Scan, 75, ANY, 256, 3, 64),
 ];
 
 /// It prints as a kernel's last template arguments: `THREADS, ITEMS, BLOCKS`.
@@ -64,8 +68,10 @@ impl Tile {
         shared_bytes: impl Fn(usize, usize) -> usize,
     ) -> Result<Self> {
         const PADDING_BYTES: usize = 32;
-        let fits = |line: &&(_, _, _, _, _)| line.0 == family && line.1 <= hardware.architecture && row_bytes <= line.2;
-        let &(.., threads, items) = TILES.iter().find(fits).expect("every family has a line for sm_75 and any row");
+        let fits =
+            |line: &&(_, _, _, _, _, _)| line.0 == family && line.1 <= hardware.architecture && row_bytes <= line.2;
+        let &(.., threads, items, registers) =
+            TILES.iter().find(fits).expect("every family has a line for sm_75 and any row");
         let (threads_knob, items_knob) = match family {
             RadixPass => (Some(Knob::RadixThreads), Knob::RadixItems),
             Buckets => (None, Knob::BucketItems),
@@ -75,7 +81,8 @@ impl Tile {
         let threads = threads_knob.and_then(|knob| tuning.get(knob)).unwrap_or(threads);
         let items = tuning.get(items_knob).unwrap_or(items);
         let shared_bytes = shared_bytes(threads, threads * items) + PADDING_BYTES;
-        Ok(Self { threads, items, resident_blocks: hardware.resident_blocks(threads, shared_bytes)?, shared_bytes })
+        let resident_blocks = hardware.resident_blocks(threads, registers, shared_bytes)?;
+        Ok(Self { threads, items, resident_blocks, shared_bytes })
     }
 
     pub(crate) fn rows(self) -> usize {

@@ -188,7 +188,10 @@ impl<'a> Joiner<'a> {
         };
         let threads = self.tuning.get(Knob::JoinThreads).unwrap_or(threads);
         let items = self.tuning.get(Knob::JoinItems).unwrap_or(items);
-        let (blocks, slot_bits) = (self.hardware.resident_blocks(threads, self.table_bytes(slots))?, slots.ilog2());
+        let (blocks, slot_bits) = (
+            self.hardware.resident_blocks(threads, Hardware::USUAL_REGISTERS, self.table_bytes(slots))?,
+            slots.ilog2(),
+        );
         let Sides { build, probe } = self.shapes.map(|shape| shape.cuda_type());
         let instance =
             Instance::new(JOIN_TOTALS, format_args!("{build}, {probe}, {threads}, {items}, {slot_bits}, {blocks}"));

@@ -8,6 +8,7 @@ use crosslane_runtime::gpu::Grid;
 use super::{Kept, capacity};
 use crate::Tuning;
 use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows, Tile, check_rows};
+use crate::row::Shape;
 
 /// Mirrors `Merges` in kernels/src/device/merges.cuh.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,8 +38,11 @@ impl<'a> Tiling<'a> {
         rows: usize,
         tuning: &Tuning,
     ) -> Result<Self> {
-        let (key, is_balanced) = (carrier.shape().key, family == Family::Sets);
-        let tile = Tile::choose(family, key, launcher.hardware, tuning, |_, rows| (rows + 1) * key + 2 * rows)?;
+        let (Shape { key, payload }, is_balanced) = (carrier.shape(), family == Family::Sets);
+        // A key that is not made of words takes a register for each byte.
+        let row_bytes = payload + if key.is_multiple_of(4) { key } else { 4 * key };
+        let shared_bytes = |_, rows| (rows + 1) * key + if payload > 0 { 2 * rows } else { 0 };
+        let tile = Tile::choose(family, row_bytes, launcher.hardware, tuning, shared_bytes)?;
         let tiles = rows.div_ceil(tile.rows() - usize::from(is_balanced)).max(1);
         Ok(Self { carrier, tile, is_balanced, tiles, cuts: launcher.scratch(8 * tiles)? })
     }

@@ -253,15 +253,9 @@ impl Origin<'_> {
     #[inline(always)]
     fn digits<K: Word, P: Payload>(&self, batch: Range<usize>, radix: impl Digits, digits: &mut [u32]) {
         match self {
-            Self::Input(input) => {
-                for (digit, &key) in digits.iter_mut().zip(&cast_slice::<u8, K>(input.keys)[batch]) {
-                    *digit = radix.digit(key);
-                }
-            }
+            Self::Input(input) => radix.fill(digits, cast_slice::<u8, K>(input.keys)[batch].iter().copied()),
             Self::Packed(rows) => {
-                for (digit, row) in digits.iter_mut().zip(&cast_slice::<u8, Row<K, P>>(rows)[batch]) {
-                    *digit = radix.digit(row.key);
-                }
+                radix.fill(digits, cast_slice::<u8, Row<K, P>>(rows)[batch].iter().map(|row| row.key))
             }
         }
     }

@@ -205,7 +205,8 @@ impl Partitioner {
         let (threads, items) = self.tile(bits);
         let digits = (1usize << bits).div_ceil(threads);
         let shared_bytes = threads * (items * self.shape.bytes() + digits * 8);
-        let (row, blocks) = (self.shape.cuda_type(), self.hardware.resident_blocks(threads, shared_bytes)?);
+        let (row, blocks) =
+            (self.shape.cuda_type(), self.hardware.resident_blocks(threads, Hardware::USUAL_REGISTERS, shared_bytes)?);
         let instance =
             Instance::new(SCATTER, format_args!("{row}, {from}, {to}, {threads}, {items}, {digits}, {blocks}"));
         Ok((instance, Grid::new(segments.blocks(threads * items), threads).shared_bytes(shared_bytes)))

@@ -28,7 +28,8 @@ pub(crate) unsafe trait Digits: Copy + Sync {
     /// The `bits` bits that follow the first `done`.
     fn part(self, done: u32, bits: u32) -> Self;
 
-    fn digit<K: Word>(self, key: K) -> u32;
+    /// Writes the digit of each key, in loops that vectorise.
+    fn fill<K: Word>(self, digits: &mut [u32], keys: impl ExactSizeIterator<Item = K>);
 
     /// The same digits for the kernels, if they can compute them.
     fn on_gpu(self) -> Option<Radix>;
@@ -68,8 +69,8 @@ impl Radix {
     }
 
     #[inline(always)]
-    fn hash<K: Word>(self, key: K) -> K {
-        key.fold_multiply(self.fold, self.multiplier)
+    pub(crate) fn digit<K: Word>(self, key: K) -> u32 {
+        key.fold_multiply(self.fold, self.multiplier).bits_from(self.shift) & ((1 << self.bits) - 1)
     }
 }
 
@@ -84,8 +85,10 @@ unsafe impl Digits for Radix {
     }
 
     #[inline(always)]
-    fn digit<K: Word>(self, key: K) -> u32 {
-        self.hash(key).bits_from(self.shift) & ((1 << self.bits) - 1)
+    fn fill<K: Word>(self, digits: &mut [u32], keys: impl ExactSizeIterator<Item = K>) {
+        for (digit, key) in digits.iter_mut().zip(keys) {
+            *digit = self.digit(key);
+        }
     }
 
     fn on_gpu(self) -> Option<Radix> {

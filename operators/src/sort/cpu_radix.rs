@@ -43,7 +43,7 @@ impl RadixSort<'_> {
     }
 
     #[inline(always)]
-    fn sort<K: Word, P: Payload>(self) {
+    fn sort<K: Word, P: Payload>(self, _isa: impl Isa) {
         let (order, all) = (self.order, cast_slice_mut::<u8, Row<K, P>>(self.scratch));
         let (rows, spare) = all.split_at_mut(all.len() / 2);
         let mut start = 0;
@@ -62,6 +62,14 @@ impl RadixSort<'_> {
                     .for_each(|((row, key), index)| *row = Row { key, payload: P::narrow(index) }),
             }
             start += keys.len();
+        }
+
+        #[cfg(target_arch = "x86_64")]
+        if let Some(proof) = _isa.avx512().filter(|_| size_of::<P>() == 0 && order.bits() == self.shape.key_bits())
+            && !rows.is_sorted_by_key(|row| row.key)
+        {
+            let buffers = [cast_slice_mut(rows), cast_slice_mut(spare)];
+            return super::cpu_vector::sort::<K>(proof, order, buffers, cast_slice_mut(self.output[0]));
         }
 
         let (mut unsorted, mut counts) = (Vec::from_iter(std::iter::once(0..rows.len())), [[0; DIGITS]; 2]);
@@ -89,8 +97,8 @@ impl Vectorised for RadixSort<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run(self, _: impl Isa) {
-        with_type!(key K = self.shape.key, with_type!(payload P = self.shape.payload, self.sort::<K, P>()));
+    fn run(self, isa: impl Isa) {
+        with_type!(key K = self.shape.key, with_type!(payload P = self.shape.payload, self.sort::<K, P>(isa)));
     }
 }
 

@@ -39,10 +39,12 @@ unsafe impl Algorithm for GpuSort<'_> {
 
     fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         let (carrier, length) = (&self.carrier, inputs[0].length);
+        // An argsort writes its positions last, so their column has room until then.
+        let unused = carrier.format.is_numbered.then(|| (output.columns[1], 8));
         let tables = Tables {
             input: carrier.input(launcher, &inputs[0], 0)?,
             output: Keyed { length, ..carrier.output(launcher, output)? },
-            spare: carrier.spare(launcher, length)?,
+            spare: carrier.spare(launcher, length, unused)?,
         };
         match self.radix {
             Some(order) => gpu_radix::sort(launcher, carrier, order, &tables, self.tuning),

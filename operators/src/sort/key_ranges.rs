@@ -126,10 +126,15 @@ unsafe impl Digits for RangeDigits<'_> {
     }
 
     #[inline(always)]
-    fn digit<K: Word>(self, key: K) -> u32 {
-        let cell = self.cells.of(self.cells.order.rank(key));
-        let range = self.table.map_or(self.cells.even_range(cell), |table| table[cell as usize % CELLS].into());
-        range >> self.shift & ((1 << self.bits) - 1)
+    fn fill<K: Word>(self, digits: &mut [u32], keys: impl ExactSizeIterator<Item = K>) {
+        let (digits, bits_of) = (&mut digits[..keys.len()], |range: u32| range >> self.shift & ((1 << self.bits) - 1));
+        for (cell, key) in digits.iter_mut().zip(keys) {
+            *cell = self.cells.of(self.cells.order.rank(key));
+        }
+        match self.table {
+            Some(table) => digits.iter_mut().for_each(|cell| *cell = bits_of(table[*cell as usize % CELLS].into())),
+            None => digits.iter_mut().for_each(|cell| *cell = bits_of(self.cells.even_range(*cell))),
+        }
     }
 
     fn on_gpu(self) -> Option<Radix> {

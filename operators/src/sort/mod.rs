@@ -6,6 +6,8 @@
 
 mod cpu_compare;
 mod cpu_radix;
+#[cfg(target_arch = "x86_64")]
+mod cpu_vector;
 pub(crate) mod gpu;
 mod gpu_radix;
 mod key_ranges;

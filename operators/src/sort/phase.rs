@@ -141,7 +141,9 @@ impl<C: Cutter> Phase for SortPhase<'_, C> {
             None => self.plan.options.destination(self.input, place.first_row),
             Some(_) => Destination::Host,
         };
-        let needs = self.source.add_inputs(Needs::default(), &groups.concat()).output(4, Destination::Host);
+        // Nothing reads the count, so it stays where it is.
+        let needs = self.source.add_inputs(Needs::default(), &groups.concat());
+        let needs = needs.output(4, Destination::Worker { headroom: 0 });
         let needs = morsel::with_columns(needs, &self.format.output_widths(), morsel.rows() as usize, &destination);
         let on_cpu = groups.iter().map(|group| self.scratch(rows_in(group), group.len())[2].end).max().unwrap_or(0);
         let on_gpu = self.plan.on_gpu(self.format.clone(), 0).ok();

@@ -101,35 +101,3 @@ impl Drop for Context {
         }
     }
 }
-
-/// One end of a copy.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Endpoint {
-    pub(crate) address: usize,
-    /// The context that owns the address, if it is device memory.
-    pub(crate) device_context: Option<usize>,
-}
-
-/// Queues a copy between any two kinds of memory.
-///
-/// # Safety
-/// Both ranges must stay valid, and free of other writers, until the stream has passed the copy.
-pub(crate) unsafe fn copy_async(
-    context: &Context,
-    stream: sys::CUstream,
-    from: Endpoint,
-    to: Endpoint,
-    bytes: usize,
-) -> Result<()> {
-    let (source, target) = (from.address as u64, to.address as u64);
-    match from.device_context.zip(to.device_context) {
-        _ if bytes == 0 => Ok(()),
-        // Only the peer call copies between pools that are not mapped into each other's GPU.
-        // SAFETY: passed on to the caller.
-        Some((from, to)) if from != to => unsafe {
-            cuda!(in context, cuMemcpyPeerAsync(target, to as _, source, from as _, bytes, stream))
-        },
-        // SAFETY: passed on to the caller.
-        _ => unsafe { cuda!(in context, cuMemcpyAsync(target, source, bytes, stream)) },
-    }
-}

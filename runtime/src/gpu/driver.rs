@@ -90,6 +90,11 @@ pub(crate) fn version() -> Result<i32> {
     Ok(DRIVER.clone()?.version)
 }
 
+/// Whether it has `cuMemcpyBatchAsync_v2`.
+pub(crate) fn batches_copies() -> bool {
+    version().is_ok_and(|version| version >= 13_000)
+}
+
 pub(crate) fn gpu_location(ordinal: usize) -> sys::CUmemLocation {
     sys::CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal as i32 }
 }

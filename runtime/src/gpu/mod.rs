@@ -7,6 +7,7 @@
 mod cache;
 mod compile;
 mod context;
+mod copy;
 mod detach;
 mod device;
 pub(crate) mod driver;
@@ -27,7 +28,8 @@ pub use scope::Scope;
 pub use stream::{Event, Stream};
 
 pub(crate) use compile::check_driver_accepts_cubins;
-pub(crate) use context::{Context, Endpoint, copy_async};
+pub(crate) use context::Context;
+pub(crate) use copy::{Endpoint, copy_async, copy_batch};
 pub(crate) use driver::cuda;
 pub(crate) use order::Ledger;
 

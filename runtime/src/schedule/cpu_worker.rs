@@ -11,7 +11,7 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>) -> Result<()> {
     let (runtime, local) = (shift.job.runtime, Placement::pageable().numa(Numa::Node(node)));
     let near = shift.job.host_placement(node);
     let mut scratch = runtime.buffer::<u8>(0, &local)?;
-    while let Some(morsel) = shift.next(|_| Ok(true))? {
+    while let Some(morsel) = shift.next(|_| Ok(0.0))? {
         let _span = tracing::debug_span!("morsel", rows = morsel.rows()).entered();
         let needs = shift.phase.needs(&morsel, shift.worker)?;
         if scratch.len() < needs.scratch {

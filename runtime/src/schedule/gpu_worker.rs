@@ -27,7 +27,7 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
         shift,
         seat,
     };
-    while let Some(morsel) = shift.next(|morsel| worker.fits(morsel))? {
+    while let Some(morsel) = shift.next(|morsel| worker.share(morsel))? {
         worker.start(morsel)?;
         while worker.in_flight.len() >= MOST_IN_FLIGHT || worker.oldest_is_done()? {
             worker.retire_oldest()?;
@@ -81,8 +81,13 @@ fn total_bytes(pieces: &[View<u8>]) -> usize {
 }
 
 impl<P: Phase> GpuWorker<'_, P> {
+    /// How an input in one piece reaches the GPU.
+    fn sole_method(&self, pieces: &[View<u8>]) -> Option<Transfer> {
+        if let [only] = pieces { Some(self.mover.method(only.placement())) } else { None }
+    }
+
     fn is_used_in_place(&self, pieces: &[View<u8>]) -> bool {
-        matches!(pieces, [only] if matches!(self.mover.method(only.placement()), Transfer::ZeroCopy | Transfer::Prefetch))
+        matches!(self.sole_method(pieces), Some(Transfer::ZeroCopy | Transfer::Prefetch))
     }
 
     /// The device memory for a morsel's copied inputs, and for its outputs.
@@ -107,13 +112,13 @@ impl<P: Phase> GpuWorker<'_, P> {
         self.seat.budget.limit() - self.seat.budget.current()
     }
 
-    /// Whether the budget holds this morsel, and also its neighbours if copies should overlap it.
-    fn fits(&self, morsel: &P::Morsel) -> Result<bool> {
+    /// The part of the budget that this morsel takes, with its neighbours if copies should overlap it.
+    fn share(&self, morsel: &P::Morsel) -> Result<f64> {
         let needs = self.shift.phase.needs(morsel, self.shift.worker)?;
         let (inputs, outputs) = self.morsel_bytes(&needs);
         let is_here = morsel.location() == Location::Gpu(self.seat.gpu.ordinal());
         let at_once = if is_here || needs.is_alone { 1 } else { MOST_IN_FLIGHT as u64 };
-        Ok(charged(needs.scratch) + at_once * (inputs + outputs) <= self.working_bytes())
+        Ok((charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
@@ -177,18 +182,17 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn queue_uploads(&mut self, needs: &Needs) -> Result<()> {
         let (stream, newest) = (&self.streams.copy_in, &self.in_flight[self.in_flight.len() - 1]);
+        if needs.inputs.iter().all(|pieces| self.sole_method(pieces) == Some(Transfer::ZeroCopy)) {
+            return Ok(());
+        }
         for (pieces, copy) in needs.inputs.iter().zip(&newest.inputs) {
-            let mut start = 0;
-            for &piece in pieces {
-                if let Some(copy) = copy {
-                    // SAFETY: the phase's inputs outlive this worker, and the copy is new.
-                    unsafe { self.mover.upload(stream, piece, copy.view().slice(start..start + piece.len())) }?;
-                    start += piece.len();
-                } else if self.mover.method(piece.placement()) == Transfer::Prefetch {
-                    let to = Location::Gpu(self.seat.gpu.ordinal());
-                    // SAFETY: the phase's inputs outlive this worker.
-                    unsafe { prefetch(stream.context(), stream.handle(), (piece.address, piece.len()), to) }?;
-                }
+            if let Some(copy) = copy {
+                // SAFETY: the phase's inputs outlive this worker, and the copy is new.
+                unsafe { self.mover.upload(stream, pieces, copy.view()) }?;
+            } else if self.sole_method(pieces) == Some(Transfer::Prefetch) {
+                let to = Location::Gpu(self.seat.gpu.ordinal());
+                // SAFETY: the phase's inputs outlive this worker.
+                unsafe { prefetch(stream.context(), stream.handle(), (pieces[0].address, pieces[0].len()), to) }?;
             }
         }
         self.streams.compute.after(&stream.mark()?)
@@ -214,29 +218,37 @@ impl<P: Phase> GpuWorker<'_, P> {
     }
 
     fn queue_downloads(&mut self) -> Result<()> {
-        let newest = self.in_flight.len() - 1;
-        self.streams.copy_out.after(&self.streams.compute.mark()?)?;
-        self.download(newest, false)?;
-        self.in_flight[newest].done = Some(self.streams.copy_out.mark()?);
+        /// These take less time than a hand-over between streams.
+        const FEW_BYTES: usize = 4096;
+        let (newest, Streams { compute, copy_out, .. }) = (self.in_flight.len() - 1, &self.streams);
+        let bytes: usize =
+            self.in_flight[newest].outputs.iter().flat_map(|output| &output.target).map(Buffer::len).sum();
+        let stream = match bytes {
+            ..=FEW_BYTES => compute.clone(),
+            _ => copy_out.after(&compute.mark()?).map(|()| copy_out.clone())?,
+        };
+        self.download(newest, Some(&stream))?;
+        self.in_flight[newest].done = Some(stream.mark()?);
         Ok(())
     }
 
     /// Downloads that occupy the feeder wait until their morsel retires, so that it can start others.
-    fn download(&mut self, flight: usize, blocking: bool) -> Result<()> {
+    /// With no stream, it makes those.
+    fn download(&mut self, flight: usize, stream: Option<&Stream>) -> Result<()> {
         for Output { on_gpu, target } in &self.in_flight[flight].outputs {
             if let Some(target) = target
-                && self.mover.blocks(target.placement()) == blocking
+                && self.mover.blocks(target.placement()) == stream.is_none()
             {
                 let (from, to) = (on_gpu.view(), target.view());
                 // SAFETY: the morsel stays in flight until its copies end, and the target is new.
                 let mut download = |stream: &Stream| unsafe { self.mover.download(stream, from, to) };
-                if blocking {
+                if let Some(stream) = stream {
+                    download(stream)?;
+                } else {
                     // The copy-out stream may already be waiting for later morsels.
                     let stream = self.seat.gpu.take_stream("stage out")?;
                     download(&stream).and(stream.wait())?;
                     self.seat.gpu.return_stream("stage out", stream);
-                } else {
-                    download(&self.streams.copy_out)?;
                 }
             }
         }
@@ -249,7 +261,7 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn retire_oldest(&mut self) -> Result<()> {
         self.in_flight[0].done.as_ref().map_or(Ok(()), Event::wait)?;
-        self.download(0, true)?;
+        self.download(0, None)?;
         if let Some(InFlight { morsel, outputs, .. }) = self.in_flight.pop_front() {
             self.shift
                 .finish(morsel, outputs.into_iter().map(|output| output.target.unwrap_or(output.on_gpu)).collect());

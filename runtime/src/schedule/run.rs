@@ -30,8 +30,9 @@ pub(super) struct Shift<'a, P: Phase> {
 }
 
 impl<P: Phase> Shift<'_, P> {
-    /// The next morsel, cut smaller until it `fits` or can be cut no further.
-    pub(super) fn next(&self, fits: impl Fn(&P::Morsel) -> Result<bool>) -> Result<Option<P::Morsel>> {
+    /// The next morsel, cut smaller until it fits or can be cut no further. `share` gives the part
+    /// of the worker's memory that one would take.
+    pub(super) fn next(&self, share: impl Fn(&P::Morsel) -> Result<f64>) -> Result<Option<P::Morsel>> {
         /// So that kernels can index a morsel with 32 bits.
         const MOST_ROWS: u64 = 1 << 31;
         let execution = self.job.execution;
@@ -50,11 +51,13 @@ impl<P: Phase> Shift<'_, P> {
         loop {
             let (morsel, rest) = self.phase.cut(&offer.work, size)?;
             // A morsel that overruns the limit cannot be cut further.
-            if size.limit == 1 || morsel.rows() > size.limit.max(2) || fits(&morsel)? {
+            let share = if size.limit == 1 || morsel.rows() > size.limit.max(2) { 0.0 } else { share(&morsel)? };
+            if share <= 1.0 {
                 shared.dispatcher.accept(self.index, now, morsel.rows(), offer.queue, rest);
                 return Ok(Some(morsel));
             }
-            let limit = (morsel.rows().min(size.limit) * 3 / 4).max(1);
+            // Memory grows about as rows do, and a cut can be slow.
+            let limit = ((morsel.rows().min(size.limit) as f64 * (0.98 / share).min(0.9)) as u64).max(1);
             size = Size { target: size.target.min(limit), limit };
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::gpu::{Endpoint, Event, Gpu, Stream, copy_async};
+use crate::gpu::{Endpoint, Event, Gpu, Stream, copy_async, copy_batch, driver};
 use crate::memory::{Buffer, Memory, Placement, Registration, View, small_page_bytes};
 use crate::{Error, Result, Runtime, lock};
 
@@ -98,12 +98,29 @@ impl<'a> Mover<'a> {
         self.transfer.resolve(self.gpu, placement)
     }
 
-    /// Queues a copy into device memory.
+    /// Queues copies that fill device memory end to end.
     ///
     /// # Safety
     /// Both must stay valid and otherwise unwritten until the stream has passed the copy, and the
     /// source until this mover is dropped.
-    pub(super) unsafe fn upload(&mut self, stream: &Stream, from: View<u8>, to: View<u8>) -> Result<()> {
+    pub(super) unsafe fn upload(&mut self, stream: &Stream, pieces: &[View<u8>], to: View<u8>) -> Result<()> {
+        let is_pinned = |piece: &View<u8>| piece.placement().memory == Memory::Pinned;
+        if pieces.len() > 1 && pieces.iter().all(is_pinned) && driver::batches_copies() {
+            // SAFETY: passed on to the caller.
+            return unsafe { copy_batch(stream, pieces, to) };
+        }
+        let mut start = 0;
+        for &piece in pieces {
+            // SAFETY: passed on to the caller.
+            unsafe { self.upload_piece(stream, piece, to.slice(start..start + piece.len())) }?;
+            start += piece.len();
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Mover::upload`].
+    unsafe fn upload_piece(&mut self, stream: &Stream, from: View<u8>, to: View<u8>) -> Result<()> {
         // SAFETY: passed on to the caller.
         let copy = |from: View<u8>, to: Endpoint| unsafe {
             copy_async(stream.context(), stream.handle(), from.endpoint(), to, from.len())
