@@ -10,6 +10,8 @@ use crate::tuning::{Knob, Tuning};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
     RadixPass,
+    /// For too few rows to fill the GPU, where the time of one tile counts.
+    ShortPass,
     Buckets,
     Merge,
     Sets,
@@ -31,6 +33,7 @@ const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     // sm_75 has 64 KiB of shared memory.
     (RadixPass, 75, 8, 256, 16, 64),
     (RadixPass, 75, ANY, 256, 10, 64),
+    (ShortPass, 75, ANY, 256, 8, 64),
     // These hold the largest of the 2^16 buckets that two passes make of 2^28 rows.
     (Buckets, 80, 4, 512, 9, 40),
     (Buckets, 80, ANY, 512, 9, 64),
@@ -73,7 +76,7 @@ impl Tile {
         let &(.., threads, items, registers) =
             TILES.iter().find(fits).expect("every family has a line for sm_75 and any row");
         let (threads_knob, items_knob) = match family {
-            RadixPass => (Some(Knob::RadixThreads), Knob::RadixItems),
+            RadixPass | ShortPass => (Some(Knob::RadixThreads), Knob::RadixItems),
             Buckets => (None, Knob::BucketItems),
             Merge | Sets => (Some(Knob::MergeThreads), Knob::MergeItems),
             Scan => (Some(Knob::ScanThreads), Knob::ScanItems),

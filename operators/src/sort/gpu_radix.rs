@@ -28,7 +28,9 @@ pub(super) fn sort(
     let (Tables { input, output, spare }, hardware) = (tables, launcher.hardware);
     let (rows, row_bytes) = (input.length.capacity(), carrier.shape().bytes());
     let pass_bytes = |threads: usize, rows| rows * row_bytes + (threads / 32 + 1) * COUNTS_BYTES;
-    let pass = Tile::choose(Family::RadixPass, row_bytes, hardware, tuning, pass_bytes)?;
+    let is_short = rows <= 1024 * hardware.multiprocessors;
+    let (family, most_copies) = if is_short { (Family::ShortPass, 2) } else { (Family::RadixPass, 32) };
+    let pass = Tile::choose(family, row_bytes, hardware, tuning, pass_bytes)?;
     let buckets = Tile::choose(Family::Buckets, row_bytes, hardware, tuning, |_, rows| BINS_BYTES + rows * row_bytes)?;
     let plan = launcher.zeroed(PLAN_BYTES + pass.count(rows) * COUNTS_BYTES)?;
     let passes = |launcher: &mut Launcher, from: &Keyed, attempt: u32| {
@@ -43,7 +45,7 @@ pub(super) fn sort(
     const THREADS: usize = 1024;
     const KEY_BYTES_PER_THREAD: usize = 64;
     let histogram_bytes = order.bits().div_ceil(8).max(1) as usize * COUNTS_BYTES;
-    let copies = 1 << (hardware.shared_bytes.min(128 << 10) / histogram_bytes).min(32).ilog2();
+    let copies = 1 << (hardware.shared_bytes.min(128 << 10) / histogram_bytes).min(most_copies).ilog2();
     let blocks = (rows * order.width).div_ceil(THREADS * KEY_BYTES_PER_THREAD).min(hardware.multiprocessors);
     let instance = carrier.key_instance(PLAN_SORT, format_args!("{THREADS}, {copies}"));
     launcher.launch(

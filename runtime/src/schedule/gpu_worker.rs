@@ -27,8 +27,12 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
         shift,
         seat,
     };
-    while let Some(morsel) = shift.next(|morsel| worker.share(morsel))? {
-        worker.start(morsel)?;
+    let mut needs = Needs::default();
+    while let Some(morsel) = shift.next(|morsel| {
+        needs = shift.phase.needs(morsel, shift.worker)?;
+        Ok(worker.share(morsel, &needs))
+    })? {
+        worker.start(morsel, &needs)?;
         while worker.in_flight.len() >= MOST_IN_FLIGHT || worker.oldest_is_done()? {
             worker.retire_oldest()?;
         }
@@ -113,12 +117,11 @@ impl<P: Phase> GpuWorker<'_, P> {
     }
 
     /// The part of the budget that this morsel takes, with its neighbours if copies should overlap it.
-    fn share(&self, morsel: &P::Morsel) -> Result<f64> {
-        let needs = self.shift.phase.needs(morsel, self.shift.worker)?;
-        let (inputs, outputs) = self.morsel_bytes(&needs);
+    fn share(&self, morsel: &P::Morsel, needs: &Needs) -> f64 {
+        let (inputs, outputs) = self.morsel_bytes(needs);
         let is_here = morsel.location() == Location::Gpu(self.seat.gpu.ordinal());
         let at_once = if is_here || needs.is_alone { 1 } else { MOST_IN_FLIGHT as u64 };
-        Ok((charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64)
+        (charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
@@ -144,18 +147,17 @@ impl<P: Phase> GpuWorker<'_, P> {
         Ok(())
     }
 
-    fn start(&mut self, morsel: P::Morsel) -> Result<()> {
+    fn start(&mut self, morsel: P::Morsel, needs: &Needs) -> Result<()> {
         let span = tracing::debug_span!("morsel", rows = morsel.rows());
-        let needs = self.shift.phase.needs(&morsel, self.shift.worker)?;
-        self.make_room(&needs)?;
+        self.make_room(needs)?;
         let copy_of =
             |pieces: &Vec<_>| (!self.is_used_in_place(pieces)).then(|| self.allocate(total_bytes(pieces))).transpose();
         let inputs = needs.inputs.iter().map(copy_of).collect::<Result<_>>()?;
-        let outputs = self.allocate_outputs(&needs)?;
+        let outputs = self.allocate_outputs(needs)?;
         // From here on the buffers are in `self`, and outlive whatever is queued on them.
         self.in_flight.push_back(InFlight { morsel, inputs, outputs, done: None, _span: span });
-        self.queue_uploads(&needs)?;
-        self.queue_kernels(&needs)?;
+        self.queue_uploads(needs)?;
+        self.queue_kernels(needs)?;
         self.queue_downloads()
     }
 

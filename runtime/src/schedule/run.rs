@@ -32,7 +32,7 @@ pub(super) struct Shift<'a, P: Phase> {
 impl<P: Phase> Shift<'_, P> {
     /// The next morsel, cut smaller until it fits or can be cut no further. `share` gives the part
     /// of the worker's memory that one would take.
-    pub(super) fn next(&self, share: impl Fn(&P::Morsel) -> Result<f64>) -> Result<Option<P::Morsel>> {
+    pub(super) fn next(&self, mut share: impl FnMut(&P::Morsel) -> Result<f64>) -> Result<Option<P::Morsel>> {
         /// So that kernels can index a morsel with 32 bits.
         const MOST_ROWS: u64 = 1 << 31;
         let execution = self.job.execution;
@@ -50,9 +50,9 @@ impl<P: Phase> Shift<'_, P> {
         let mut size = Size { target: offer.rows.clamp(1, MOST_ROWS), limit: MOST_ROWS };
         loop {
             let (morsel, rest) = self.phase.cut(&offer.work, size)?;
+            let share = share(&morsel)?;
             // A morsel that overruns the limit cannot be cut further.
-            let share = if size.limit == 1 || morsel.rows() > size.limit.max(2) { 0.0 } else { share(&morsel)? };
-            if share <= 1.0 {
+            if share <= 1.0 || size.limit == 1 || morsel.rows() > size.limit.max(2) {
                 shared.dispatcher.accept(self.index, now, morsel.rows(), offer.queue, rest);
                 return Ok(Some(morsel));
             }
