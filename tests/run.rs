@@ -207,6 +207,8 @@ fn every_config_runs() {
             "sharing" | "out-of-core" | "auto" | "kim-blanas" | "sets" => {
                 &["--set=left.rows=10k", "--set=right.rows=30k"]
             }
+            "tpch-join" => &["--set=left.scale=0.01", "--set=right.scale=0.01"],
+            "joins" => &["--set=left.rows=100k", "--set=right.rows=30k"],
             "partition" | "sort" | "by-key" => &["--set=input.rows=30k"],
             "bandwidth" => &["--set=bytes=4 MiB"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],

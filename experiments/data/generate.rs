@@ -15,7 +15,8 @@ use super::{Number, with_number};
 use crate::config::{Count, Keys};
 use crate::failure::Result;
 
-pub(super) const KEYS: &[&str] = &["generate", "rows", "type", "seed", "domain", "theta", "value_columns"];
+pub(super) const KEYS: &[&str] =
+    &["generate", "rows", "type", "seed", "domain", "theta", "match_rate", "duplicates", "value_columns"];
 
 const MOST_VALUE_COLUMNS: usize = 1024;
 
@@ -49,6 +50,10 @@ pub(super) struct Generator {
     largest: u64,
     is_full: bool,
     theta: f64,
+    /// The share of rows whose key stays within the domain. The others have the domain added.
+    match_rate: f64,
+    /// So many rows all get one key.
+    duplicates: u64,
     value_columns: usize,
 }
 
@@ -82,10 +87,16 @@ impl Generator {
             DataType::Float32 | DataType::Float64 => u64::MAX,
             _ => all_bits >> u32::from(key_type.is_signed_integer()),
         };
-        if !is_full && distribution != Constant && largest > most {
+        let match_rate = keys.get("match_rate")?.unwrap_or(1.0);
+        if !(0.0..=1.0).contains(&match_rate) || (is_full && match_rate < 1.0) {
+            return Err(keys.error("match_rate", "must be from 0 to 1, and below 1 needs keys beyond the `domain`"));
+        }
+        let drawn = if distribution == Constant { 0 } else { u128::from(largest) };
+        let highest = drawn + if match_rate < 1.0 { u128::from(largest) + 1 } else { 0 };
+        if !is_full && highest > most.into() {
             return Err(keys.error(
                 "type",
-                format!("keys up to {largest} do not fit {key_type}; use a wider type, or a smaller `domain`"),
+                format!("keys up to {highest} do not fit {key_type}; use a wider type, or a smaller `domain`"),
             ));
         }
         if distribution == Unique && rows.saturating_sub(1) > largest {
@@ -100,8 +111,12 @@ impl Generator {
         if value_columns > MOST_VALUE_COLUMNS {
             return Err(keys.error("value_columns", format!("must be at most {MOST_VALUE_COLUMNS}")));
         }
+        let Count(duplicates) = keys.get("duplicates")?.unwrap_or(Count(0));
+        if duplicates > rows {
+            return Err(keys.error("duplicates", format!("must be at most the {rows} rows")));
+        }
         let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
-        Ok(Self { distribution, rows, key_type, seed, largest, is_full, theta, value_columns })
+        Ok(Self { distribution, rows, key_type, seed, largest, is_full, theta, match_rate, duplicates, value_columns })
     }
 
     /// The key, and then the values.
@@ -134,25 +149,39 @@ impl Generator {
     }
 
     fn keys<K: Number>(&self) -> ArrayRef {
-        let key = |number| if self.is_full { low_bits(number) } else { K::from_whole(number) };
+        let key = |row: u64, number: u64| {
+            let misses =
+                self.match_rate < 1.0 && (random(!self.seed, row) >> 11) as f64 >= self.match_rate * 2f64.powi(53);
+            if self.is_full {
+                low_bits(number)
+            } else {
+                K::from_whole(number + if misses { self.largest + 1 } else { 0 })
+            }
+        };
         let permutation = Permutation::new(self.seed, self.largest);
         let mut keys: Vec<K> = match self.distribution {
-            Distribution::Unique => self.each_row(|row| key(permutation.get(row))),
+            Distribution::Unique => self.each_row(|row| key(row, permutation.get(row))),
             Distribution::Uniform | Distribution::Sorted => {
-                self.each_row(|row| key(random_up_to(self.seed, row, self.largest)))
+                self.each_row(|row| key(row, random_up_to(self.seed, row, self.largest)))
             }
-            Distribution::Zipf | Distribution::Constant => self.each_row(|_| K::ZERO),
+            Distribution::Zipf | Distribution::Constant => self.each_row(|row| key(row, 0)),
         };
-        if self.distribution == Distribution::Sorted {
-            keys.par_sort_unstable_by_key(|key| key.rank());
-        }
         if self.distribution == Distribution::Zipf {
             let zipf = Zipf::new(self.largest as f64 + 1.0, self.theta).expect("the domain and theta were checked");
             keys.par_chunks_mut(BLOCK_ROWS).enumerate().for_each(|(block, keys)| {
                 let mut generator = Xoshiro256PlusPlus::seed_from_u64(random(self.seed, block as u64));
                 let rank = |sample: f64| ((sample - 1.0) as u64).min(self.largest);
-                keys.fill_with(|| key(permutation.get(rank(zipf.sample(&mut generator)))));
+                for (place, row) in keys.iter_mut().zip((block * BLOCK_ROWS) as u64..) {
+                    *place = key(row, permutation.get(rank(zipf.sample(&mut generator))));
+                }
             });
+        }
+        let scattered = Permutation::new(self.seed.rotate_left(32), self.rows.saturating_sub(1));
+        for copy in 1..self.duplicates {
+            keys[scattered.get(copy) as usize] = keys[scattered.get(0) as usize];
+        }
+        if self.distribution == Distribution::Sorted {
+            keys.par_sort_unstable_by_key(|key| key.rank());
         }
         array(keys)
     }
@@ -186,6 +215,8 @@ mod tests {
             largest: 999,
             is_full: false,
             theta,
+            match_rate: 1.0,
+            duplicates: 0,
             value_columns: 0,
         };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();

@@ -39,15 +39,13 @@ impl Source {
         if needed > free { Err(Error::out_of_memory(Memory::Pageable, needed, free).into()) } else { Ok(()) }
     }
 
-    /// The relation with keys of `key_type`, which `K` must be, and the number of rows that were
-    /// left out for having no key, or one that the type cannot hold.
-    pub(crate) fn load<K: Value>(&self, runtime: &Runtime, key_type: &DataType) -> Result<(Relation<K>, u64)> {
-        let batches = self.batches(key_type, false)?;
-        let all_rows = starts_of(&batches).0 as u64;
-        let keyed: Result<Vec<_>, _> = batches.into_par_iter().map(null_keys::drop_rows).collect();
-        let relation = self.place(runtime, keyed.map_err(|error| self.refuse(error))?)?;
-        let left_out = all_rows - relation.len();
-        Ok((relation, left_out))
+    /// The relation with keys of `key_type`, which `K` must be. Apart from it, and with unspecified
+    /// keys, the rows that have no key, or one that the type cannot hold.
+    pub(crate) fn load<K: Value>(&self, runtime: &Runtime, key_type: &DataType) -> Result<(Relation<K>, Relation<K>)> {
+        let split: Result<Vec<_>, _> =
+            self.batches(key_type, false)?.into_par_iter().map(null_keys::split_rows).collect();
+        let (keyed, keyless) = split.map_err(|error| self.refuse(error))?.into_iter().unzip();
+        Ok((self.place(runtime, keyed)?, self.place(runtime, keyless)?))
     }
 
     /// Every row of each named source. Null keys equal each other and follow all others.

@@ -10,11 +10,16 @@ use rayon::prelude::*;
 use super::{Batch, Number};
 use crate::failure::{Failure, Result};
 
-/// For a join, in which they match nothing.
-pub(super) fn drop_rows(batch: Batch) -> Result<Batch, ArrowError> {
-    let Some(nulls) = batch[0].nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(batch) };
-    let has_key = BooleanArray::new(nulls.inner().clone(), None);
-    batch.iter().map(|column| arrow_select::filter::filter(column, &has_key)).collect()
+/// The rows with a key, and those without. For a join, in which those match nothing.
+pub(super) fn split_rows(batch: Batch) -> Result<(Batch, Batch), ArrowError> {
+    let Some(nulls) = batch[0].nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return Ok((batch.clone(), batch.iter().map(|column| column.slice(0, 0)).collect()));
+    };
+    let rows = |wanted| {
+        let wanted = BooleanArray::new(wanted, None);
+        batch.iter().map(|column| arrow_select::filter::filter(column, &wanted)).collect::<Result<Batch, _>>()
+    };
+    Ok((rows(nulls.inner().clone())?, rows(!nulls.inner())?))
 }
 
 /// For the operators that go by order: null becomes the order's last key. If that key is in use, those

@@ -1,6 +1,6 @@
-"""Times SUM(right.value) in DuckDB, from its own in-memory tables.
+"""Times a join in DuckDB, from its own in-memory tables: SUM(right.value), or the rows into a new table.
 
-Usage: duckdb_join.py FOLDER KEY_BYTES
+Usage: duckdb_join.py FOLDER KEY_BYTES [rows]
 """
 
 import json
@@ -13,11 +13,15 @@ import duckdb
 import numpy
 
 REPETITIONS = 3
-QUERY = 'SELECT sum("right".value) FROM "left" JOIN "right" USING (key)'
+JOIN = 'FROM "left" JOIN "right" USING (key)'
+QUERIES = {
+    "sum": f'SELECT sum("right".value) {JOIN}',
+    "rows": f'CREATE TEMPORARY TABLE joined AS SELECT key, "left".value, "right".value {JOIN}',
+}
 
 
-def main(folder: Path, key_bytes: int) -> None:
-    database = duckdb.connect()
+def main(folder: Path, key_bytes: int, result: str) -> None:
+    database = duckdb.connect(config={"preserve_insertion_order": False})
     for side in ["left", "right"]:
         keys, values = (numpy.fromfile(folder / f"{side}.{index}", f"<u{key_bytes}") for index in [0, 1])
         database.register("loaded", {"key": keys, "value": values})
@@ -26,10 +30,11 @@ def main(folder: Path, key_bytes: int) -> None:
     samples = []
     for _ in range(1 + REPETITIONS):
         start = time.perf_counter()
-        [(total,)] = database.execute(QUERY).fetchall()
+        [(total,)] = database.execute(QUERIES[result]).fetchall()
         samples.append(time.perf_counter() - start)
-    print(json.dumps({"seconds": statistics.median(samples[1:]), "sum": str(total)}))
+        database.execute("DROP TABLE IF EXISTS joined")
+    print(json.dumps({"seconds": statistics.median(samples[1:]), result: str(total) if result == "sum" else total}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else "sum")

@@ -33,6 +33,7 @@ def on(devices: str, *sources: str) -> dict[str, str]:
 
 HASH_JOIN = Peer("plain GPU hash join", "hash_join")
 DUCKDB = Peer("DuckDB", "duckdb_join.py")
+DUCKDB_ROWS = Peer("DuckDB", "duckdb_join.py", ("rows",))
 CUB_SORT = Peer("CUB", "cub_sort", ("radix",))
 ROUND_TRIP = Peer("copy in, copy out", "round_trip")
 HOST_COPY = Peer("copy of the input", "cpu_peers", ("copy",))
@@ -44,6 +45,7 @@ BY_KEY = ("unique-by-key", "reduce-by-key", "scan-by-key")
 MATCHES = [
     *(Match("kim-blanas", name, on("gpu", "left", "right"), [HASH_JOIN]) for name in ("kim", "blanas", "kim-wide")),
     *(Match("kim-blanas", name, on("cpu", "left", "right"), [DUCKDB]) for name in ("kim", "blanas")),
+    Match("tpch-join", "rows", on("cpu", "left", "right"), [DUCKDB_ROWS]),
     Match("partition", "partition", on("gpu", "input"), [Peer("CUB, 8-bit sort pass", "cub_sort", ("low-byte",))]),
     *(Match("sort", name, on("gpu", "input"), [CUB_SORT]) for name in ("uniform", "skewed", "small")),
     Match("sort", "merge-sort", on("gpu", "input"), [Peer("CUB", "cub_sort", ("merge",))]),

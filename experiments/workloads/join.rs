@@ -4,53 +4,71 @@ use std::path::Path;
 
 use arrow_array::types::{Decimal128Type, DecimalType};
 use arrow_schema::DataType;
-use crosslane_operators::{Join, JoinAlgorithm, Key, Side};
+use crosslane_operators::{JoinKind, Key, Relation, Side};
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::schedule::Execution;
 use serde_json::json;
 
-use super::{Operator, Workload, join_reference};
-use crate::config::{Common, Keys};
+use super::join_call::{Call, Options, Summed, Wanted};
+use super::{Operator, Workload};
+use crate::config::{Common, Keys, PlacementKeys};
 use crate::data::columns::{common_key_type, summable_scale};
 use crate::data::{Defaults, Source, find_column, with_integer};
 use crate::failure::Result;
 use crate::measure::{Bench, Measurement};
 
 pub(super) const OPERATOR: Operator = Operator {
-    keys: &["left", "right", "kind", "algorithm", "result"],
-    phases: &["partition", "join", "build", "probe"],
+    keys: &[
+        "left",
+        "right",
+        "kind",
+        "algorithm",
+        "scheme",
+        "build",
+        "sorted",
+        "result",
+        "batch_rows",
+        "table",
+        "spill",
+        "result_memory",
+    ],
+    phases: &["partition", "join", "build", "probe", "survey", "sort", "merge", "write"],
     parse,
 };
 
 struct JoinWorkload {
     left: Source,
     right: Source,
-    algorithm: JoinAlgorithm,
-    summed: Option<Summed>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Summed {
-    pub(super) side: Side,
-    pub(super) column: usize,
-    scale: i8,
+    options: Options,
+    wanted: Wanted,
+    /// Of the table, of what spills, and of the result.
+    memories: [Option<PlacementKeys>; 3],
 }
 
 fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
-    keys.choice("kind", &[("inner", ())])?;
-    let algorithms = [("auto", JoinAlgorithm::Auto), ("radix", JoinAlgorithm::Radix), ("hash", JoinAlgorithm::Hash)];
-    let algorithm = keys.choice("algorithm", &algorithms)?.unwrap_or_default();
-    let left = Source::parse(
-        &keys.require_table("left")?,
-        common,
-        folder,
-        Defaults { seed: 1, domain: None, takes_floats: false },
-    )?;
-    let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()), takes_floats: false };
+    let defaults = Defaults { seed: 1, domain: None, takes_floats: false };
+    let left = Source::parse(&keys.require_table("left")?, common, folder, defaults)?;
+    let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()), ..defaults };
     let right = Source::parse(&keys.require_table("right")?, common, folder, defaults)?;
-    let summed = match keys.table("result") {
-        Ok(Some(result)) => Some(parse_sum(&result, &left, &right)?),
-        _ => keys.choice("result", &[("count", ())]).map(|_| None)?,
+    let (options, batch_rows) = (Options::parse(keys)?, keys.positive("batch_rows")?);
+    let rows = |are_positions| Wanted::Rows { are_positions, batch_rows };
+    let wanted = match keys.table("result") {
+        Ok(Some(result)) => Wanted::Totals(Some(parse_sum(&result, &left, &right)?)),
+        _ => keys
+            .choice("result", &[("count", Wanted::Totals(None)), ("pairs", rows(true)), ("rows", rows(false))])?
+            .unwrap_or(Wanted::Totals(None)),
     };
-    Ok(Box::new(JoinWorkload { left, right, algorithm, summed }))
+    if let (Wanted::Totals(Some(Summed { side: Side::Right, .. })), JoinKind::Semi | JoinKind::Anti) =
+        (wanted, options.kind)
+    {
+        return Err(keys.error("result", "a semi or anti join has no values of the right side to sum"));
+    }
+    let [table, spill, result] =
+        ["table", "spill", "result_memory"].map(|key| PlacementKeys::parse_table(keys, key, common));
+    let (memories, none) = ([table?, spill?, result?], Relation::<u32>::from(Vec::new()));
+    let join = memories[0].iter().fold(options.join([&none; 2]), |join, _| join.table_memory(Placement::default()));
+    join.check().map_err(|error| keys.error("algorithm", error))?;
+    Ok(Box::new(JoinWorkload { left, right, options, wanted, memories }))
 }
 
 fn parse_sum(keys: &Keys, left: &Source, right: &Source) -> Result<Summed> {
@@ -90,32 +108,59 @@ impl JoinWorkload {
         let (runtime, common) = (bench.runtime, bench.common);
         let loaded = bench.load_shared(format!("{} {}", self.left.identity, self.right.identity), || {
             Source::check_room(runtime, &[&self.left, &self.right], key_type)?;
-            Ok((self.left.load::<K>(runtime, key_type)?, self.right.load::<K>(runtime, key_type)?))
+            Ok([self.left.load::<K>(runtime, key_type)?, self.right.load::<K>(runtime, key_type)?])
         })?;
-        let ((left, left_nulls), (right, right_nulls)) = &*loaded;
+        let [(left, keyless_left), (right, keyless_right)] = &*loaded;
         let inputs = [bench.input("left", left), bench.input("right", right)].concat();
 
-        let join = Join::new(left, right).algorithm(self.algorithm).tuning(common.tuning.clone());
-        let mut answers = Vec::new();
-        let ((), mut measurement) = bench.time(&inputs, || {
-            let (answer, report) = match self.summed {
-                None => join.count(runtime, &common.execution).map(|count| ((count.value, None), count.report)),
-                Some(Summed { side, column, .. }) => join
-                    .sum(side, column, runtime, &common.execution)
-                    .map(|sum| ((sum.value.rows, sum.value.sum), sum.report)),
-            }?;
-            answers.push(answer);
-            Ok(((), report))
+        // Rows without a key match nothing, so they are joined with a side that has no rows.
+        let (no_left, no_right) = (left.without_rows(), right.without_rows());
+        let keyless = [(Side::Left, [keyless_left, &no_right]), (Side::Right, [&no_left, keyless_right])].into_iter();
+        let keyless =
+            keyless.filter(|(side, sides)| self.options.copies(*side, 0) > 0 && !sides[*side as usize].is_empty());
+        let parts = Vec::from_iter([[left, right]].into_iter().chain(keyless.map(|(_, sides)| sides)));
+
+        let [table, spill, result] =
+            self.memories.each_ref().map(|keys| keys.as_ref().map(|keys| keys.resolve(runtime)));
+        let execution = spill.into_iter().fold(common.execution.clone(), Execution::spill);
+        let call = Call {
+            runtime,
+            execution,
+            options: self.options,
+            tuning: common.tuning.clone(),
+            memories: [table, result],
+        };
+        let mut answers = vec![Vec::new(); parts.len()];
+        let (rows, mut measurement) = bench.time(&inputs, || {
+            let (mut rows, mut report) = (Vec::new(), None);
+            for (&sides, answers) in parts.iter().zip(&mut answers) {
+                let outcome = call.answer(sides, self.wanted, |_| Ok(()))?;
+                answers.push(outcome.value.0);
+                rows.push(outcome.value.1);
+                report.get_or_insert(outcome.report);
+            }
+            Ok((rows, report.unwrap_or_default()))
         })?;
 
-        let (rows, sum) = answers[0];
-        measurement.input_rows = left.len() + right.len() + left_nulls + right_nulls;
-        measurement.result = match self.summed {
-            None => json!({ "rows": rows }),
-            Some(Summed { scale, .. }) => json!({ "rows": rows, "sum": sum.map(|sum| decimal(sum, scale)) }),
+        let count: u64 = answers.iter().map(|answers| answers[0].0).sum();
+        let sum = answers.iter().filter_map(|answers| answers[0].1).reduce(|a, b| a + b);
+        measurement.input_rows = left.len() + right.len() + keyless_left.len() + keyless_right.len();
+        measurement.result = match self.wanted {
+            Wanted::Totals(Some(Summed { scale, .. })) => {
+                json!({ "rows": count, "sum": sum.map(|sum| decimal(sum, scale)) })
+            }
+            _ => json!({ "rows": count }),
         };
+        if let Some(rows) = &rows[0] {
+            measurement.note_placement("result", rows.chunks().iter().map(|chunk| chunk.keys().residence()));
+        }
         bench.verify(&mut measurement, || {
-            join_reference::check(runtime, common, (left, right), self.algorithm, self.summed, &answers)
+            let verdicts = parts
+                .iter()
+                .zip(&answers)
+                .zip(&rows)
+                .map(|((&sides, answers), rows)| call.check(sides, self.wanted, answers, rows.as_ref()));
+            Ok(verdicts.collect::<Result<Vec<_>>>()?.into_iter().collect())
         })?;
         Ok(measurement)
     }

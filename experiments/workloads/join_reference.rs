@@ -1,40 +1,46 @@
-//! Checks a join by sorting and merging, which shares no code with the operator.
+//! Checks a join's totals by sorting and merging, which shares no code with the operator.
 
-use crosslane_operators::{Chunk, Column, Join, JoinAlgorithm, Key, Relation, Side, ValueType};
+use crosslane_operators::{Chunk, Column, JoinKind, Key, Relation, Side, ValueType};
 use crosslane_runtime::Runtime;
 use rayon::prelude::*;
 
-use super::join::Summed;
-use crate::config::Common;
+use super::join_call::{Answer, Call, Summed};
 use crate::data::low_bits;
 use crate::data::random::random;
 use crate::failure::Result;
 use crate::measure::{Verdict, expect_room};
 
-/// The rows of the join, and the sum if there is one.
-type Answer = (u64, Option<i128>);
-
 /// A count or a sum can be right with the wrong rows matched. So the join is also run with a
 /// random tag on each row in place of its value, and the sum of the tags must be right too.
 pub(super) fn check<K: Key>(
-    runtime: &Runtime,
-    common: &Common,
-    (left, right): (&Relation<K>, &Relation<K>),
-    algorithm: JoinAlgorithm,
+    call: &Call,
+    sides: [&Relation<K>; 2],
     summed: Option<Summed>,
     answers: &[Answer],
 ) -> Result<Verdict> {
-    let side = summed.map_or(if left.len() > right.len() { Side::Left } else { Side::Right }, |summed| summed.side);
-    let (probe, build) = if side == Side::Left { (left, right) } else { (right, left) };
-    expect_room(runtime, probe.len() * (24 + size_of::<K>() as u64) + build.len() * size_of::<K>() as u64)?;
-    let matches = matches_of_each_row(probe.keys_to_vec()?, build.keys_to_vec()?);
+    let (runtime, options) = (call.runtime, call.options);
+    let keeps_left_alone = matches!(options.kind, JoinKind::Semi | JoinKind::Anti);
+    let longer = if keeps_left_alone || sides[0].len() > sides[1].len() { Side::Left } else { Side::Right };
+    let side = summed.map_or(longer, |summed| summed.side);
+    let other = if side == Side::Left { Side::Right } else { Side::Left };
+    let matches_of = |side: Side| -> Result<Vec<u64>> {
+        let (probe, build) = (sides[side as usize], sides[1 - side as usize]);
+        expect_room(runtime, probe.len() * (24 + size_of::<K>() as u64) + build.len() * size_of::<K>() as u64)?;
+        Ok(matches_of_each_row(probe.keys_to_vec()?, build.keys_to_vec()?))
+    };
+    let lone_others = match options.copies(other, 0) {
+        0 => 0,
+        _ => matches_of(other)?.into_par_iter().filter(|&matches| matches == 0).count() as u64,
+    };
+    let (probe, mut copies) = (sides[side as usize], matches_of(side)?);
+    copies.par_iter_mut().for_each(|matches| *matches = options.copies(side, *matches));
     let total = |value: &(dyn Fn(usize) -> Option<i128> + Sync)| {
-        let terms = matches.par_iter().enumerate().filter(|&(_, &count)| count > 0);
+        let terms = copies.par_iter().enumerate().filter(|&(_, &count)| count > 0);
         terms.filter_map(|(row, &count)| Some(value(row)? * i128::from(count))).reduce_with(|a, b| a + b)
     };
 
     let sum = summed.map(|summed| values(probe, summed.column)).transpose()?.and_then(|value| total(&value));
-    let expected = (matches.par_iter().sum(), sum);
+    let expected = (copies.par_iter().sum::<u64>() + lone_others, sum);
     if let Some(wrong) = answers.iter().find(|&&answer| answer != expected) {
         return Ok(Err(format!("the join gave (rows, sum) = {wrong:?}, and the reference {expected:?}")));
     }
@@ -43,11 +49,13 @@ pub(super) fn check<K: Key>(
     let is_narrow =
         probe.value_types().get(summed.map_or(0, |summed| summed.column)).is_none_or(|moved| moved.width() == 4);
     let expected = total(&|row| Some(if is_narrow { (tag(row) as u32).into() } else { tag(row).into() }));
-    drop(matches);
+    drop(copies);
     let tagged = if is_narrow { tagged::<K, u32>(runtime, probe, tag) } else { tagged::<K, u64>(runtime, probe, tag) }?;
-    let join = if side == Side::Left { Join::new(&tagged, build) } else { Join::new(build, &tagged) };
-    let found =
-        join.algorithm(algorithm).tuning(common.tuning.clone()).sum(side, 0, runtime, &common.execution)?.value.sum;
+    let mut sides = sides;
+    sides[side as usize] = &tagged;
+    // A perfect table holds for the side that was built, and summing may build the other.
+    let call = Call { options: options.without_perfect(), ..call.clone() };
+    let found = if probe.is_empty() { None } else { call.totals(sides, Some((side, 0)))?.value.1 };
     Ok(if found == expected { Ok(()) } else { Err("the totals are right, but the wrong rows matched".to_owned()) })
 }
 
@@ -125,12 +133,8 @@ mod tests {
 
     #[test]
     fn a_wrong_answer_is_caught() {
-        let point = &crate::config::points("test".as_ref(), "[[experiment]]\ndevices = 'cpu'", &[], None).unwrap()[0];
-        let (runtime, common) = (Runtime::new().unwrap(), Common::parse(&point.keys(), &[], &[]).unwrap());
-        let keys = Relation::from(vec![1u32, 1, 2]);
-        let verdict = |rows| {
-            check(&runtime, &common, (&keys, &keys), JoinAlgorithm::Auto, None, &[(5, None), (rows, None)]).unwrap()
-        };
+        let (runtime, keys) = (&Runtime::new().unwrap(), Relation::from(vec![1u32, 1, 2]));
+        let verdict = |rows| check(&Call::plain(runtime), [&keys; 2], None, &[(5, None), (rows, None)]).unwrap();
         assert!(verdict(5).is_ok() && verdict(4).is_err());
     }
 }

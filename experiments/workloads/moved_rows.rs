@@ -16,7 +16,7 @@ pub(super) struct HostColumn {
 
 impl HostColumn {
     /// Column 0 is the key.
-    pub(super) fn of<K: Value>(relations: &[Relation<K>], column: usize) -> Result<Self> {
+    pub(super) fn of<K: Value>(relations: &[Relation<K>], column: usize) -> crosslane_runtime::Result<Self> {
         let width = column.checked_sub(1).map_or(size_of::<K>(), |value| relations[0].value_types()[value].width());
         let mut bytes = vec![0; relations.iter().map(|relation| relation.len() as usize * width).sum()];
         let (chunks, mut start) = (relations.iter().flat_map(Relation::chunks), 0);

@@ -57,8 +57,8 @@ impl PartitionWorkload {
             Source::check_room(runtime, &[&self.input], &self.input.key_type)?;
             self.input.load::<K>(runtime, &self.input.key_type)
         })?;
-        let (input, nulls) = &*loaded;
-        if *nulls > 0 {
+        let (input, nulls) = (&loaded.0, loaded.1.len());
+        if nulls > 0 {
             let name = self.input.fields[0].name();
             return Err(Failure::BadInput(format!("`{name}` is null in {nulls} rows, which belong to no partition")));
         }

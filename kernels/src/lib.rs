@@ -22,6 +22,7 @@ macro_rules! embed {
 /// Every file that a kernel may include, apart from `user.cuh`, which holds the caller's function.
 pub const HEADERS: &[File] = &[
     embed!("common/aggregate.cuh"),
+    embed!("common/directory.cuh"),
     embed!("common/integers.cuh"),
     embed!("common/keyed.cuh"),
     embed!("common/order.cuh"),
@@ -31,17 +32,18 @@ pub const HEADERS: &[File] = &[
     embed!("common/search.cuh"),
     embed!("warp/exchange.cuh"),
     embed!("warp/scan.cuh"),
+    embed!("warp/search.cuh"),
     embed!("warp/segments.cuh"),
     embed!("warp/totals.cuh"),
     embed!("block/copy.cuh"),
     embed!("block/count_table.cuh"),
+    embed!("block/hits.cuh"),
     embed!("block/items.cuh"),
     embed!("block/merge.cuh"),
     embed!("block/prefetch.cuh"),
     embed!("block/runs.cuh"),
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),
-    embed!("device/count_table.cuh"),
     embed!("device/look_back.cuh"),
     embed!("device/merges.cuh"),
     embed!("device/sort_plan.cuh"),
@@ -57,10 +59,22 @@ pub const SCATTER: File = embed!("scatter.cu");
 pub const GATHER: File = embed!("gather.cu");
 /// Counts and sums the matches in pairs of partitions.
 pub const JOIN_TOTALS: File = embed!("join_totals.cu");
-/// Counts keys into one table.
+/// Enters rows in one table.
 pub const BUILD_TABLE: File = embed!("build_table.cu");
-/// Counts and sums the matches of rows in that table.
-pub const PROBE_TOTALS: File = embed!("probe_totals.cu");
+/// Looks rows up in that table.
+pub const PROBE_TABLE: File = embed!("probe_table.cu");
+/// Looks rows up in their partition of the other side.
+pub const PROBE_PARTITIONS: File = embed!("probe_partitions.cu");
+/// Looks sorted rows up among sorted keys.
+pub const PROBE_SORTED: File = embed!("probe_sorted.cu");
+/// Adds up the rows that the hits of those lookups make.
+pub const TALLY_HITS: File = embed!("tally_hits.cu");
+/// Writes those rows.
+pub const EXPAND_HITS: File = embed!("expand_hits.cu");
+/// Finds the range of keys, and whether they are sorted.
+pub const SURVEY_KEYS: File = embed!("survey_keys.cu");
+/// Finds the bounds of partitions that a sort has made.
+pub const FIND_BOUNDS: File = embed!("find_bounds.cu");
 /// Numbers rows by a first value and a step.
 pub const NUMBER_ROWS: File = embed!("number_rows.cu");
 /// Counts the digits of keys, and plans a radix sort.

@@ -6,6 +6,7 @@ use crosslane_runtime::{Result, require};
 
 use crate::gpu::{Launcher, Length};
 use crate::kernel::Instance;
+use crate::row::{Word, cuda_word};
 
 const UNITS: [(usize, &str); 5] = [(16, "uint4"), (8, "u64"), (4, "u32"), (2, "u16"), (1, "u8")];
 
@@ -14,13 +15,20 @@ const UNITS: [(usize, &str); 5] = [(16, "uint4"), (8, "u64"), (4, "u32"), (2, "u
 /// # Safety
 /// `find` must take the offset of any value within so many `bytes` to its address.
 #[inline(always)]
-unsafe fn copy_each(bytes: usize, width: usize, indices: &[u32], output: &mut [u8], find: impl Fn(usize) -> *const u8) {
+unsafe fn copy_each(
+    bytes: usize,
+    width: usize,
+    indices: &[impl Word],
+    output: &mut [u8],
+    find: impl Fn(usize) -> *const u8,
+) {
     let values = bytes / width;
     let mut copy = |width: usize| {
         for (value, &index) in output.chunks_exact_mut(width).zip(indices) {
-            assert!((index as usize) < values, "an index is out of bounds");
+            let index = index.widen() as usize;
+            assert!(index < values, "an index is out of bounds");
             // SAFETY: the index is that of a value.
-            value.copy_from_slice(unsafe { std::slice::from_raw_parts(find(index as usize * width), width) });
+            value.copy_from_slice(unsafe { std::slice::from_raw_parts(find(index * width), width) });
         }
     };
     // A constant width turns each copy into one move.
@@ -31,7 +39,7 @@ unsafe fn copy_each(bytes: usize, width: usize, indices: &[u32], output: &mut [u
     }
 }
 
-pub(crate) fn on_cpu(input: &[u8], width: usize, indices: &[u32], output: &mut [u8]) {
+pub(crate) fn on_cpu<Index: Word>(input: &[u8], width: usize, indices: &[Index], output: &mut [u8]) {
     // SAFETY: the offsets are those of the input.
     unsafe { copy_each(input.len(), width, indices, output, |start| input.as_ptr().add(start)) };
 }
@@ -67,6 +75,10 @@ pub(crate) struct Gather {
 
 impl Gather {
     pub(crate) fn launch(&self, launcher: &mut Launcher) -> Result<()> {
+        self.launch_by::<u32>(launcher)
+    }
+
+    pub(crate) fn launch_by<Index: Word>(&self, launcher: &mut Launcher) -> Result<()> {
         let (first_rows, second) = self.second.map_or((u32::MAX, 0), |(rows, column)| (rows as u32, column));
         require!(u32::try_from(self.width).is_ok(), "a value of {} bytes is too wide to gather", self.width);
         let alignment = 1 << (self.first | second | self.output | self.width as u64 | 16).trailing_zeros();
@@ -74,7 +86,7 @@ impl Gather {
         let (units, indices) = ((self.width / unit) as u32, self.indices.unwrap_or(0));
         let grid = launcher.strided(self.length.capacity() * units as usize);
         launcher.launch(
-            instance(name),
+            instance(name, size_of::<Index>()),
             grid,
             &[&self.first, &first_rows, &second, &indices, &self.length, &units, &self.output],
         )
@@ -101,11 +113,11 @@ pub(crate) unsafe fn on_gpu<'s>(
     gather.launch(&mut unsafe { Launcher::on(queue, output.slice(0..0)) })
 }
 
-fn instance(unit: &str) -> Instance {
-    Instance::new(crosslane_kernels::GATHER, format_args!("{unit}"))
+fn instance(unit: &str, index_bytes: usize) -> Instance {
+    Instance::new(crosslane_kernels::GATHER, format_args!("{unit}, {}", cuda_word(index_bytes)))
 }
 
 #[cfg(test)]
 pub(crate) fn instances() -> Vec<Instance> {
-    UNITS.map(|(_, unit)| instance(unit)).into()
+    UNITS.map(|(_, unit)| instance(unit, 4)).into_iter().chain([instance("u32", 8)]).collect()
 }

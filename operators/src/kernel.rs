@@ -92,8 +92,8 @@ mod tests {
         let tuning = Tuning::default();
         let groups = [
             partition::gpu::instances(hardware, &tuning),
-            join::gpu::instances(hardware, &tuning),
-            join::hash_gpu::instances(),
+            join::instances(hardware, &tuning),
+            partition::stream::instances(hardware),
             gather::instances(),
             sort::gpu::instances(hardware),
             merge::gpu::instances(hardware),

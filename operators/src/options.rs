@@ -1,6 +1,5 @@
-//! The options that sorts and the operators on sorted data all have.
+//! The options that all operators with a result of rows have.
 
-use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::Destination;
 
 use crate::Tuning;
@@ -8,14 +7,14 @@ use crate::source::Source;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
-    pub(crate) result_memory: Option<Placement>,
+    pub(crate) destination: Option<Destination>,
     pub(crate) tuning: Tuning,
 }
 
 impl Options {
     /// For a part of the result that takes the place of this row of the input.
     pub(crate) fn destination(&self, input: &Source, row: u64) -> Destination {
-        Destination::Placed(self.result_memory.clone().unwrap_or_else(|| input.placement_at(row)))
+        self.destination.clone().unwrap_or_else(|| Destination::Placed(input.placement_at(row)))
     }
 }
 
@@ -25,7 +24,7 @@ macro_rules! options {
         impl<I: $crate::Input> $operator<'_, I> {
             /// Puts the result of `run` here, and not where its input is.
             pub fn result_memory(mut self, placement: $crate::runtime::memory::Placement) -> Self {
-                self.$($field).+.result_memory = Some(placement);
+                self.$($field).+.destination = Some($crate::runtime::schedule::Destination::Placed(placement));
                 self
             }
 

@@ -136,7 +136,7 @@ where
             demand = demand.cpu_only();
         }
         runtime.execute(execution, &demand, |job| {
-            let shared = self.shared.iter().map(|&array| job.replicate(PHASE, array)).collect::<Result<_>>()?;
+            let shared = self.shared.iter().map(|&array| job.replicate(PHASE, &[array])).collect::<Result<_>>()?;
             job.run(&Running { pipeline: self, shared, core: Core::new(runtime.topology(), &Tuning::default()) })
         })
     }
@@ -188,13 +188,14 @@ where
         let needs = self
             .shared
             .iter()
-            .fold(self.pipeline.source.inputs(morsel), |needs, array| needs.input([array.near(worker)]));
+            .fold(self.pipeline.source.inputs(morsel), |needs, array| needs.shared(array.near(worker)));
         Ok(needs.output(size_of::<T>().next_multiple_of(4), Destination::Host))
     }
 
     fn run(&self, _: &RowRange, mut task: CpuTask) -> Result<()> {
         let Pipeline { source, types, on_cpu, .. } = self.pipeline;
-        let batch = Batch { arrays: &task.inputs.concat(), types, value_columns: source.widths.len() - 1 };
+        let arrays = &[task.inputs.concat(), task.shared].concat();
+        let batch = Batch { arrays, types, value_columns: source.widths.len() - 1 };
         let result = self.core.instructions.run(Call(on_cpu, &batch))?;
         task.outputs[0][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&result));
         Ok(())
@@ -203,7 +204,7 @@ where
     fn queue(&self, morsel: &RowRange, task: GpuTask) -> Result<()> {
         const THREADS: usize = 256;
         const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
-        let (Pipeline { source, types, initial, on_gpu, .. }, queue) = (self.pipeline, task.queue);
+        let (Pipeline { types, initial, on_gpu, .. }, queue) = (self.pipeline, task.queue);
         let Some(MorselKernel { source: cuda, name }) = on_gpu else {
             unreachable!("without a kernel, the demand is CPU-only")
         };
@@ -213,7 +214,7 @@ where
             filled += equal_words.len();
         }
 
-        let (rows, (columns, shared)) = (morsel.rows.len() as u32, task.inputs.split_at(source.widths.len()));
+        let (rows, columns, shared) = (morsel.rows.len() as u32, &task.inputs, &task.shared);
         let lengths = Vec::from_iter(
             shared.iter().zip(&types[columns.len()..]).map(|(array, of)| (array.len() / of.width()) as u64),
         );

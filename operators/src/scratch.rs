@@ -12,6 +12,11 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    /// The bytes that arrays of these sizes take.
+    pub(crate) fn total(sizes: impl IntoIterator<Item = usize>) -> usize {
+        sizes.into_iter().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum()
+    }
+
     pub(crate) fn take(&mut self, bytes: usize) -> Range<usize> {
         let start = self.end;
         self.end += bytes.next_multiple_of(ALIGNMENT);

@@ -11,6 +11,7 @@ use crate::morsel::Columns;
 use crate::row::{Format, Shape};
 use crate::{Chunk, Relation, Value};
 
+#[derive(Clone)]
 pub(crate) struct Source<'a> {
     /// The bytes in a key, and then in each value.
     pub(crate) widths: Vec<usize>,
@@ -155,6 +156,28 @@ impl<'a> Source<'a> {
 
     pub(crate) fn shape(&self) -> Shape {
         self.format().shape()
+    }
+
+    /// For rows with at most one value of 4 or 8 bytes, or else their position in its place.
+    pub(crate) fn packed_shape(&self) -> Shape {
+        Shape { key: self.widths[0], payload: if self.is_numbered { 8 } else { self.row_bytes() - self.widths[0] } }
+    }
+
+    /// The pieces of one column.
+    pub(crate) fn column(&self, index: usize) -> Vec<View<'a, u8>> {
+        self.chunks.iter().map(|columns| columns[index]).filter(|piece| !piece.is_empty()).collect()
+    }
+
+    /// Its first so many columns.
+    pub(crate) fn with_columns(mut self, count: usize) -> Self {
+        self.widths.truncate(count);
+        self.chunks.iter_mut().for_each(|columns| columns.truncate(count));
+        Self { is_numbered: false, ..self }
+    }
+
+    /// Its keys, with each row's position as its value.
+    pub(crate) fn numbered(self) -> Self {
+        Self { is_numbered: true, ..self.with_columns(1) }
     }
 }
 

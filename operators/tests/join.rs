@@ -1,4 +1,4 @@
-//! The join against a naive one.
+//! The totals of inner joins, against a naive join.
 
 mod common;
 
@@ -39,11 +39,7 @@ fn assert_join<K: Key, V: Value + Into<i128>>(left: &[K], right: &[K], setting: 
         let sum: i128 = matches.enumerate().map(|(row, count)| value(row).into() * i128::from(count)).sum();
 
         for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash] {
-            let found = match join(algorithm).sum(side, 0, &RUNTIME, &setting.execution) {
-                // The settings' small budget need not hold a whole table.
-                Err(Error::BudgetTooSmall { .. }) if algorithm == JoinAlgorithm::Hash => continue,
-                outcome => outcome.unwrap().value,
-            };
+            let found = join(algorithm).sum(side, 0, &RUNTIME, &setting.execution).unwrap().value;
             assert_eq!((found.rows, found.sum), (rows, (rows > 0).then_some(sum)), "{algorithm:?}, sum of {side:?}");
         }
         let keys_only = setting.relation(other, |_| Vec::new());
@@ -101,7 +97,12 @@ fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
     for setting in plain_settings(devices) {
         for (rows, pairs) in [(50_000, 2_500_000_000), (1 << 22, 1 << 44)] {
             let sevens = setting.relation(&vec![7u32; rows], |_| Vec::new());
-            assert_eq!(Join::new(&sevens, &sevens).count(&RUNTIME, &setting.execution).unwrap().value, pairs);
+            for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash, JoinAlgorithm::SortMerge] {
+                assert_eq!(
+                    Join::new(&sevens, &sevens).algorithm(algorithm).count(&RUNTIME, &setting.execution).unwrap().value,
+                    pairs
+                );
+            }
         }
     }
 }
@@ -148,7 +149,7 @@ fn bad_arguments_are_errors() {
     let message = |outcome: Result<_, Error>| outcome.map(drop).unwrap_err().to_string();
     assert!(message(join.sum(Side::Left, 0, &RUNTIME, &cpu)).contains("not F32"));
     assert!(message(join.sum(Side::Left, 1, &RUNTIME, &cpu)).contains("no value column 1"));
-    assert!(join.count(&RUNTIME, &cpu.clone().phase("sort", Devices::Cpu)).is_err());
+    assert!(join.count(&RUNTIME, &cpu.clone().phase("scan", Devices::Cpu)).is_err());
     assert!(join.tuning(Tuning::default().radix_bits([11, 11])).count(&RUNTIME, &cpu).is_err());
     assert!(Chunk::new(vec![1u32], [Column::new(vec![1u8, 2])]).is_err());
 }
@@ -210,11 +211,16 @@ fn phases_run_where_they_are_placed() {
 #[test]
 fn auto_takes_the_hash_join_for_a_small_build_side_only() {
     let algorithm = |build_rows, probe_rows| {
-        let [build, probe] = [build_rows, probe_rows].map(|rows| Relation::from(Vec::from_iter(0..rows)));
-        Join::<u32>::new(&build, &probe).count(&RUNTIME, &Execution::on(Devices::Cpu)).unwrap().report.decisions["algorithm"].clone()
+        let [build, probe] = [build_rows, probe_rows].map(|rows| Relation::from(Vec::from_iter((0..rows).rev())));
+        Join::<Relation<u32>>::new(&build, &probe)
+            .count(&RUNTIME, &Execution::on(Devices::Cpu))
+            .unwrap()
+            .report
+            .decisions["algorithm"]
+            .clone()
     };
     assert_eq!(
-        [algorithm(100, 100), algorithm(50_000, 1_000_000), algorithm(500_000, 1_000_000)],
+        [algorithm(100, 100), algorithm(50_000, 2_000_000), algorithm(500_000, 1_000_000)],
         ["hash", "hash", "radix"]
     );
 }

@@ -3,12 +3,17 @@
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution};
-use crosslane_operators::{Chunk, Column, Error, Join, Relation, Side, Sort};
+use crosslane_operators::{Chunk, Column, Error, Join, JoinAlgorithm, JoinKind, Relation, Side, Sort};
 
 fn pairs(runtime: &Runtime, keys: impl Iterator<Item = u32>, placement: &Placement) -> Relation<u32> {
     let keys = Vec::from_iter(keys);
     let values = Column::new(Vec::from_iter(0..keys.len() as u32));
     Relation::from(Chunk::new(keys, [values]).unwrap()).copy_to(runtime, placement).unwrap()
+}
+
+/// These keys are sorted, so `auto` would merge them and need no memory.
+fn radix<'a>(left: &'a Relation<u32>, right: &'a Relation<u32>) -> Join<'a, Relation<u32>> {
+    Join::new(left, right).algorithm(JoinAlgorithm::Radix)
 }
 
 /// The peak of a pool during a self-join of unique keys in it, beyond the input, over the input.
@@ -17,7 +22,7 @@ fn scratch_ratio(execution: Execution, placement: Placement) -> f64 {
     let runtime = Runtime::new().unwrap();
     let [left, right] = [(); 2].map(|()| pairs(&runtime, 0..ROWS, &placement));
     let (pool, input) = (runtime.pool(&placement).unwrap(), left.bytes() + right.bytes());
-    assert_eq!(Join::new(&left, &right).count(&runtime, &execution).unwrap().value, u64::from(ROWS));
+    assert_eq!(radix(&left, &right).count(&runtime, &execution).unwrap().value, u64::from(ROWS));
     assert_eq!(pool.usage().current, input, "the join leaked");
     (pool.usage().peak - input) as f64 / input as f64
 }
@@ -68,11 +73,29 @@ fn a_gpu_argsorts_scratch_is_at_most_1_1_times_the_input() {
 }
 
 #[test]
+fn batches_take_a_small_part_of_their_results_memory() {
+    let runtime = Runtime::new().unwrap();
+    let (sevens, pool) = (
+        pairs(&runtime, std::iter::repeat_n(7, 5000), &Placement::pageable()),
+        runtime.pool(&Placement::pageable()).unwrap(),
+    );
+    let (join, execution, mut sum) = (Join::new(&sevens, &sevens), Execution::on(Devices::Cpu).threads(2), 0);
+    pool.set_limit(Some(4 << 20));
+    assert!(join.run(&runtime, &execution).unwrap_err().to_string().contains("25000000 rows"));
+    let add = |batch: Chunk<u32>| {
+        sum += batch.values()[1].view::<u32>()?.as_slice()?.iter().map(|&value| u64::from(value)).sum::<u64>();
+        Ok(())
+    };
+    assert_eq!(join.batches(20_000, &runtime, &execution, add).unwrap().value, 25_000_000);
+    assert_eq!(sum, 5000 * (4999 * 5000 / 2));
+}
+
+#[test]
 fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
     let runtime = Runtime::new().unwrap();
     let input = Relation::from(Vec::from_iter(0..1_000_000u32));
     let (pool, count) = (runtime.pool(&Placement::pageable()).unwrap(), || {
-        Join::new(&input, &input).count(&runtime, &Execution::on(Devices::Cpu))
+        radix(&input, &input).count(&runtime, &Execution::on(Devices::Cpu))
     });
     pool.set_limit(Some(2 << 20));
     assert!(matches!(count(), Err(Error::OutOfMemory { needed, free, .. }) if needed > free));
@@ -96,7 +119,7 @@ fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
             pool.reset_peak();
             pinned.reset_peak();
             let execution = Execution::on(devices).gpus(gpus.clone()).gpu_memory(BUDGET);
-            let outcome = Join::new(&input, &input).sum(Side::Right, 0, &runtime, &execution).unwrap();
+            let outcome = radix(&input, &input).sum(Side::Right, 0, &runtime, &execution).unwrap();
             assert_eq!(outcome.value.rows, u64::from(ROWS) * u64::from(matches_per_row));
             assert_eq!(outcome.value.sum, Some(sum_of_values * i128::from(matches_per_row)));
             assert!(pool.usage().peak <= BUDGET * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= BUDGET);
@@ -108,10 +131,29 @@ fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn rows_come_out_of_a_64_mib_budget_under_a_256_mib_build_side() {
+    const ROWS: u32 = 1 << 25;
+    let (runtime, execution) = (Runtime::new().unwrap(), Execution::on(Devices::Gpu).gpu_memory(64 << 20));
+    let probes = pairs(&runtime, [0, u32::MAX].into_iter(), &Placement::pinned());
+    for (key_mask, matches) in [(u32::MAX, 1), (0, ROWS)] {
+        let input = pairs(&runtime, (0..ROWS).map(|key| key & key_mask), &Placement::pinned());
+        let join = radix(&probes, &input).kind(JoinKind::Left).build(Side::Right);
+        let outcome = join.run(&runtime, &execution).unwrap();
+        let sum: u64 = outcome.value.values_to_vec::<u32>(1).unwrap().into_iter().map(u64::from).sum();
+        assert_eq!(
+            (outcome.value.len(), sum),
+            (u64::from(matches) + 1, u64::from(matches) * u64::from(matches - 1) / 2)
+        );
+        assert!(outcome.report.peak_gpu_bytes <= 64 << 20);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_budget_too_small_is_refused_with_the_smallest_that_will_do() {
     let runtime = Runtime::new().unwrap();
     let input = pairs(&runtime, 0..3_000_000, &Placement::pinned());
-    let count = |budget| Join::new(&input, &input).count(&runtime, &Execution::on(Devices::Gpu).gpu_memory(budget));
+    let count = |budget| radix(&input, &input).count(&runtime, &Execution::on(Devices::Gpu).gpu_memory(budget));
     let Err(Error::BudgetTooSmall { smallest, .. }) = count(1000) else { panic!("the budget was not refused") };
     assert!(matches!(count(smallest - 1), Err(Error::BudgetTooSmall { .. })));
     assert_eq!(count(smallest).unwrap().value, 3_000_000);

@@ -100,3 +100,71 @@ fn the_callers_scratch_must_be_what_was_asked_for() -> Result<()> {
     assert!(on.set_scratch(vec![0; 1 << 20].into()).is_err());
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn joins_are_queued_on_lengths_that_only_the_device_knows() -> Result<()> {
+    let (cpu, on) = (&Execution::on(Devices::Cpu), &mut on_stream());
+    let several = |rows: std::ops::Range<usize>| {
+        [Values::Narrow, Values::Wide].map(|values| values.columns(rows.clone())).into_iter().flatten().collect()
+    };
+    for (left_rows, right_rows) in [(0, 9), (9, 0), (20_000, 30_000)] {
+        let (left, right) =
+            (|| input(left_rows, 1, several), || input(right_rows, 2, |rows| Values::Narrow.columns(rows)));
+        let there = [Unique::new(&on.upload(left())?).queue(on)?, Sort::new(&on.upload(right())?).queue(on)?];
+        let here = [Unique::new(&left()).run(&RUNTIME, cpu)?.value, Sort::new(&right()).run(&RUNTIME, cpu)?.value];
+        for (kind, build) in [
+            (JoinKind::Inner, Side::Left),
+            (JoinKind::Inner, Side::Right),
+            (JoinKind::Semi, Side::Left),
+            (JoinKind::Anti, Side::Left),
+        ] {
+            for are_positions in [false, true] {
+                let join = Join::new(&there[0], &there[1])
+                    .kind(kind)
+                    .build(build)
+                    .sorted(Side::Right)
+                    .positions(are_positions);
+                let joined = join.queue(on, 50_000)?;
+                assert_joined(&on.download(&joined)?.wait()?, &here, kind, are_positions);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_join_with_too_little_room_fails_the_downloads_that_depend_on_it() -> Result<()> {
+    let on = &mut on_stream();
+    let sevens = on.upload(Relation::from(vec![7u32; 300]))?;
+    for (capacity, fits) in [(89_999, false), (90_000, true)] {
+        let distinct = Unique::new(&Join::new(&sevens, &sevens).queue(on, capacity)?).queue(on)?;
+        match on.download(&distinct)?.wait() {
+            Ok(rows) => assert!(fits && rows.keys_to_vec()? == [7]),
+            Err(error) => assert!(!fits && error.to_string().contains("has 90000 rows"), "{error}"),
+        }
+    }
+    assert!(Join::new(&sevens, &sevens).kind(JoinKind::Left).queue(on, 9).is_err());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_queued_partition_has_the_rows_and_bounds_of_one_that_runs() -> Result<()> {
+    let (on, values) = (&mut on_stream(), |rows| Values::Narrow.columns(rows));
+    for (rows, bits, is_hashed) in
+        [(0, 3, true), (5000, 0, false), (50_001, 5, false), (150_001, 11, true), (9000, 20, true)]
+    {
+        let (here, there) = (input(rows, 1, values), on.upload(input(rows, 1, values))?);
+        let queued = Partition::new(&there, bits).hashed(is_hashed).queue(on)?;
+        let ran = Partition::new(&here, bits).hashed(is_hashed).run(&RUNTIME, &Execution::on(Devices::Cpu))?.value;
+        let mut expected = fingerprints(&here);
+        expected.sort_by_key(|row| ran.partition_of(row.0));
+        assert_rows(&on.download(&queued.relation)?.wait()?, &expected);
+        let bounds =
+            (0..=1 << bits).map(|partition| expected.partition_point(|row| ran.partition_of(row.0) < partition) as u32);
+        assert!(on.download(&queued.bounds)?.wait()?.keys_to_vec()?.into_iter().eq(bounds));
+    }
+    Ok(())
+}

@@ -35,7 +35,7 @@ struct Row {
   }
 };
 
-// Each layout is two pointers, as `RawTable` in operators/src/partition/gpu.rs.
+// Each layout is two words, as `RawTable` in operators/src/partition/gpu.rs.
 
 // Whole rows, side by side.
 template <class Row>
@@ -67,12 +67,12 @@ struct Columns {
   }
 };
 
-// A column of keys, each with its own index as the payload.
+// A column of keys, each with its own position as the payload.
 template <class Row>
 struct Numbered {
   typename Row::Key* keys;
-  void* unused;
+  u64 first;
 
   __device__ typename Row::Key key(u64 index) const { return keys[index]; }
-  __device__ Row load(u64 index) const { return Row::of(keys[index], index); }
+  __device__ Row load(u64 index) const { return Row::of(keys[index], first + index); }
 };

@@ -16,6 +16,8 @@ pub(crate) enum Family {
     Merge,
     Sets,
     Scan,
+    Lookup,
+    PartitionLookup,
 }
 
 const ANY: usize = usize::MAX;
@@ -50,6 +52,10 @@ const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     (Scan, 75, 8, 256, 19, 64),
     (Scan, 75, 16, 256, 11, 64),
     (Scan, 75, ANY, 256, 3, 64),
+    (Lookup, 75, 12, 256, 8, 64),
+    (Lookup, 75, ANY, 256, 4, 64),
+    (PartitionLookup, 75, 16, 320, 7, 64),
+    (PartitionLookup, 75, ANY, 512, 5, 64),
 ];
 
 /// It prints as a kernel's last template arguments: `THREADS, ITEMS, BLOCKS`.
@@ -80,6 +86,8 @@ impl Tile {
             Buckets => (None, Knob::BucketItems),
             Merge | Sets => (Some(Knob::MergeThreads), Knob::MergeItems),
             Scan => (Some(Knob::ScanThreads), Knob::ScanItems),
+            Lookup => (None, Knob::JoinItems),
+            PartitionLookup => (Some(Knob::JoinThreads), Knob::JoinItems),
         };
         let threads = threads_knob.and_then(|knob| tuning.get(knob)).unwrap_or(threads);
         let items = tuning.get(items_knob).unwrap_or(items);

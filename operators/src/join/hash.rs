@@ -1,55 +1,71 @@
-//! The hash join, for a small build side: one table, with a copy on each node and GPU, against
-//! which any worker probes any range of rows.
+//! Builds the one table of a hash join.
 
 use std::ops::RangeInclusive;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use crosslane_runtime::memory::{Buffer, Location};
+use bytemuck::{Zeroable, cast_slice_mut};
+use crosslane_kernels::BUILD_TABLE;
+use crosslane_runtime::memory::{Buffer, Location, Placement};
 use crosslane_runtime::schedule::*;
 use crosslane_runtime::{Result, require};
 
-use super::table::{Probing, slots_for};
-use super::totals::{RawTotals, Totals};
-use super::{Sides, hash_gpu};
-use crate::Tuning;
-use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch_far};
-use crate::partition::radix::{Digits, Radix};
-use crate::row::{Payload, Row, Shape, Word, with_type};
-use crate::source::{Source, scan_morsel_rows};
+use super::directory::{Directory, Scheme};
+use super::hits::{Faults, Summary};
+use crate::gpu::Launcher;
+use crate::kernel::Instance;
+use crate::morsel::typed;
+use crate::partition::gpu::Table;
+use crate::row::{Payload, Row, Word, with_type};
+use crate::source::Source;
 
-const BUILD: &str = "build";
-const PROBE: &str = "probe";
-pub(crate) const PHASES: [&str; 2] = [BUILD, PROBE];
+pub(super) const NAME: &str = "build";
 
 /// The build is one morsel, whose table is indexed with 32 bits.
-const MOST_BUILD_ROWS: u64 = 1 << 30;
+const MOST_ROWS: u64 = 1 << 30;
 
-pub(crate) fn table_bytes(build_rows: u64, key_bytes: usize) -> u64 {
-    slots_for(build_rows) as u64 * (key_bytes as u64 + 4)
+#[derive(Debug)]
+pub(super) struct HashTable {
+    pub(super) directory: Directory,
+    pub(super) memory: Buffer<u8>,
+    /// Whether the caller chose its place, so that it is probed there.
+    pub(super) is_placed: bool,
 }
 
-/// The smallest GPU budget: the table, the build side, and some room for probe morsels.
-pub(crate) fn smallest_budget(build_rows: u64, key_bytes: usize) -> u64 {
-    (table_bytes(build_rows, key_bytes) + build_rows * (key_bytes as u64 + 8) + (1 << 20)).next_multiple_of(1 << 20)
+/// The GPU budget that builds and holds a table, with room left to probe it.
+pub(super) fn budget_for(directory: &Directory) -> u64 {
+    let (table, input) = (directory.bytes() as u64, (directory.rows * directory.shape.bytes()) as u64);
+    table + input.max(table.min(1 << 30)) + (1 << 16)
 }
 
-pub(crate) fn totals(job: &Job, sources: Sides<&Source>, sign: u64, tuning: &Tuning) -> Result<Totals> {
-    let Sides { build, probe } = sources;
-    require!(build.rows() <= MOST_BUILD_ROWS, "a hash join builds from at most 2^30 rows; use the radix join");
-    let (shape, core) = (probe.shape(), Core::new(job.runtime().topology(), tuning));
-    let homes = Radix::hashed(shape.key_bits(), slots_for(build.rows()).ilog2());
-    let has_cpus = PHASES.iter().any(|phase| !job.cpus(phase).is_empty());
-    job.expect_host_bytes(u64::from(has_cpus) * table_bytes(build.rows(), shape.key))?;
-
-    // One GPU builds far faster than one CPU thread.
-    let table = job.run_preferring(Devices::Gpu, &Build { source: build, homes, core })?;
-    job.run(&Probe { source: probe, shape, tables: job.replicate(PROBE, table.view())?, homes, sign, core })
+impl HashTable {
+    /// Of at least one row. A table that no GPU has room for is built on the host.
+    pub(super) fn build(
+        job: &Job,
+        source: &Source,
+        scheme: Scheme,
+        placement: Option<&Placement>,
+    ) -> Result<(Self, Faults)> {
+        require!(source.rows() <= MOST_ROWS, "a hash join builds from at most 2^30 rows; use the radix join");
+        let directory = Directory::whole(scheme, source.packed_shape(), source.rows() as usize);
+        let (build, runtime) = (Build { source, directory }, job.runtime());
+        let fits = job.unused_gpu_bytes(&[NAME]).map(|unused| budget_for(&directory) <= unused);
+        job.expect_host_bytes(if fits == Some(true) { 0 } else { directory.bytes() as u64 })?;
+        let (mut memory, has_repeats) = match fits {
+            Some(false) if job.cpus(NAME).is_empty() => build.on_this_thread(job),
+            Some(false) => job.run_preferring(Devices::Cpu, &build),
+            // One GPU builds far faster than one CPU thread.
+            _ => job.run_preferring(Devices::Gpu, &build),
+        }?;
+        if let Some(placement) = placement {
+            let built = std::mem::replace(&mut memory, runtime.buffer(directory.bytes(), placement)?);
+            memory.write(0, &built)?;
+        }
+        Ok((Self { directory, memory, is_placed: placement.is_some() }, Faults { has_repeats, overflows: false }))
+    }
 }
 
 struct Build<'a> {
     source: &'a Source<'a>,
-    homes: Radix,
-    core: Core,
+    directory: Directory,
 }
 
 /// The whole build side.
@@ -68,12 +84,53 @@ impl Morsel for Whole {
     fn position(&self) -> impl Ord + use<> {}
 }
 
+pub(super) fn instance(directory: &Directory, layout: &str) -> Instance {
+    Instance::new(BUILD_TABLE, format_args!("{}, {}, {layout}", directory.scheme.on_gpu(), directory.shape.cuda_type()))
+}
+
+impl Build<'_> {
+    fn on_this_thread(&self, job: &Job) -> Result<(Buffer<u8>, bool)> {
+        let placement =
+            job.gpus(NAME).next().map_or_else(Placement::pageable, |(gpu, _)| Placement::pinned().gpu(gpu.ordinal()));
+        let (mut memory, mut first) = (job.runtime().buffer(self.directory.bytes(), &placement)?, 0);
+        for range in &self.source.work {
+            let on_host = |(column, &width): (&crosslane_runtime::memory::View<u8>, &usize)| {
+                let mut copy = job.runtime().buffer(range.rows.len() * width, &Placement::pageable())?;
+                copy.write(0, column.slice(range.rows.start * width..range.rows.end * width)).map(|()| copy)
+            };
+            let columns = self.source.chunks[range.chunk].iter().zip(&self.source.widths).map(on_host);
+            let columns = columns.collect::<Result<Vec<Buffer<u8>>>>()?;
+            let payloads = columns.get(1).map(Buffer::as_slice).transpose()?;
+            first = self.pack(memory.as_mut_slice()?, first, columns[0].as_slice()?, payloads);
+        }
+        let has_repeats = self.directory.build(memory.as_mut_slice()?);
+        Ok((memory, has_repeats))
+    }
+
+    /// Puts rows in the table from row `first` on, and says where the next go.
+    fn pack(&self, memory: &mut [u8], first: usize, keys: &[u8], payloads: Option<&[u8]>) -> usize {
+        fn pack<K: Word, V: Payload>(rows: &mut [Row<K, V>], first: usize, keys: &[K], payloads: Option<&[u8]>) {
+            let payloads = payloads.map(typed::<V>);
+            for (index, (row, &key)) in rows[first..].iter_mut().zip(keys).enumerate() {
+                *row = Row {
+                    key,
+                    payload: payloads.map_or(V::narrow((first + index) as u64), |payloads| payloads[index]),
+                };
+            }
+        }
+        let (shape, [.., rows]) = (self.directory.shape, self.directory.places());
+        with_type!(key K = shape.key, with_type!(payload V = shape.payload,
+            pack::<K, V>(cast_slice_mut(&mut memory[rows]), first, typed(keys), payloads)));
+        first + keys.len() / shape.key
+    }
+}
+
 impl Phase for Build<'_> {
     type Morsel = Whole;
-    type Output = Buffer<u8>;
+    type Output = (Buffer<u8>, bool);
 
     fn name(&self) -> &'static str {
-        BUILD
+        NAME
     }
 
     fn work(&self) -> Vec<Whole> {
@@ -89,144 +146,37 @@ impl Phase for Build<'_> {
     }
 
     fn needs(&self, _: &Whole, _: Worker) -> Result<Needs<'_>> {
-        let column = |index: usize| self.source.chunks.iter().map(move |columns| columns[index]);
-        let needs = (0..self.source.widths.len()).map(column).fold(Needs::default(), Needs::input);
-        Ok(needs.output(self.homes.fanout() * (self.source.widths[0] + 4), Destination::Worker { headroom: 0 }))
+        let needs =
+            (0..self.source.widths.len()).map(|index| self.source.column(index)).fold(Needs::default(), Needs::input);
+        let needs = needs.output(size_of::<Summary>(), Destination::Host).alone(true);
+        Ok(needs.output(self.directory.bytes(), Destination::Worker { headroom: 0 }))
     }
 
     fn run(&self, _: &Whole, mut task: CpuTask) -> Result<()> {
-        task.outputs[0].fill(0);
-        for keys in &task.inputs[0] {
-            self.core.instructions.run(Insert { build: self, keys, table: task.outputs[0] });
+        let mut first = 0;
+        for (piece, keys) in task.inputs[0].iter().enumerate() {
+            first = self.pack(task.outputs[1], first, keys, task.inputs.get(1).map(|payloads| payloads[piece]));
         }
+        let mut summary = Summary::zeroed();
+        summary.has_repeats = self.directory.build(task.outputs[1]).into();
+        task.outputs[0].copy_from_slice(bytemuck::bytes_of(&summary));
         Ok(())
     }
 
     fn queue(&self, _: &Whole, task: GpuTask) -> Result<()> {
-        hash_gpu::build(task.queue, self.source.widths[0], task.inputs[0], self.homes, task.outputs[0])
+        let (directory, summary, memory) = (&self.directory, task.outputs[0], task.outputs[1]);
+        let (input, [slots, ..]) = (Table::of_columns(&task.inputs, directory.shape, 0), directory.places());
+        [summary, memory.slice(slots)].into_iter().try_for_each(|zeroed| task.queue.fill(&zeroed.cast()?, 0))?;
+        // SAFETY: `raw` checks the input's length, the memory is the directory's, and that has a free slot.
+        let mut launcher = unsafe { Launcher::on(task.queue, task.scratch) };
+        let (rows, grid) = (input.raw(directory.shape, directory.rows)?, launcher.strided(directory.rows));
+        let arguments = (directory.rows as u32, directory.at(memory.address()));
+        launcher.launch(instance(directory, input.layout()), grid, &[&rows, &arguments.0, &arguments.1, &summary])
     }
 
-    fn combine(&self, mut finished: Vec<Finished<Whole>>) -> Result<Buffer<u8>> {
-        Ok(finished.remove(0).outputs.remove(0))
-    }
-}
-
-struct Insert<'a> {
-    build: &'a Build<'a>,
-    keys: &'a [u8],
-    table: &'a mut [u8],
-}
-
-impl Vectorised for Insert<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run(self, _: impl Isa) {
-        with_type!(key K = self.build.source.widths[0], {
-            for batch in cast_slice::<u8, Row<K, ()>>(self.keys).chunks(BATCH) {
-                Probing::new(self.build.homes).insert(cast_slice_mut(self.table), batch);
-            }
-        });
-    }
-}
-
-struct Probe<'a> {
-    source: &'a Source<'a>,
-    shape: Shape,
-    tables: Replicas<'a>,
-    homes: Radix,
-    sign: u64,
-    core: Core,
-}
-
-impl Phase for Probe<'_> {
-    type Morsel = RowRange;
-    type Output = Totals;
-
-    fn name(&self) -> &'static str {
-        PROBE
-    }
-
-    fn work(&self) -> Vec<RowRange> {
-        self.source.work.clone()
-    }
-
-    fn morsel_rows(&self, work: &RowRange, worker: Worker) -> RangeInclusive<u64> {
-        scan_morsel_rows(work.location, worker, self.shape.bytes())
-    }
-
-    fn cut(&self, work: &RowRange, size: Size) -> Result<(RowRange, Vec<RowRange>)> {
-        Ok(work.cut(size))
-    }
-
-    fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {
-        Ok(self
-            .source
-            .inputs(morsel)
-            .input([self.tables.near(worker)])
-            .output(size_of::<RawTotals>(), Destination::Host))
-    }
-
-    fn run(&self, _: &RowRange, mut task: CpuTask) -> Result<()> {
-        let [keys, payloads @ .., table] = &task.inputs.concat()[..] else {
-            unreachable!("there are keys and a table")
-        };
-        let totals =
-            self.core.instructions.run(Lookup { probe: self, keys, payloads: payloads.first().unwrap_or(keys), table });
-        task.outputs[0].copy_from_slice(bytemuck::bytes_of(&RawTotals::from(totals)));
-        Ok(())
-    }
-
-    fn queue(&self, _: &RowRange, task: GpuTask) -> Result<()> {
-        let [keys, payloads @ .., table] = &task.inputs[..] else { unreachable!("there are keys and a table") };
-        let columns = (*keys, payloads.first().copied().unwrap_or(keys.slice(0..0)));
-        hash_gpu::probe(task.queue, self.shape, columns, (*table, self.homes), self.sign, task.outputs[0].cast()?)
-    }
-
-    fn combine(&self, finished: Vec<Finished<RowRange>>) -> Result<Totals> {
-        Totals::of_morsels(&finished)
-    }
-}
-
-struct Lookup<'a> {
-    probe: &'a Probe<'a>,
-    keys: &'a [u8],
-    /// Not read if the rows have no payload.
-    payloads: &'a [u8],
-    table: &'a [u8],
-}
-
-impl Vectorised for Lookup<'_> {
-    type Output = Totals;
-
-    #[inline(always)]
-    fn run(self, _: impl Isa) -> Totals {
-        let shape = self.probe.shape;
-        with_type!(key K = shape.key, with_type!(payload P = shape.payload, self.look_up::<K, P>()))
-    }
-}
-
-impl Lookup<'_> {
-    #[inline(always)]
-    fn look_up<K: Word, P: Payload>(self) -> Totals {
-        let (mut totals, mut rows) = (Totals::default(), [bytemuck::Zeroable::zeroed(); BATCH]);
-        for (keys, first) in cast_slice::<u8, K>(self.keys).chunks(BATCH).zip((0..).step_by(BATCH)) {
-            prefetch_far(keys.as_ptr().wrapping_add(2 * BATCH), BATCH);
-            prefetch_far(self.payloads.as_ptr().cast::<P>().wrapping_add(first + 2 * BATCH), BATCH);
-            let payloads = &self.payloads[first * size_of::<P>()..][..keys.len() * size_of::<P>()];
-            for (index, (row, &key)) in rows.iter_mut().zip(keys).enumerate() {
-                *row = Row::<K, P> {
-                    key,
-                    payload: bytemuck::pod_read_unaligned(&payloads[index * size_of::<P>()..][..size_of::<P>()]),
-                };
-            }
-            Probing::new(self.probe.homes).probe(
-                cast_slice(self.table),
-                &rows[..keys.len()],
-                self.probe.sign,
-                &mut totals,
-            );
-        }
-        totals
+    fn combine(&self, mut finished: Vec<Finished<Whole>>) -> Result<(Buffer<u8>, bool)> {
+        let mut outputs = finished.remove(0).outputs;
+        let summary: Summary = bytemuck::pod_read_unaligned(outputs[0].as_slice()?);
+        Ok((outputs.remove(1), summary.has_repeats != 0))
     }
 }

@@ -1,235 +1,288 @@
 //! Equi-joins.
+//!
+//! Every kind is made of lookups, in which each row of one side finds its matches in the other.
+//! The algorithms differ only in how they do that.
 
-mod cpu;
-pub(crate) mod gpu;
+mod choose;
+mod co_partitions;
+mod count;
+mod directory;
 mod hash;
-pub(crate) mod hash_gpu;
-mod phase;
+mod hits;
+mod lookup;
+mod options;
+mod partition_lookup;
+mod plan;
+mod probe;
 mod radix;
+mod refine;
+mod rows;
 mod sides;
+mod sorted;
+mod stream;
+mod sum;
+mod survey;
 mod table;
 mod totals;
+mod write;
 
-use crosslane_runtime::schedule::{Demand, Execution, Job, Outcome};
-use crosslane_runtime::{Error, Result, Runtime};
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::schedule::{Execution, Outcome};
+use crosslane_runtime::{Result, Runtime, require};
 
+use self::choose::Chooser;
+use self::hash::HashTable;
+use self::lookup::Spanned;
+pub use self::options::{JoinAlgorithm, JoinKind, JoinScheme, Side};
+use self::options::{Kept, Settings};
+use self::plan::Plan;
+use self::rows::{RawChunk, RowJoin, SideValues};
 use self::sides::Sides;
-use self::totals::Totals;
+use self::stream::GpuJoin;
+pub use self::sum::Sum;
+pub use self::table::JoinTable;
+use crate::options::{Options, options};
+use crate::order::Natural;
+use crate::relation::{Erased, Schema};
 use crate::row::Shape;
 use crate::source::Source;
-use crate::{Chunk, Column, Key, Relation, Tuning, ValueType};
+use crate::{Chunk, GpuRelation, Input, Key, OnStream, Relation, Value, ValueType};
 
 type Shapes = Sides<Shape>;
 
-/// Joins two sides, with a sign to XOR into the probe side's payloads.
-type Algorithm = fn(&Job, Sides<&Source>, u64, &Tuning) -> Result<Totals>;
-type ChosenAlgorithm<'a> = &'a dyn Fn(Sides<&Source>, u64) -> Result<Totals>;
-
-const PHASES: [&str; 4] = [radix::PHASES[0], radix::PHASES[1], hash::PHASES[0], hash::PHASES[1]];
-
-/// How a join is computed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum JoinAlgorithm {
-    /// The hash join if its table is small, and otherwise the radix join.
-    #[default]
-    Auto,
-    /// Partitions both sides until their tables fit a cache. Its phases are `partition` and `join`.
-    Radix,
-    /// Builds one table, which must fit each GPU's budget. Its phases are `build` and `probe`.
-    Hash,
-}
-
-/// One of a join's two inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    /// The first.
-    Left,
-    /// The second.
-    Right,
-}
-
-/// SQL's `COUNT(*)` and `SUM(column)` over a join. Both are exact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sum {
-    /// The rows of the join.
-    pub rows: u64,
-    /// The sum of the values that are not null, if there are any.
-    pub sum: Option<i128>,
-}
-
-/// The inner join of two relations on equal keys, as in SQL.
+/// Joins two relations on equal keys, as in SQL.
 ///
-/// The time grows with the inputs alone, however many pairs match.
+/// A row of the result has the key, the left's values, and then the right's unless the join is semi
+/// or anti. Their order is unspecified. The time grows with the inputs and with the rows that are
+/// written, however the keys repeat.
 ///
 /// ```
 /// use crosslane_operators::runtime::{Runtime, schedule::Execution};
-/// use crosslane_operators::{Chunk, Column, Join, Relation, Side};
+/// use crosslane_operators::{Chunk, Column, Join, JoinKind, Relation, Side};
 ///
-/// let orders = Relation::from(vec![1i64, 2]);
+/// let (runtime, execution, orders) = (Runtime::new()?, Execution::default(), Relation::from(vec![1i64, 2]));
 /// let items = Chunk::new(vec![1i64, 1, 3], [Column::new(vec![10i32, 20, 40])])?.into();
-/// let total = Join::new(&orders, &items).sum(Side::Right, 0, &Runtime::new()?, &Execution::default())?;
-/// assert_eq!((total.value.rows, total.value.sum), (2, Some(30)));
+/// let total = Join::new(&orders, &items).sum(Side::Right, 0, &runtime, &execution)?.value;
+/// assert_eq!((total.rows, total.sum), (2, Some(30)));
+/// let orphans = Join::new(&items, &orders).kind(JoinKind::Anti).run(&runtime, &execution)?.value;
+/// assert_eq!(orphans.values_to_vec::<i32>(0)?, [40]);
 /// # Ok::<(), crosslane_operators::Error>(())
 /// ```
-#[derive(Debug)]
-pub struct Join<'a, K> {
-    left: &'a Relation<K>,
-    right: &'a Relation<K>,
-    algorithm: JoinAlgorithm,
-    tuning: Tuning,
+pub struct Join<'a, I> {
+    sides: [&'a I; 2],
+    table: Option<&'a (HashTable, Spanned)>,
+    settings: Settings,
+    options: Options,
 }
 
-impl<'a, K: Key> Join<'a, K> {
-    /// The join of these two.
-    pub fn new(left: &'a Relation<K>, right: &'a Relation<K>) -> Self {
-        Self { left, right, algorithm: JoinAlgorithm::Auto, tuning: Tuning::default() }
+options!(Join, options);
+
+impl<'a, I: Input<Key: Key>> Join<'a, I> {
+    /// The inner join of these two.
+    pub fn new(left: &'a I, right: &'a I) -> Self {
+        Self { sides: [left, right], table: None, settings: Settings::default(), options: Options::default() }
+    }
+
+    /// Sets which rows it gives.
+    pub fn kind(mut self, kind: JoinKind) -> Self {
+        self.settings.kind = kind;
+        self
     }
 
     /// Sets the algorithm.
-    pub fn algorithm(self, algorithm: JoinAlgorithm) -> Self {
-        Self { algorithm, ..self }
+    pub fn algorithm(mut self, algorithm: JoinAlgorithm) -> Self {
+        self.settings.algorithm = algorithm;
+        self
     }
 
-    /// Overrides the operator's own choices.
-    pub fn tuning(self, tuning: Tuning) -> Self {
-        Self { tuning, ..self }
+    /// Sets how the tables of a radix or a hash join find a key.
+    pub fn scheme(mut self, scheme: JoinScheme) -> Self {
+        self.settings.scheme = scheme;
+        self
     }
 
-    /// Counts the rows of the join.
-    pub fn count(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<u64>> {
-        let probe = if self.left.len() > self.right.len() { Side::Left } else { Side::Right };
-        self.execute(runtime, execution, probe, |sides, join| {
-            Ok(join(sides.map(|side| Source::new(side, carried_column(side))).as_ref(), 0)?.matches)
-        })
+    /// Sets the side in which the other looks for its pairs.
+    ///
+    /// A side whose unmatched rows are wanted, or the left of a semi join, has to look in the other
+    /// regardless. So has a summed side that repeats keys. The report says which was built.
+    pub fn build(mut self, side: Side) -> Self {
+        self.settings.build = Some(side);
+        self
     }
 
-    /// Counts the rows of the join, and sums an integer value column of one side over them.
-    pub fn sum(&self, side: Side, column: usize, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Sum>> {
-        let sign = match self.sides(side).probe.value_type(column)? {
-            ValueType::U32 | ValueType::U64 => 0,
-            ValueType::I32 => 1 << 31,
-            ValueType::I64 => 1 << 63,
-            other => return Err(Error::Invalid(format!("a join sums integers of 32 or 64 bits, not {other:?}"))),
-        };
-        // The summed side probes, so that tables need only count their keys.
-        self.execute(runtime, execution, side, |Sides { build, probe }, join| {
-            let build = Source::new(build, carried_column(build));
-            let totals =
-                |probe, column: Option<usize>| join(Sides { build: &build, probe: &Source::new(probe, column) }, sign);
-            let split = split_nulls(probe, column)?;
-            let (valid, null_rows) = match &split {
-                None => (totals(probe, Some(column))?, 0),
-                Some((valid, nulls)) => (totals(valid, Some(0))?, totals(nulls, None)?.matches),
-            };
-            let sum = valid.sum as i128 - i128::from(sign) * i128::from(valid.matches);
-            Ok(Sum {
-                rows: valid.add(Totals { matches: null_rows, sum: 0 })?.matches,
-                sum: (valid.matches > 0).then_some(sum),
-            })
-        })
+    /// Declares that a side's keys ascend, so that it is never sorted.
+    ///
+    /// If a sort-merge join finds otherwise, that is an error. On a stream it gives unspecified rows.
+    pub fn sorted(mut self, side: Side) -> Self {
+        self.settings.is_sorted[side as usize] = true;
+        self
     }
 
-    fn sides(&self, probe: Side) -> Sides<&'a Relation<K>> {
-        match probe {
-            Side::Left => Sides { build: self.right, probe: self.left },
-            Side::Right => Sides { build: self.left, probe: self.right },
+    /// Puts a hash join's table here, where workers probe it if they can reach it. By default each
+    /// GPU that has room, and each node, gets a copy.
+    pub fn table_memory(mut self, placement: Placement) -> Self {
+        self.settings.table_memory = Some(placement);
+        self
+    }
+
+    /// Whether each side gives, in place of its values, one `u64` column of its rows' positions.
+    pub fn positions(mut self, gives_positions: bool) -> Self {
+        self.settings.gives_positions = gives_positions;
+        self
+    }
+
+    /// Finds the mistakes in the options that running it would refuse.
+    pub fn check(&self) -> Result<()> {
+        let Settings { algorithm, scheme, table_memory, .. } = &self.settings;
+        let may_hash = matches!(algorithm, JoinAlgorithm::Auto | JoinAlgorithm::Hash);
+        require!(
+            *algorithm != JoinAlgorithm::SortMerge || *scheme == JoinScheme::Auto,
+            "a sort-merge join has no tables, and so no scheme"
+        );
+        require!(
+            may_hash || (table_memory.is_none() && self.table.is_none()),
+            "only a hash join has one table to place or to keep"
+        );
+        self.options.tuning.check()
+    }
+
+    fn value_types_of(&self, side: Side) -> &[ValueType] {
+        match side {
+            Side::Right if !self.settings.kind.gives_right_values() => &[],
+            _ if self.settings.gives_positions => &[ValueType::U64],
+            _ => self.sides[side as usize].value_types(),
         }
     }
 
-    fn execute<R>(
+    fn value_types(&self) -> Vec<ValueType> {
+        [Side::Left, Side::Right].map(|side| self.value_types_of(side)).concat()
+    }
+}
+
+impl<'a, K: Key> Join<'a, Relation<K>> {
+    /// The same as [`Join::new`] with the table's relation on the right, but with no table to build.
+    pub fn with_table(left: &'a Relation<K>, right: &'a JoinTable<K>) -> Self {
+        Self { table: right.table.as_ref(), ..Self::new(left, right.relation) }
+    }
+
+    /// Counts the rows, without listing them.
+    pub fn count(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<u64>> {
+        Ok(sum::run(&self.plan(execution)?, self.sides, None, (runtime, execution))?.map(|total| total.rows))
+    }
+
+    /// The same, with the sum over them of an integer value column of one side.
+    pub fn sum(&self, side: Side, column: usize, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Sum>> {
+        sum::run(&self.plan(execution)?, self.sides, Some((side, column)), (runtime, execution))
+    }
+
+    /// Gives all rows. If they cannot fit, it says how many they are and writes none.
+    pub fn run(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Relation<K>>> {
+        let mut outcome = self.with_rows(execution, |join| join.whole((runtime, execution)))?;
+        let chunks = outcome.value.drain(..).map(typed_chunk).collect::<Result<_>>()?;
+        let relation = Relation::with_types(self.value_types(), chunks)?;
+        Ok(outcome.map(|_| relation))
+    }
+
+    /// Hands the rows to a callback on this thread, at most `most_rows` at a time, and gives their number.
+    ///
+    /// However many they are, it holds one batch for each worker, and about a copy of the inputs.
+    pub fn batches(
         &self,
+        most_rows: u64,
         runtime: &Runtime,
         execution: &Execution,
-        probe: Side,
-        join: impl Fn(Sides<&'a Relation<K>>, ChosenAlgorithm) -> Result<R>,
-    ) -> Result<Outcome<R>> {
-        let sides = self.sides(probe);
-        let (key_bytes, build_rows) = (size_of::<K>(), sides.build.len());
-        let (algorithm, is_forced) = self.choose(sides.map(Relation::len), execution)?;
-        let for_radix = radix::smallest_budget(self.left.bytes() + self.right.bytes(), &self.tuning)?;
-        let for_hash = hash::smallest_budget(build_rows, key_bytes);
-        let demand = match algorithm {
-            JoinAlgorithm::Hash => Demand::new("hash join", &PHASES)
-                .cpu_bytes_per_second(2e9)
-                .smallest_gpu_bytes(if is_forced { for_hash } else { for_hash.min(for_radix) }),
-            _ => Demand::new("radix join", &PHASES)
-                .cpu_bytes_per_second(0.8e9)
-                .exchanges_data()
-                .smallest_gpu_bytes(for_radix),
-        };
-        runtime.execute(execution, &demand.inputs(self.left.views().chain(self.right.views())), |job| {
-            let table_fits =
-                hash::PHASES.iter().flat_map(|phase| job.gpus(phase)).all(|(_, budget)| budget >= for_hash);
-            let (name, algorithm): (_, Algorithm) = match algorithm {
-                JoinAlgorithm::Hash if table_fits => ("hash", hash::totals),
-                _ => ("radix", radix::totals),
-            };
-            job.note("algorithm", name);
-            job.note("build", if probe == Side::Left { "right" } else { "left" });
-            join(sides, &|sources, sign| match sources.into_iter().any(|source| source.rows() == 0) {
-                true => Ok(Totals::default()),
-                false => algorithm(job, sources, sign, &self.tuning),
-            })
+        mut each: impl FnMut(Chunk<K>) -> Result<()>,
+    ) -> Result<Outcome<u64>> {
+        require!(most_rows > 0, "a batch needs at least one row");
+        self.with_rows(execution, |join| {
+            join.batches((runtime, execution), most_rows, &mut |chunk| each(typed_chunk(chunk)?))
         })
     }
 
-    /// The algorithm, and whether the caller insists on it. Setting one's own options does so.
-    fn choose(&self, rows: Sides<u64>, execution: &Execution) -> Result<(JoinAlgorithm, bool)> {
-        /// A larger table leaves a GPU's L2 cache, and a server's L3.
-        const MOST_TABLE_BYTES: u64 = 32 << 20;
-        /// One thread builds the table, and all of them probe.
-        const PROBES_PER_BUILD_ROW: u64 = 16;
-        const QUICK_BUILD_ROWS: u64 = 1 << 15;
-        let is_placed = |phases: [&str; 2]| phases.iter().any(|phase| execution.places(phase));
-        let wants_radix = is_placed(radix::PHASES) || self.tuning.radix_bits.is_some();
-        let is_small = hash::table_bytes(rows.build, size_of::<K>()) <= MOST_TABLE_BYTES
-            && rows.build <= QUICK_BUILD_ROWS.max(rows.probe / PROBES_PER_BUILD_ROW);
-        Ok(match (self.algorithm, wants_radix, is_placed(hash::PHASES)) {
-            (JoinAlgorithm::Auto, true, true) => {
-                return Err(Error::Invalid(
-                    "the options are those of both the radix and the hash join; name an algorithm".to_owned(),
-                ));
-            }
-            (JoinAlgorithm::Auto, false, false) => {
-                (if is_small { JoinAlgorithm::Hash } else { JoinAlgorithm::Radix }, false)
-            }
-            (JoinAlgorithm::Auto, true, _) => (JoinAlgorithm::Radix, true),
-            (JoinAlgorithm::Auto, ..) => (JoinAlgorithm::Hash, true),
-            (named, ..) => (named, true),
-        })
+    fn plan(&self, execution: &Execution) -> Result<Plan<'_>> {
+        self.check()?;
+        let (order, sides) =
+            (Natural::of(K::TYPE), self.sides.map(|side| Source::new(side, 0..side.value_types().len())));
+        let chooser = Chooser::new(sides.each_ref(), order, &self.settings, &self.options.tuning, execution)?;
+        Ok(Plan { order, settings: &self.settings, options: &self.options, table: self.table, sides, chooser })
     }
-}
 
-/// A side's rows move with a value even when the result does not need one, so that timings
-/// compare with those of joins that return rows.
-fn carried_column<K: Key>(relation: &Relation<K>) -> Option<usize> {
-    relation.value_types().iter().position(|value_type| !matches!(value_type, ValueType::Bytes(_)))
-}
-
-/// If a column has nulls: the rows with a value, and the keys of the others. Kernels know no nulls.
-fn split_nulls<K: Key>(relation: &Relation<K>, column: usize) -> Result<Option<(Relation<K>, Relation<K>)>> {
-    if relation.chunks().iter().all(|chunk| chunk.values()[column].validity().is_none()) {
-        return Ok(None);
-    }
-    let value_type = relation.value_types()[column];
-    let (mut valid_keys, mut null_keys, mut values) = (Vec::new(), Vec::new(), Vec::<u8>::new());
-    for chunk in relation.chunks() {
-        let column = &chunk.values()[column];
-        let bytes = column.bytes().to_vec()?;
-        for (row, (key, value)) in chunk.keys().to_vec()?.into_iter().zip(bytes.chunks(value_type.width())).enumerate()
-        {
-            if column.is_valid(row) {
-                valid_keys.push(key);
-                values.extend(value);
+    fn with_rows<R>(&self, execution: &Execution, run: impl FnOnce(RowJoin) -> Result<R>) -> Result<R> {
+        const SIDES: [Side; 2] = [Side::Left, Side::Right];
+        let is_positions = |side| self.settings.gives_positions && !self.value_types_of(side).is_empty();
+        let schemas = SIDES.map(|side| match self.value_types_of(side) {
+            types if types.is_empty() || is_positions(side) => Schema::without_nulls(types),
+            _ => Schema::of(&[self.sides[side as usize]]),
+        });
+        let erased = SIDES.map(|side| Erased::new(self.sides[side as usize], &schemas[side as usize]));
+        let values = SIDES.map(|side| {
+            let all = if is_positions(side) {
+                Source::new(self.sides[side as usize], [])
             } else {
-                null_keys.push(key);
-            }
-        }
+                erased[side as usize].source()
+            };
+            SideValues::new(
+                &schemas[side as usize],
+                all,
+                is_positions(side),
+                side == Side::Right && self.table.is_some(),
+            )
+        });
+        run(RowJoin::new(&self.plan(execution)?, values))
     }
-    let aligned = crate::row::with_type!(key W = value_type.width(), {
-        crosslane_runtime::memory::Buffer::from(bytemuck::pod_collect_to_vec::<u8, W>(&values)).into_bytes()
-    });
-    Ok(Some((Chunk::new(valid_keys, [Column::from_bytes(aligned, value_type)])?.into(), null_keys.into())))
+}
+
+fn typed_chunk<K: Value>((keys, values): RawChunk) -> Result<Chunk<K>> {
+    Chunk::new(keys.cast::<K>()?, values)
+}
+
+impl<K: Key> Join<'_, GpuRelation<K>> {
+    /// Queues it with room for so many rows, and returns at once. It is a sort-merge join.
+    ///
+    /// Should there be more, every download that depends on them fails, and says how many. A stream
+    /// carries no nulls, so an outer join is queued as an inner and an anti join.
+    pub fn queue(&self, on: &mut OnStream, capacity: usize) -> Result<GpuRelation<K>> {
+        let rows = on.queue(&self.queued(capacity)?, &self.sides, &self.value_types())?;
+        on.bounded(rows)
+    }
+
+    /// The scratch that [`queue`](Self::queue) needs.
+    pub fn scratch_bytes(&self, capacity: usize) -> Result<usize> {
+        GpuRelation::scratch_bytes(&self.queued(capacity)?, &self.sides)
+    }
+
+    fn queued(&self, capacity: usize) -> Result<GpuJoin<'_>> {
+        let Settings { kind, algorithm, scheme, build, is_sorted, gives_positions, .. } = self.settings;
+        self.check()?;
+        crate::gpu::check_rows(capacity)?;
+        let merges = matches!(algorithm, JoinAlgorithm::Auto | JoinAlgorithm::SortMerge) && scheme == JoinScheme::Auto;
+        require!(merges, "a join on a stream sorts and merges; use `run` for the other algorithms");
+        require!(kind.parts().len() == 1, "a stream carries no nulls; queue an inner and an anti join, or use `run`");
+        let (kept, widths) = (kind.parts()[0].0, self.sides.map(GpuRelation::widths));
+        let smaller = if self.sides[0].capacity() < self.sides[1].capacity() { Side::Left } else { Side::Right };
+        let build_side = if kept == Kept::Pairs { build.unwrap_or(smaller) } else { Side::Right };
+        let (order, tuning) = (Natural::of(K::TYPE), &self.options.tuning);
+        Ok(GpuJoin { widths, order, kept, build_side, is_sorted, gives_positions, capacity, tuning })
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tuning) -> Vec<crate::kernel::Instance> {
+    use self::directory::{Directory, Scheme};
+    let (order, mut all) = (Natural::of(ValueType::I64), count::gpu::instances(hardware, tuning));
+    let schemes = [Scheme::Chaining, Scheme::Linear, Scheme::Perfect { lowest: 0, reach: 9 }];
+    for (scheme, shape) in schemes.into_iter().cycle().zip(Shape::all().chain([Shape { key: 8, payload: 8 }])) {
+        let directory = Directory::whole(scheme, shape, 10);
+        let tables = partition_lookup::BlockTables::new(scheme, Sides { build: shape, probe: shape }, hardware, tuning);
+        let probes =
+            [probe::table_kernel(&directory, shape, "Numbered", hardware, tuning), tables.kernel(hardware, tuning)];
+        all.extend(probes.map(|kernel| kernel.unwrap().0).into_iter().chain([hash::instance(&directory, "Columns")]));
+    }
+    for (kept, widths) in [(Kept::Pairs, [vec![8, 4], vec![8, 3, 8]]), (Kept::Lone, [vec![8], vec![8]])] {
+        let (build_side, is_sorted) = (Side::Right, [true; 2]);
+        let join = GpuJoin { widths, order, kept, build_side, is_sorted, gives_positions: false, capacity: 9, tuning };
+        all.extend(crate::gpu::instances(&join, hardware));
+    }
+    all.push(survey::instance(order));
+    all
 }

@@ -1,22 +1,26 @@
-//! The radix join: partition both sides by one hash, then join each pair of partitions.
+//! The radix join: partition both sides alike, then join each pair of partitions.
 
 use crosslane_runtime::Result;
 use crosslane_runtime::schedule::Job;
 
-use super::gpu::{Joiner, MOST_CHUNKS};
-use super::phase::{JoinPhase, PackedChunk};
+use super::Sides;
+use super::co_partitions::{self, PackedChunk, Partitions};
+use super::count::gpu::{Joiner, MOST_CHUNKS};
+use super::count::{CountPhase, cpu};
+use super::directory::Scheme;
+use super::hits::{Faults, Found, Recorder};
+use super::partition_lookup::{BlockTables, PartitionLookup};
 use super::totals::Totals;
-use super::{Sides, cpu, phase};
 use crate::Tuning;
 use crate::cpu::Core;
 use crate::kernel::Hardware;
 use crate::partition::cpu::one_pass_bits;
-use crate::partition::phase::{self as partition_phase, PartitionPhase, Target};
-use crate::partition::radix::{MOST_BITS, Radix};
+use crate::partition::phase::{self as partition_phase, PartitionPhase, Piece, Target};
+use crate::partition::radix::{Digits, MOST_BITS, Radix};
 use crate::partition::smallest_gpu_bytes;
 use crate::source::Source;
 
-pub(crate) const PHASES: [&str; 2] = [partition_phase::NAME, phase::NAME];
+pub(super) const PHASES: [&str; 2] = [partition_phase::NAME, co_partitions::NAME];
 
 const WIDEST_ROW_BYTES: u64 = 16;
 
@@ -24,80 +28,141 @@ const WIDEST_ROW_BYTES: u64 = 16;
 ///
 /// Every join morsel copies a run from every partitioned chunk, and there are more of both as the
 /// budget shrinks. This much keeps those runs to some KiB.
-pub(crate) fn smallest_budget(input_bytes: u64, tuning: &Tuning) -> Result<u64> {
+pub(super) fn smallest_budget(input_bytes: u64, tuning: &Tuning) -> Result<u64> {
     let bits = tuning.total_bits()?.unwrap_or(0);
     Ok(smallest_gpu_bytes(bits, WIDEST_ROW_BYTES).max((input_bytes << 17).isqrt().next_multiple_of(1 << 20)))
 }
 
-pub(crate) fn totals(job: &Job, sources: Sides<&Source>, sign: u64, tuning: &Tuning) -> Result<Totals> {
-    let (shapes, core) = (sources.map(Source::shape), Core::new(job.runtime().topology(), tuning));
-    let asked_bits = tuning.total_bits()?;
-    let plan = Plan::new(job, sources, asked_bits.unwrap_or(0), core, tuning);
-    let bits = asked_bits.unwrap_or(plan.bits);
-    job.note("radix_bits", bits);
-    job.expect_host_bytes(plan.host_bytes)?;
-
-    let radix = Radix::hashed(shapes.build.key_bits(), bits);
-    let pieces = sources.try_map(|source| {
-        job.run(&PartitionPhase::new(source, radix, Target::Packed { headroom: plan.headroom }, core, tuning))
-    })?;
-    let chunks = pieces.as_ref().try_map(|pieces| pieces.iter().map(PackedChunk::new).collect())?;
-    job.run(&JoinPhase { chunks, shapes, radix, sign, core, tuning })
+/// What a GPU leaves free of its budget when it keeps rows for a later phase.
+pub(super) fn headroom(job: &Job, later_phase: &str) -> u64 {
+    match job.unused_gpu_bytes(&[later_phase]) {
+        Some(budget) if job.cpus(later_phase).is_empty() => (budget / 8).max(1 << 30),
+        // CPUs would have to fetch what a GPU kept, in many small pieces.
+        _ => u64::MAX,
+    }
 }
 
+/// The totals of an inner join.
+pub(super) fn count(job: &Job, sources: Sides<&Source>, sign: u64, core: Core, tuning: &Tuning) -> Result<Totals> {
+    let (shapes, rows) = (sources.map(Source::packed_shape), sources.build.rows());
+    let has_few_chunks = sources.into_iter().all(|source| source.work.len() <= MOST_CHUNKS / 2);
+    let bits_on = |hardware| has_few_chunks.then(|| Joiner::new(shapes, 0, hardware, tuning).bits_for(rows));
+    let plan = Plan::new(job, sources, (rows, 0), &bits_on, core, tuning)?;
+    let radix = Radix::hashed(shapes.build.key_bits(), tuning.total_bits()?.unwrap_or(plan.bits));
+    let pieces = plan.partition(job, sources, radix, core, tuning)?;
+    job.run(&CountPhase { partitions: partitions(&pieces, sources, radix, true)?, sign, core, tuning })
+}
+
+/// Gives up on a partition whose build rows would fill its table more than `most_parts` times.
+pub(super) fn look_up(
+    job: &Job,
+    sources: Sides<&Source>,
+    (scheme, most_parts): (Scheme, u32),
+    recorder: &Recorder,
+    tuning: &Tuning,
+) -> Result<Found> {
+    let (shapes, rows, core) = (recorder.shapes, sources.build.rows(), recorder.core);
+    let is_one_chunk = |source: &Source| matches!(&source.work[..], [only] if matches!(only.location, crosslane_runtime::memory::Location::Gpu(_)));
+    let bits_on = |hardware| {
+        sources.into_iter().all(is_one_chunk).then(|| BlockTables::new(scheme, shapes, hardware, tuning).bits_for(rows))
+    };
+    let hit_bytes = recorder
+        .destination
+        .as_ref()
+        .map_or(0, |_| sources.probe.rows() * recorder.widths().iter().sum::<usize>() as u64);
+    // A directory takes about half as much again as a table of counts does.
+    let plan = Plan::new(job, sources, (scheme.room_for(rows * 3 / 2), hit_bytes), &bits_on, core, tuning)?;
+    // A morsel takes all of a partition's build rows, so those must fit a GPU whatever was asked.
+    let bits = tuning.total_bits()?.map_or(plan.bits, |asked| asked.max(plan.least_bits));
+    let radix = scheme.partitions(Radix::hashed(shapes.build.key_bits(), bits));
+    let pieces = plan.partition(job, sources, radix, core, tuning)?;
+    let partitions = partitions(&pieces, sources, radix, false)?;
+    let likely_rows = 4 * (scheme.room_for(rows) >> bits) + 4096;
+    if most_parts < u32::MAX && partitions.most_build_rows(0..radix.fanout()) > likely_rows {
+        return Ok(Found { faults: Faults { has_repeats: false, overflows: true }, ..Found::default() });
+    }
+    job.run(&PartitionLookup { partitions, scheme, most_parts, recorder, tuning })
+}
+
+fn partitions<'a>(
+    pieces: &'a Sides<Vec<Piece>>,
+    sources: Sides<&Source>,
+    radix: Radix,
+    splits_build: bool,
+) -> Result<Partitions<'a>> {
+    let chunks = pieces.as_ref().try_map(|pieces| pieces.iter().map(PackedChunk::new).collect())?;
+    Ok(Partitions { chunks, shapes: sources.map(Source::packed_shape), radix, splits_build })
+}
+
+#[derive(Default)]
 struct Plan {
     bits: u32,
-    /// What a GPU leaves free of its budget when it keeps partitioned rows.
+    /// With fewer, a GPU's budget would not hold several partitions.
+    least_bits: u32,
     headroom: u64,
     /// The partitioned rows that no GPU will keep.
     host_bytes: u64,
 }
 
 impl Plan {
-    fn new(job: &Job, sources: Sides<&Source>, asked_bits: u32, core: Core, tuning: &Tuning) -> Self {
-        let (shapes, rows) = (sources.map(Source::shape), sources.map(Source::rows));
+    /// For tables of so many rows in all, and so many bytes of output. `bits_on` gives those that a
+    /// GPU's tables need, if they can take the chunks that partitioning will make.
+    fn new(
+        job: &Job,
+        sources: Sides<&Source>,
+        (table_rows, output_bytes): (u64, u64),
+        bits_on: &dyn Fn(Hardware) -> Option<u32>,
+        core: Core,
+        tuning: &Tuning,
+    ) -> Result<Self> {
+        let (shapes, rows) = (sources.map(Source::packed_shape), sources.map(Source::rows));
         let bytes = rows.zip(shapes).map(|(rows, shape)| rows * shape.bytes() as u64);
-        let total = bytes.build + bytes.probe;
-        let (partitioners, joiners) = (job.gpus(partition_phase::NAME), job.gpus(phase::NAME));
-        let budget = partitioners.clone().chain(joiners.clone()).map(|(_, budget)| budget).min().unwrap_or(0);
+        let (total, budget) = (bytes.build + bytes.probe, job.unused_gpu_bytes(&PHASES).unwrap_or(0));
+        let (joining_cpus, mut joiners) = (job.cpus(co_partitions::NAME).len() as u64, job.gpus(co_partitions::NAME));
 
         // One GPU that holds everything partitions straight down to its tables.
-        let has_cpus = PHASES.iter().any(|phase| !job.cpus(phase).is_empty());
-        let has_few_chunks = sources.into_iter().all(|source| source.work.len() <= MOST_CHUNKS / 2);
-        if let Some((gpu, _)) = joiners.clone().next()
-            && !has_cpus
-            && joiners.len() == 1
-            && has_few_chunks
-            && total + bytes.build.max(bytes.probe) + total / 64 + smallest_gpu_bytes(asked_bits, WIDEST_ROW_BYTES)
-                <= budget
+        let working = bytes.build.max(bytes.probe).max(output_bytes) + total / 64;
+        if joiners.len() == 1
+            && PHASES.iter().all(|phase| job.cpus(phase).is_empty())
+            && total + working + smallest_gpu_bytes(tuning.total_bits()?.unwrap_or(0), WIDEST_ROW_BYTES) <= budget
+            && let Some(bits) = joiners.clone().next().and_then(|(gpu, _)| bits_on(Hardware::of(gpu)))
         {
-            let bits = Joiner::new(shapes, 0, Hardware::of(gpu), tuning).bits_for(rows.build);
-            return Self { bits, headroom: 0, host_bytes: 0 };
+            return Ok(Self { bits, ..Self::default() });
         }
 
         // Otherwise a GPU partitions each morsel again, and needs only that several fit its budget.
         let bits_for = |size: u64, each: u64| size.div_ceil(each.max(1)).next_power_of_two().ilog2();
-        let for_gpus = if joiners.len() == 0 { 0 } else { bits_for(total, (budget / 64).min(16 << 20)).min(12) };
-        let for_cpus = if job.cpus(phase::NAME).is_empty() {
+        let least_bits = joiners.next().map_or(0, |_| bits_for(total, (budget / 64).min(16 << 20)).min(12));
+        let for_cpus = if joining_cpus == 0 {
             0
         } else {
             // Near the limit of one pass, tables of twice the size cost less than one more bit. A little
             // past it, even tables that overflow the cache cost less than a second pass.
-            let wanted = bits_for(rows.build, cpu::partition_rows(shapes.build.key, core));
+            let wanted = bits_for(table_rows, cpu::partition_rows(shapes.build.key, core));
             let one_pass = one_pass_bits(shapes.probe, core);
             if (one_pass - 1..=one_pass + 2).contains(&wanted) { (wanted - 1).min(one_pass) } else { wanted }
         };
         // Enough partitions that no thread waits long for the last one.
-        let for_balance =
-            bits_for(rows.build + rows.probe, 1 << 16).min(bits_for(8 * job.cpus(phase::NAME).len() as u64, 1));
+        let for_balance = bits_for(rows.build + rows.probe, 1 << 16).min(bits_for(8 * joining_cpus, 1));
 
-        // CPUs would have to fetch what a GPU kept, in many small pieces.
-        let headroom = if !job.cpus(phase::NAME).is_empty() { u64::MAX } else { (budget / 8).max(1 << 30) };
-        let kept = partitioners.len() as u64 * budget.saturating_sub(headroom);
-        Self {
-            bits: for_gpus.max(for_cpus).max(for_balance).clamp(1, MOST_BITS),
-            headroom,
-            host_bytes: total.saturating_sub(kept),
-        }
+        let headroom = headroom(job, co_partitions::NAME);
+        let kept = job.gpus(partition_phase::NAME).len() as u64 * budget.saturating_sub(headroom);
+        let bits = least_bits.max(for_cpus).max(for_balance).clamp(1, MOST_BITS);
+        Ok(Self { bits, least_bits, headroom, host_bytes: total.saturating_sub(kept) })
+    }
+
+    fn partition(
+        &self,
+        job: &Job,
+        sources: Sides<&Source>,
+        radix: Radix,
+        core: Core,
+        tuning: &Tuning,
+    ) -> Result<Sides<Vec<Piece>>> {
+        job.note("radix_bits", radix.bits);
+        job.expect_host_bytes(self.host_bytes)?;
+        sources.try_map(|source| {
+            job.run(&PartitionPhase::new(source, radix, Target::Packed { headroom: self.headroom }, core, tuning))
+        })
     }
 }

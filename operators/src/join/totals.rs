@@ -1,10 +1,11 @@
 //! What a morsel of a counting join returns.
 
 use bytemuck::{Pod, Zeroable};
-use crosslane_runtime::schedule::Finished;
 use crosslane_runtime::{Error, Result};
 
-/// The matches, and the sum over them of the probe side's payload, made unsigned.
+use crate::row::Payload;
+
+/// The matches, and the sum over them of one side's payload, made unsigned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Totals {
     pub(crate) matches: u64,
@@ -21,11 +22,23 @@ pub(crate) struct RawTotals {
 const _: () = assert!(size_of::<RawTotals>() == 40);
 
 impl Totals {
-    /// Adds up morsels whose one output is a [`RawTotals`].
-    pub(crate) fn of_morsels<M>(finished: &[Finished<M>]) -> Result<Self> {
-        finished.iter().try_fold(Self::default(), |totals, morsel| {
-            totals.add(bytemuck::pod_read_unaligned::<RawTotals>(morsel.outputs[0].as_slice()?).into())
-        })
+    /// Adds so many matches of each payload. `sign` is XORed into a payload to make it unsigned.
+    #[inline(always)]
+    pub(crate) fn add_batch<P: Payload>(&mut self, batch: impl Iterator<Item = (u32, P)>, sign: u64) {
+        // Halves of 32 bits keep the sums within 64, where they vectorise.
+        let (mut matches, mut limbs) = (0, [0u64; 3]);
+        for (count, payload) in batch {
+            let (count, value) = (u64::from(count), P::narrow(payload.widen() ^ sign).widen());
+            let (low, high) = (u64::from(value as u32) * count, (value >> 32) * count);
+            matches += count;
+            limbs = [
+                limbs[0] + u64::from(low as u32),
+                limbs[1] + (low >> 32) + u64::from(high as u32),
+                limbs[2] + (high >> 32),
+            ];
+        }
+        self.matches += matches;
+        self.sum += limbs.iter().rev().fold(0, |sum, &limb| (sum << 32) + u128::from(limb));
     }
 
     /// With at most 2^63 matches, the sum of any 64-bit values fits an `i128`.

@@ -26,7 +26,7 @@ pub(crate) fn partition_point(range: std::ops::Range<usize>, holds: impl Fn(usiz
 
 /// The same from 0, in few steps if the answer is small, as the length of a run mostly is.
 #[inline(always)]
-fn count_while(limit: usize, holds: impl Fn(usize) -> bool) -> usize {
+pub(crate) fn count_while(limit: usize, holds: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut probe) = (0, 0);
     while probe < limit && holds(probe) {
         (low, probe) = (probe + 1, 2 * probe + 1);

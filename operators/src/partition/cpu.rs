@@ -16,11 +16,12 @@ use crate::scratch::{Layout, split};
 /// So many rows of any shape, or their keys alone, fill whole cache lines.
 const BLOCK: usize = 16;
 
-/// A morsel's keys, and its payloads unless each row's index takes their place.
+/// A morsel's keys, and its payloads unless each row's position takes their place.
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'a> {
     pub(crate) keys: &'a [u8],
     pub(crate) payloads: Option<&'a [u8]>,
+    pub(crate) first_position: u64,
 }
 
 /// Where partitioned rows go. Each slice must start on a cache line.
@@ -277,7 +278,7 @@ impl Origin<'_> {
             }
         } else {
             for ((row, &key), index) in keys.zip(batch.clone()) {
-                *row = Row { key, payload: P::narrow(index as u64) };
+                *row = Row { key, payload: P::narrow(input.first_position + index as u64) };
             }
         }
         &buffer[..batch.len()]

@@ -23,34 +23,49 @@ const WIDE_BLOCK: usize = 1024;
 #[derive(Clone, Copy)]
 pub(crate) enum Table<'s, Mode> {
     Packed(Launchable<'s, u8, Mode>),
-    Columns { keys: Launchable<'s, u8, Mode>, payloads: Launchable<'s, u8, Mode> },
-    Numbered(Launchable<'s, u8, Mode>),
+    Columns {
+        keys: Launchable<'s, u8, Mode>,
+        payloads: Launchable<'s, u8, Mode>,
+    },
+    /// The keys, and the position of the first.
+    Numbered(Launchable<'s, u8, Mode>, u64),
 }
 
-type RawTable = [u64; 2];
+pub(crate) type RawTable = [u64; 2];
 
 /// Mirrors `Segments` in kernels/src/block/tile.cuh.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Segments {
-    bounds: u64,
-    count: u32,
-    rows: u32,
+pub(crate) struct Segments {
+    pub(crate) bounds: u64,
+    pub(crate) count: u32,
+    pub(crate) rows: u32,
 }
 const _: () = assert!(size_of::<Segments>() == 16);
 
 impl Segments {
-    fn blocks(self, tile_rows: usize) -> usize {
+    pub(crate) fn blocks(self, tile_rows: usize) -> usize {
         (self.rows as usize).div_ceil(tile_rows) + self.count as usize - 1
     }
 }
 
+impl<'s> Table<'s, Read> {
+    /// Of keys and at most one column of values. With none, a payload is its row's position from `first` on.
+    pub(crate) fn of_columns(columns: &[Launchable<'s, u8>], shape: Shape, first: u64) -> Self {
+        match columns {
+            &[keys, payloads] => Self::Columns { keys, payloads },
+            _ if shape.payload > 0 => Self::Numbered(columns[0], first),
+            _ => Self::Columns { keys: columns[0], payloads: columns[0].slice(0..0) },
+        }
+    }
+}
+
 impl<Mode> Table<'_, Mode> {
-    fn layout(&self) -> &'static str {
+    pub(crate) fn layout(&self) -> &'static str {
         match self {
             Self::Packed(_) => "Packed",
             Self::Columns { .. } => "Columns",
-            Self::Numbered(_) => "Numbered",
+            Self::Numbered(..) => "Numbered",
         }
     }
 
@@ -68,7 +83,7 @@ impl<Mode> Table<'_, Mode> {
         Ok(match self {
             Self::Packed(rows) => [address(rows, shape.bytes())?, 0],
             Self::Columns { keys, payloads } => [address(keys, shape.key)?, address(payloads, shape.payload)?],
-            Self::Numbered(keys) => [address(keys, shape.key)?, 0],
+            Self::Numbered(keys, first) => [address(keys, shape.key)?, *first],
         })
     }
 }
@@ -223,7 +238,7 @@ pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
     let mut all = vec![start_cursors()];
     for shape in Shape::all() {
         let partitioner = Partitioner::new(shape, Radix::raw(1), true, hardware, tuning);
-        for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload == 4) {
+        for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload > 0) {
             all.extend([
                 partitioner.histogram(from),
                 partitioner.scatter(from, to, bits, Segments { bounds: 0, count: 1, rows: 0 }).unwrap().0,

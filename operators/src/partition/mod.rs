@@ -4,6 +4,7 @@ pub(crate) mod cpu;
 pub(crate) mod gpu;
 pub(crate) mod phase;
 pub(crate) mod radix;
+pub(crate) mod stream;
 
 use std::ops::Range;
 
@@ -13,10 +14,11 @@ use crosslane_runtime::{Result, Runtime, require};
 
 use self::phase::{PartitionPhase, Target};
 use self::radix::{Digits, MOST_BITS, Radix};
+pub use self::stream::GpuPartitioned;
 use crate::cpu::Core;
 use crate::relation::{Erased, Schema};
 use crate::row::{Payload, with_type};
-use crate::{Chunk, Key, Relation, Tuning};
+use crate::{Chunk, Input, Key, Relation, Tuning};
 
 /// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
 ///
@@ -33,8 +35,8 @@ use crate::{Chunk, Key, Relation, Tuning};
 /// # Ok::<(), crosslane_operators::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Partition<'a, K> {
-    input: &'a Relation<K>,
+pub struct Partition<'a, I> {
+    input: &'a I,
     bits: u32,
     hashed: bool,
     result_memory: Option<Placement>,
@@ -49,9 +51,9 @@ pub struct Partitioned<K> {
     radix: Radix,
 }
 
-impl<'a, K: Key> Partition<'a, K> {
+impl<'a, I: Input<Key: Key>> Partition<'a, I> {
     /// Into `2^bits` partitions, for up to 20 bits.
-    pub fn new(input: &'a Relation<K>, bits: u32) -> Self {
+    pub fn new(input: &'a I, bits: u32) -> Self {
         Self { input, bits, hashed: false, result_memory: None, tuning: Tuning::default() }
     }
 
@@ -60,7 +62,7 @@ impl<'a, K: Key> Partition<'a, K> {
         Self { hashed, ..self }
     }
 
-    /// Puts the result here, and not where its input is.
+    /// Puts the result of `run` here, and not where its input is.
     pub fn result_memory(self, placement: Placement) -> Self {
         Self { result_memory: Some(placement), ..self }
     }
@@ -70,7 +72,7 @@ impl<'a, K: Key> Partition<'a, K> {
         Self { tuning, ..self }
     }
 
-    /// Finds the mistakes in the options that [`Partition::run`] would refuse.
+    /// Finds the mistakes in the options that running it would refuse.
     pub fn check(&self) -> Result<()> {
         let bits = self.bits;
         require!(bits <= MOST_BITS, "a partition takes at most {MOST_BITS} bits, not {bits}");
@@ -79,12 +81,16 @@ impl<'a, K: Key> Partition<'a, K> {
         Ok(())
     }
 
+    fn radix(&self) -> Result<Radix> {
+        let key_bits = 8 * size_of::<I::Key>() as u32;
+        self.check().map(|()| if self.hashed { Radix::hashed(key_bits, self.bits) } else { Radix::raw(self.bits) })
+    }
+}
+
+impl<K: Key> Partition<'_, Relation<K>> {
     /// Runs it. Its one phase is `partition`.
     pub fn run(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Partitioned<K>>> {
-        let (input, bits) = (self.input, self.bits);
-        self.check()?;
-        let radix = if self.hashed { Radix::hashed(8 * size_of::<K>() as u32, bits) } else { Radix::raw(bits) };
-
+        let (input, bits, radix) = (self.input, self.bits, self.radix()?);
         let schema = Schema::of(&[input]);
         let erased = Erased::new(input, &schema);
         let source = erased.source();

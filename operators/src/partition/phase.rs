@@ -52,7 +52,10 @@ pub(crate) struct PartitionPhase<'a, D> {
 
 impl<'a, D: Digits> PartitionPhase<'a, D> {
     pub(crate) fn new(source: &'a Source, radix: D, target: Target<'a>, core: Core, tuning: &'a Tuning) -> Self {
-        let (shape, gathers) = (source.shape(), source.format().gathers);
+        let (shape, gathers) = match target {
+            Target::Packed { .. } => (source.packed_shape(), false),
+            Target::Columns(_) => (source.shape(), source.format().gathers),
+        };
         Self {
             source,
             shape,
@@ -68,6 +71,11 @@ impl<'a, D: Digits> PartitionPhase<'a, D> {
         let radix = self.radix.on_gpu().ok_or_else(|| Error::Invalid("only CPUs partition by key range".to_owned()))?;
         let is_packed = matches!(self.target, Target::Packed { .. });
         Ok(gpu::Partitioner::new(self.shape, radix, is_packed, Hardware::of(gpu), self.tuning))
+    }
+
+    /// Values are gathered by their index within the morsel.
+    fn first_position(&self, morsel: &RowRange) -> u64 {
+        if self.gathers { 0 } else { self.source.position(morsel) }
     }
 
     /// The places of the row indices, if values are gathered, and of the partitioner's own scratch.
@@ -131,18 +139,22 @@ impl<D: Digits> Phase for PartitionPhase<'_, D> {
             return Ok(());
         }
         let [indices, scratch] = split(task.scratch, self.scratch(rows, self.on_cpu.scratch_bytes(rows)));
-        let input = cpu::Input { keys: inputs[0], payloads: inputs.get(1).copied().filter(|_| !self.gathers) };
+        let input = cpu::Input {
+            keys: inputs[0],
+            payloads: inputs.get(1).copied().filter(|_| !self.gathers),
+            first_position: self.first_position(morsel),
+        };
         let output = match (&self.target, &mut *values) {
             (Target::Packed { .. }, _) => cpu::Output::Packed(first),
             (_, [payloads]) if !self.gathers => cpu::Output::Columns { keys: first, payloads },
             _ => cpu::Output::Columns { keys: first, payloads: indices },
         };
         self.on_cpu.run(input, output, cast_slice_mut(bounds), scratch);
-        if self.source.is_numbered {
+        if self.gathers && self.source.is_numbered {
             gather::positions(self.source.position(morsel), cast_slice(indices), values[0]);
         } else if self.gathers {
             for ((output, input), &width) in values.iter_mut().zip(&inputs[1..]).zip(&self.source.widths[1..]) {
-                gather::on_cpu(input, width, cast_slice(indices), output);
+                gather::on_cpu::<u32>(input, width, cast_slice(indices), output);
             }
         }
         Ok(())
@@ -159,10 +171,11 @@ impl<D: Digits> Phase for PartitionPhase<'_, D> {
         let partitioner = self.on_gpu(queue.gpu())?;
         let [indices, scratch] =
             self.scratch(rows, partitioner.scratch_bytes(rows)).map(|range| task.scratch.slice(range));
-        let input = match inputs.get(1) {
-            _ if self.gathers => Table::Numbered(inputs[0]),
-            payloads => Table::Columns { keys: inputs[0], payloads: payloads.copied().unwrap_or(indices.read_only()) },
-        };
+        let input = Table::of_columns(
+            if self.gathers { &inputs[..1] } else { inputs },
+            self.shape,
+            self.first_position(morsel),
+        );
         let output = match (&self.target, outputs) {
             (Target::Packed { .. }, _) => Table::Packed(outputs[0]),
             (_, &[keys, payloads]) if !self.gathers => Table::Columns { keys, payloads },

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::row::Word;
+use crate::order::GpuFunction;
+use crate::row::{Word, cuda_word};
 
 /// A partitioned chunk holds 4 bytes for each partition, so more would cost more than they give.
 pub(crate) const MOST_BITS: u32 = 20;
@@ -45,12 +46,37 @@ impl Radix {
         Self { fold: 0, multiplier: 1, shift: 0, bits }
     }
 
+    /// No digit, but a shift past these low bits.
+    pub(crate) fn above(bits: u32) -> Self {
+        Self { shift: bits, ..Self::raw(0) }
+    }
+
+    pub(crate) fn shift(self) -> u32 {
+        self.shift
+    }
+
+    /// The order of keys by their partitions, for a GPU's sort.
+    pub(crate) fn order(self, key_bytes: usize) -> GpuFunction {
+        let (Self { fold, multiplier, shift, bits }, all) = (self, u64::MAX >> (64 - 8 * key_bytes));
+        // Undoes the hash of all ones. Each of Newton's steps doubles the inverse's right bits.
+        let inverse =
+            (0..6).fold(1u64, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(multiplier.wrapping_mul(inverse))));
+        let folded = inverse.wrapping_neg() & all;
+        let (word, last) = (cuda_word(key_bytes), folded ^ (folded >> (4 * key_bytes) & fold));
+        GpuFunction::built_in(format!("ByPartition<{word}, {fold:#x}, {multiplier:#x}, {shift}, {bits}, {last:#x}>"))
+    }
+
     /// The top bits of a Fibonacci hash, after the key's upper half is folded into its lower.
     pub(crate) fn hashed(key_bits: u32, bits: u32) -> Self {
         // The golden ratio cut to 32 bits crowds runs of about 2^21 keys. This neighbour of it has no
         // term above 3 in its continued fraction, so it spreads a run of any length evenly.
         let multiplier = if key_bits == 32 { 0x9e37_78c1 } else { 0x9e37_79b9_7f4a_7c15 };
         Self::top_bits(multiplier, key_bits, bits)
+    }
+
+    /// No bits of that hash, so that its top ones are those [following](Self::following).
+    pub(crate) fn before_hashed(key_bits: u32) -> Self {
+        Self { shift: key_bits, ..Self::hashed(key_bits, 0) }
     }
 
     /// Another hash, for rows that already agree in some bits of the first.

@@ -48,7 +48,16 @@ impl Schema {
     }
 
     fn chunk<K: Value>(&self, mut columns: Vec<Buffer<u8>>) -> Result<Chunk<K>> {
-        let (validity, keys) = (columns.split_off(columns.len() - self.nullable.len()), columns.remove(0));
+        let (keys, values) = (columns.remove(0), self.columns(columns)?);
+        match size_of::<K>() {
+            0 => Chunk::new(bytemuck::zeroed_vec::<K>(values.first().map_or(0, Column::len)), values),
+            _ => Chunk::new(keys.cast::<K>()?, values),
+        }
+    }
+
+    /// From the values, and then the validity columns.
+    pub(crate) fn columns(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Column>> {
+        let validity = columns.split_off(columns.len() - self.nullable.len());
         let values = columns.into_iter().zip(&self.value_types).enumerate().map(|(index, (bytes, &value_type))| {
             let column = Column::from_bytes(bytes, value_type);
             match self.nullable.binary_search(&index) {
@@ -56,11 +65,7 @@ impl Schema {
                 Err(_) => Ok(column),
             }
         });
-        let values = values.collect::<Result<Vec<_>>>()?;
-        match size_of::<K>() {
-            0 => Chunk::new(bytemuck::zeroed_vec::<K>(values.first().map_or(0, Column::len)), values),
-            _ => Chunk::new(keys.cast::<K>()?, values),
-        }
+        values.collect()
     }
 }
 

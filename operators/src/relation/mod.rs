@@ -15,7 +15,7 @@ pub trait Key: SortKey + Ord {}
 /// A type with an order of its own: a [`Key`], or `f32` or `f64` in the order of `total_cmp`.
 pub trait SortKey: Value + sealed::Ordered {}
 
-/// What sorts and the operators on sorted data read. With a [`Relation`] they have a method `run`,
+/// What operators read. With a [`Relation`] they have a method `run`,
 /// and with a [`GpuRelation`](crate::GpuRelation) a method `queue`.
 pub trait Input: sealed::Sealed {
     /// The type of its keys.
@@ -182,6 +182,11 @@ impl<K: Value> Relation<K> {
     /// The type of each value column.
     pub fn value_types(&self) -> &[ValueType] {
         &self.value_types
+    }
+
+    /// A relation with the same columns and no chunks.
+    pub fn without_rows(&self) -> Self {
+        Self { chunks: Vec::new(), value_types: self.value_types.clone() }
     }
 
     /// A copy, chunk by chunk, in other memory.

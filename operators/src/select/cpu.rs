@@ -61,7 +61,7 @@ pub(super) fn select(
     let (rows, mut written, mut kept) = (inputs[0].len() / widths[0], 0, [0; BATCH]);
     let mut write = |indices: &[u32]| {
         for ((input, output), &width) in inputs.iter().zip(&mut *outputs).zip(widths) {
-            gather::on_cpu(input, width, indices, &mut output[written * width..]);
+            gather::on_cpu::<u32>(input, width, indices, &mut output[written * width..]);
         }
         written += indices.len();
     };

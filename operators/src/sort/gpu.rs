@@ -7,13 +7,15 @@ use super::gpu_radix;
 use crate::Tuning;
 use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows};
 use crate::merge::gpu::{Merges, Tiling};
-use crate::order::Natural;
+use crate::order::GpuFunction;
+use crate::row::Format;
 
-pub(super) struct GpuSort<'a> {
+pub(crate) struct GpuSort<'a> {
     /// Of the input, whose values an argsort leaves unread.
     pub(super) widths: Vec<usize>,
     pub(super) carrier: Carrier,
-    pub(super) radix: Option<Natural>,
+    /// Of a key's rank, for a radix sort.
+    pub(super) radix_bits: Option<u32>,
     /// For an argsort.
     pub(super) first_position: u64,
     pub(super) tuning: &'a Tuning,
@@ -46,8 +48,8 @@ unsafe impl Algorithm for GpuSort<'_> {
             output: Keyed { length, ..carrier.output(launcher, output)? },
             spare: carrier.spare(launcher, length, unused)?,
         };
-        match self.radix {
-            Some(order) => gpu_radix::sort(launcher, carrier, order, &tables, self.tuning),
+        match self.radix_bits {
+            Some(bits) => gpu_radix::sort(launcher, carrier, bits, &tables, self.tuning),
             None => self.merge_sort(launcher, &tables),
         }?;
         carrier.finish(launcher, inputs, tables.output, output)?;
@@ -58,7 +60,13 @@ unsafe impl Algorithm for GpuSort<'_> {
     }
 }
 
-impl GpuSort<'_> {
+impl<'a> GpuSort<'a> {
+    /// A radix sort by an order whose ranks have so many bits.
+    pub(crate) fn radix(format: Format, (order, bits): (GpuFunction, u32), tuning: &'a Tuning) -> Self {
+        let (widths, carrier) = (format.widths.clone(), Carrier::new(format, order));
+        Self { widths, carrier, radix_bits: Some(bits), first_position: 0, tuning }
+    }
+
     fn merge_sort(&self, launcher: &mut Launcher, tables: &Tables) -> Result<()> {
         let rows = tables.input.length.capacity();
         let tiling = Tiling::new(launcher, &self.carrier, Family::Merge, rows, self.tuning)?;
@@ -78,8 +86,8 @@ impl GpuSort<'_> {
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<crate::kernel::Instance> {
     use crate::ValueType::*;
-    use crate::order::GpuFunction;
-    let radix = |order: Natural| (order.on_gpu(), Some(order));
+    use crate::order::Natural;
+    let radix = |order: Natural| (order.on_gpu(), Some(order.bits()));
     let cases = [
         (vec![4], radix(Natural::of(F32).reversed(true)), false),
         (vec![4], radix(Natural::of(U32).on_bits(3..3)), true),
@@ -87,10 +95,10 @@ pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<crate::kernel:
         (vec![8], (Natural::of(F64).on_gpu(), None), false),
         (vec![40, 4], (GpuFunction::sample::<40>(2).reversed(), None), false),
     ];
-    let instances = |(widths, (function, radix), is_numbered): (Vec<_>, _, _)| {
-        let carrier = Carrier::new(crate::row::Format::new(widths.clone(), is_numbered), function);
+    let instances = |(widths, (function, radix_bits), is_numbered): (Vec<_>, _, _)| {
+        let carrier = Carrier::new(Format::new(widths.clone(), is_numbered), function);
         crate::gpu::instances(
-            &GpuSort { widths, carrier, radix, first_position: 0, tuning: &Tuning::default() },
+            &GpuSort { widths, carrier, radix_bits, first_position: 0, tuning: &Tuning::default() },
             hardware,
         )
     };

@@ -8,7 +8,6 @@ use crosslane_runtime::gpu::Grid;
 use super::gpu::Tables;
 use crate::Tuning;
 use crate::gpu::{Carrier, Family, Keyed, Launcher, Tile};
-use crate::order::Natural;
 
 const PLAN_BYTES: usize = 8448;
 
@@ -21,7 +20,7 @@ const BINS_BYTES: usize = 16400;
 pub(super) fn sort(
     launcher: &mut Launcher,
     carrier: &Carrier,
-    order: Natural,
+    rank_bits: u32,
     tables: &Tables,
     tuning: &Tuning,
 ) -> Result<()> {
@@ -44,9 +43,9 @@ pub(super) fn sort(
 
     const THREADS: usize = 1024;
     const KEY_BYTES_PER_THREAD: usize = 64;
-    let histogram_bytes = order.bits().div_ceil(8).max(1) as usize * COUNTS_BYTES;
+    let histogram_bytes = rank_bits.div_ceil(8).max(1) as usize * COUNTS_BYTES;
     let copies = 1 << (hardware.shared_bytes.min(128 << 10) / histogram_bytes).min(most_copies).ilog2();
-    let blocks = (rows * order.width).div_ceil(THREADS * KEY_BYTES_PER_THREAD).min(hardware.multiprocessors);
+    let blocks = (rows * carrier.shape().key).div_ceil(THREADS * KEY_BYTES_PER_THREAD).min(hardware.multiprocessors);
     let instance = carrier.key_instance(PLAN_SORT, format_args!("{THREADS}, {copies}"));
     launcher.launch(
         instance,

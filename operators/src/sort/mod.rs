@@ -19,18 +19,31 @@ mod spans;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crosslane_runtime::schedule::{Execution, Outcome};
+use crosslane_runtime::schedule::{Execution, Job, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
 use self::cpu_compare::Comparator;
 use self::gpu::GpuSort;
 use self::plan::{Method, Plan};
+use crate::morsel::Columns;
 use crate::options::{Options, options};
 use crate::order::{GpuFunction, Natural, Typed};
 use crate::relation::{Erased, Schema};
 use crate::row::{Format, with_type};
 use crate::source::Source;
 use crate::{CudaFunction, GpuRelation, Input, OnStream, Relation, SortKey, Value, ValueType};
+
+/// Sorts rows by their keys, as part of another operator. The keys' ranks differ only in so many low bits.
+pub(crate) fn within(
+    job: &Job,
+    rows: &Source,
+    order: Natural,
+    varying_bits: u32,
+    options: &Options,
+) -> Result<Vec<Columns>> {
+    let raised = format!("Raised<{}, {}>", order.on_gpu().name, varying_bits.wrapping_neg() % 8);
+    Plan { method: Method::Radix(order), on_gpu: Some(GpuFunction::built_in(raised)), options }.run(job, rows)
+}
 
 /// How to sort. The result is the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

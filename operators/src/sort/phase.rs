@@ -103,7 +103,7 @@ impl<C: Cutter> SortPhase<'_, C> {
             gather::positions(first_row, cast_slice(indices), values[0]);
         } else if gathers {
             for ((output, pieces), &width) in values.iter_mut().zip(&inputs[1..]).zip(&self.source.widths[1..]) {
-                gather::on_cpu(morsel::joined(pieces, &mut &mut *column), width, cast_slice(indices), output);
+                gather::on_cpu::<u32>(morsel::joined(pieces, &mut &mut *column), width, cast_slice(indices), output);
             }
         }
     }

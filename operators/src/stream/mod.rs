@@ -9,7 +9,7 @@ use crosslane_runtime::gpu::{Event, Gpu, Launchable, Lent, Pending, Queue, Read,
 use crosslane_runtime::memory::{ALIGNMENT, Buffer, Location, Placement};
 use crosslane_runtime::{Result, Runtime, require};
 
-use self::relation::Buffers;
+use self::relation::{Bound, Buffers};
 pub use self::relation::{Download, GpuRelation};
 use crate::gpu::{self, Algorithm, Launcher, Rows};
 use crate::relation::Schema;
@@ -88,10 +88,24 @@ impl OnStream {
 
     /// Copies a relation to pinned memory. Only the rows that it turns out to have cross the link.
     pub fn download<K: Value>(&mut self, relation: &GpuRelation<K>) -> Result<Download<K>> {
-        let (copy, pinned) = (CopyRows(relation.widths()), |gpu| Placement::pinned().gpu(gpu));
-        let (inputs, buffers, capacity) = self.launch(&copy, &[relation], pinned)?;
+        let (buffers, GpuRelation { capacity, value_types, bounds, .. }) =
+            (self.copy_out(relation, true)?, relation.clone());
+        Ok(Download { buffers, capacity, value_types, bounds, key: PhantomData })
+    }
+
+    fn copy_out<K: Value>(&mut self, relation: &GpuRelation<K>, has_rows: bool) -> Result<Pending<Buffers>> {
+        let (copy, pinned) = (CopyRows { widths: relation.widths(), has_rows }, |gpu| Placement::pinned().gpu(gpu));
+        let (inputs, buffers, _) = self.launch(&copy, &[relation], pinned)?;
         self.hold(buffers.event().clone(), inputs);
-        Ok(Download { buffers, capacity, value_types: relation.value_types.clone(), key: PhantomData })
+        Ok(buffers)
+    }
+
+    /// Makes every download that depends on a relation fail if its count is past its capacity.
+    pub(crate) fn bounded<K: Value>(&mut self, mut relation: GpuRelation<K>) -> Result<GpuRelation<K>> {
+        let count = Arc::new(self.copy_out(&relation, false)?);
+        self.hold(count.event().clone(), count.clone());
+        relation.bounds.push(Bound { count, capacity: relation.capacity });
+        Ok(relation)
     }
 
     pub(crate) fn queue<K: Value, Out: Value>(
@@ -100,8 +114,11 @@ impl OnStream {
         inputs: &[&GpuRelation<K>],
         value_types: &[ValueType],
     ) -> Result<GpuRelation<Out>> {
+        let mut bounds = Vec::from_iter(inputs.iter().flat_map(|input| input.bounds.clone()));
+        bounds.sort_by_key(|bound| Arc::as_ptr(&bound.count));
+        bounds.dedup_by_key(|bound| Arc::as_ptr(&bound.count));
         let (inputs, buffers, capacity) = self.launch(algorithm, inputs, Placement::device)?;
-        Ok(self.relation(buffers, inputs, capacity, value_types.to_vec()))
+        Ok(GpuRelation { bounds, ..self.relation(buffers, inputs, capacity, value_types.to_vec()) })
     }
 
     /// Gives what keeps the inputs alive, the output, and its capacity.
@@ -168,7 +185,7 @@ impl OnStream {
     ) -> GpuRelation<K> {
         let buffers = Arc::new(buffers);
         self.hold(buffers.event().clone(), (inputs, buffers.clone()));
-        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, value_types, key: PhantomData }
+        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, value_types, bounds: Vec::new(), key: PhantomData }
     }
 
     fn hold(&mut self, until: Event, resources: impl Send + 'static) {
@@ -197,17 +214,24 @@ fn launchable<Mode>(buffers: Vec<Lent<u8, Mode>>) -> Result<Vec<Launchable<u8, M
     buffers.into_iter().map(Lent::launchable).collect()
 }
 
-/// Of columns with these widths.
-struct CopyRows(Vec<usize>);
+struct CopyRows {
+    widths: Vec<usize>,
+    /// Or else only their count.
+    has_rows: bool,
+}
 
 // SAFETY: each column goes to one of the same size.
 unsafe impl Algorithm for CopyRows {
     fn input_widths(&self, _: usize) -> &[usize] {
-        &self.0
+        &self.widths
+    }
+
+    fn output_widths(&self) -> Vec<usize> {
+        if self.has_rows { self.widths.clone() } else { Vec::new() }
     }
 
     fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
-        for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(&self.0) {
+        for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(&self.widths) {
             launcher.copy(from, inputs[0].length, width, to)?;
         }
         launcher.keep_count(&inputs[0], output)

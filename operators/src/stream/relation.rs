@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crosslane_runtime::Result;
 use crosslane_runtime::gpu::{Event, Gpu, Pending};
 use crosslane_runtime::memory::Buffer;
+use crosslane_runtime::{Result, require};
 
 use crate::gpu::{Algorithm, rehearse};
 use crate::kernel::Hardware;
@@ -26,7 +26,15 @@ pub struct GpuRelation<K> {
     pub(super) gpu: Gpu,
     pub(super) capacity: usize,
     pub(super) value_types: Vec<ValueType>,
+    pub(super) bounds: Vec<Bound>,
     pub(super) key: PhantomData<fn() -> K>,
+}
+
+/// The rows of an earlier join, on their way to the host, and the most that it had room for.
+#[derive(Clone, Debug)]
+pub(super) struct Bound {
+    pub(super) count: Arc<Pending<Buffers>>,
+    pub(super) capacity: usize,
 }
 
 /// A relation on its way to pinned host memory. Dropping it waits for that.
@@ -36,6 +44,7 @@ pub struct Download<K> {
     pub(super) buffers: Pending<Buffers>,
     pub(super) capacity: usize,
     pub(super) value_types: Vec<ValueType>,
+    pub(super) bounds: Vec<Bound>,
     pub(super) key: PhantomData<fn() -> K>,
 }
 
@@ -76,8 +85,16 @@ impl<K: Value> Download<K> {
         self.buffers.is_done()
     }
 
-    /// Waits for the rows.
+    /// Waits for the rows. It is an error if a join that led to them had more rows than room.
     pub fn wait(self) -> Result<Relation<K>> {
+        for Bound { count: summary, capacity } in &self.bounds {
+            let rows = count(&summary.get()?[0])?;
+            let at_least = if rows == u32::MAX as usize { "at least " } else { "" };
+            require!(
+                rows <= *capacity,
+                "a join has {at_least}{rows} rows, and was queued with room for {capacity}; give it more, or use `batches`"
+            );
+        }
         let (schema, mut columns) = (Schema::without_nulls(&self.value_types), self.buffers.wait()?);
         let rows = count(&columns.remove(0))?.min(self.capacity);
         if size_of::<K>() == 0 && self.value_types.is_empty() {

@@ -44,6 +44,11 @@ impl<R> Pending<R> {
         &self.completion.event
     }
 
+    /// Waits for the work, and shows its resources.
+    pub fn get(&self) -> Result<&R> {
+        self.event().wait().map(|()| &self.resources)
+    }
+
     /// Waits for the work, and gives its resources back.
     pub fn wait(self) -> Result<R> {
         self.event().wait().map(|()| self.resources)

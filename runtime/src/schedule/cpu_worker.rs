@@ -29,6 +29,7 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>) -> Result<()> {
 
         let task = CpuTask {
             inputs: host_inputs(&needs, fetched.as_slice()?),
+            shared: needs.shared.iter().map(|memory| memory.as_slice()).collect::<Result<_>>()?,
             outputs: outputs.iter_mut().map(Buffer::as_mut_slice).collect::<Result<_>>()?,
             scratch: &mut scratch.as_mut_slice()?[..needs.scratch],
         };

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Transfer;
 use crate::Result;
+use crate::memory::Placement;
 use crate::topology::Topology;
 
 /// Which kinds of processor take part.
@@ -65,6 +66,7 @@ pub struct Execution {
     pub(super) gpus: Option<Vec<usize>>,
     pub(super) phases: BTreeMap<String, Devices>,
     pub(super) gpu_memory: Option<u64>,
+    pub(super) spill: Option<Placement>,
     pub(super) transfer: Transfer,
     pub(super) morsel_rows: Option<u64>,
     pub(super) cancel: Cancel,
@@ -101,6 +103,12 @@ impl Execution {
     /// what is free.
     pub fn gpu_memory(self, bytes: u64) -> Self {
         Self { gpu_memory: Some(bytes), ..self }
+    }
+
+    /// Sets where a GPU puts what a later phase needs, when its budget has no room. The default is
+    /// pinned memory on its node.
+    pub fn spill(self, placement: Placement) -> Self {
+        Self { spill: Some(placement), ..self }
     }
 
     /// Sets how host inputs reach a GPU.

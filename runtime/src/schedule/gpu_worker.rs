@@ -173,6 +173,9 @@ impl<P: Phase> GpuWorker<'_, P> {
                     None
                 }
                 Destination::Placed(placement) => Some(job.runtime.buffer(*bytes, placement)?),
+                Destination::Worker { .. } if let Some(spill) = &job.execution.spill => {
+                    Some(job.runtime.buffer(*bytes, spill)?)
+                }
                 Destination::Worker { .. } | Destination::Host => {
                     Some(job.runtime.buffer(*bytes, &job.host_placement(gpu.node()))?)
                 }
@@ -213,6 +216,7 @@ impl<P: Phase> GpuWorker<'_, P> {
             inputs: (inputs
                 .map(|(pieces, copy)| lend(copy.as_ref().map_or_else(|| pieces[0], Buffer::view)).launchable()))
             .collect::<Result<_>>()?,
+            shared: needs.shared.iter().map(|&memory| lend(memory).launchable()).collect::<Result<_>>()?,
             outputs: newest.outputs.iter().map(|output| lend_mut(output.on_gpu.view())).collect::<Result<_>>()?,
             scratch: lend_mut(self.scratch.view().slice(0..needs.scratch))?,
         };

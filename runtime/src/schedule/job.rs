@@ -17,7 +17,7 @@ pub struct Job<'a> {
     pub(super) runtime: &'a Runtime,
     pub(super) execution: &'a Execution,
     devices: Devices,
-    cpus: &'a [Cpu],
+    pub(super) cpus: &'a [Cpu],
     gpus: Vec<GpuSeat>,
     report: Mutex<Report>,
 }
@@ -150,15 +150,28 @@ impl<'a> Job<'a> {
         lock(&self.report).decisions.insert(name, value.to_string());
     }
 
+    /// The least that any GPU worker of these phases has left of its budget.
+    pub fn unused_gpu_bytes(&self, phases: &[&str]) -> Option<u64> {
+        let seats = phases.iter().flat_map(|phase| self.seats(phase));
+        seats.map(|seat| seat.budget.limit() - seat.budget.current()).min()
+    }
+
     /// Refuses at once if the host cannot provide so many more bytes.
     pub fn expect_host_bytes(&self, bytes: u64) -> Result<()> {
-        // Asking the kernel takes longer than a small operator does.
+        self.expect_bytes(bytes, &self.host_placement(self.cpus[0].node))
+    }
+
+    /// The same for any memory.
+    pub fn expect_bytes(&self, bytes: u64, placement: &Placement) -> Result<()> {
+        // Asking the system takes longer than a small operator does.
         const ALWAYS_TRIED: u64 = 64 << 20;
-        let placement = self.host_placement(self.cpus[0].node);
-        if bytes <= ALWAYS_TRIED || bytes <= self.runtime.pool(&placement)?.usage().idle() {
-            return Ok(());
-        }
-        let free = self.runtime.free_host_memory();
+        let pool = self.runtime.pool(placement)?;
+        let free = match placement.memory {
+            _ if bytes <= ALWAYS_TRIED || bytes <= pool.usage().idle() => u64::MAX,
+            Memory::Device | Memory::Unified => self.runtime.gpu(placement.gpu)?.free_memory()?,
+            _ => self.runtime.free_host_memory(),
+        };
+        let free = free.min(pool.headroom());
         if bytes <= free { Ok(()) } else { Err(Error::out_of_memory(placement.memory, bytes, free)) }
     }
 

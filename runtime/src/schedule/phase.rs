@@ -81,7 +81,7 @@ pub enum Worker<'a> {
 pub enum Destination {
     /// The host, near the worker: for what [`Phase::combine`] reads.
     Host,
-    /// Where it was made, for a later phase. A GPU spills it to pinned memory, unless keeping it
+    /// Where it was made, for a later phase. A GPU [spills](super::Execution::spill) it, unless keeping it
     /// leaves `headroom` bytes of its budget to work in.
     Worker {
         /// See above.
@@ -95,6 +95,7 @@ pub enum Destination {
 #[derive(Debug, Default)]
 pub struct Needs<'a> {
     pub(super) inputs: Vec<Vec<View<'a, u8>>>,
+    pub(super) shared: Vec<View<'a, u8>>,
     pub(super) outputs: Vec<(usize, Destination)>,
     pub(super) scratch: usize,
     pub(super) is_alone: bool,
@@ -104,6 +105,12 @@ impl<'a> Needs<'a> {
     /// Adds an input made of pieces in any memory. A GPU sees them joined end to end.
     pub fn input(mut self, pieces: impl IntoIterator<Item = View<'a, u8>>) -> Self {
         self.inputs.push(pieces.into_iter().collect());
+        self
+    }
+
+    /// Adds memory that the worker reads where it is, from [`Replicas::near`](super::Replicas::near).
+    pub fn shared(mut self, memory: View<'a, u8>) -> Self {
+        self.shared.push(memory);
         self
     }
 
@@ -129,6 +136,8 @@ impl<'a> Needs<'a> {
 pub struct CpuTask<'a> {
     /// The pieces of each input.
     pub inputs: Vec<Vec<&'a [u8]>>,
+    /// Each shared input.
+    pub shared: Vec<&'a [u8]>,
     /// Each output.
     pub outputs: Vec<&'a mut [u8]>,
     /// The scratch.
@@ -142,6 +151,8 @@ pub struct GpuTask<'scope> {
     pub queue: Queue<'scope>,
     /// Each input.
     pub inputs: Vec<Launchable<'scope, u8>>,
+    /// Each shared input.
+    pub shared: Vec<Launchable<'scope, u8>>,
     /// Each output.
     pub outputs: Vec<Launchable<'scope, u8, Write>>,
     /// The scratch.

@@ -42,6 +42,13 @@ pub struct Outcome<T> {
     pub report: Report,
 }
 
+impl<T> Outcome<T> {
+    /// The same report with another result.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
+        Outcome { value: convert(self.value), report: self.report }
+    }
+}
+
 /// How one call of an operator ran.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

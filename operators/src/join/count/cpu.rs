@@ -3,9 +3,9 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::table::{Probing, Slot, slots_for};
-use super::totals::Totals;
-use super::{Shapes, Sides};
 use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch_far};
+use crate::join::totals::Totals;
+use crate::join::{Shapes, Sides};
 use crate::partition::radix::Radix;
 use crate::row::{Payload, Row, Word, with_type};
 

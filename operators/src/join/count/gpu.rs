@@ -7,12 +7,12 @@ use crosslane_kernels::JOIN_TOTALS;
 use crosslane_runtime::gpu::{Grid, Launchable, Queue, Write};
 use crosslane_runtime::{Result, require};
 
-use super::totals::RawTotals;
-use super::{Shapes, Sides};
+use crate::join::refine::Refinement;
+use crate::join::totals::RawTotals;
+use crate::join::{Shapes, Sides};
 use crate::kernel::{Hardware, Instance};
-use crate::partition::gpu::{MOST_PASS_BITS, Partitioner, Table};
-use crate::partition::radix::{Digits, MOST_BITS, Radix};
-use crate::scratch::Layout;
+use crate::partition::gpu::MOST_PASS_BITS;
+use crate::partition::radix::{MOST_BITS, Radix};
 use crate::tuning::{Knob, Tuning};
 
 /// The kernel gives each chunk of a side to one lane of a warp.
@@ -47,15 +47,6 @@ pub(crate) struct Joiner<'a> {
     hardware: Hardware,
     most_slots: usize,
     tuning: &'a Tuning,
-}
-
-/// How to partition rows again, and where that goes in the scratch.
-struct Refinement {
-    radix: Radix,
-    partitioners: Sides<Partitioner>,
-    rows: Sides<Range<usize>>,
-    bounds: Sides<Range<usize>>,
-    passes: Range<usize>,
 }
 
 impl<'a> Joiner<'a> {
@@ -125,52 +116,10 @@ impl<'a> Joiner<'a> {
         unsafe { queue.launch(&kernel, grid, &[&build, &probe, &radix, &first, &self.sign, &totals]) }
     }
 
-    pub(crate) fn refining_scratch_bytes(&self, rows: Sides<usize>) -> usize {
-        self.refinement(rows).passes.end
-    }
-
-    /// Queues the join of packed rows in any order, which are first partitioned by another hash.
-    pub(crate) fn queue_refining<'s>(
-        &self,
-        queue: Queue<'s>,
-        inputs: Sides<Launchable<'s, u8>>,
-        scratch: Launchable<'s, u8, Write>,
-        totals: Launchable<'s, RawTotals, Write>,
-    ) -> Result<()> {
-        let rows = inputs.zip(self.shapes).map(|(input, shape)| input.len() / shape.bytes());
-        require!(rows.build + rows.probe <= 1 << 31, "a join's morsel is too large");
-        let plan = self.refinement(rows);
-        let outputs = plan.rows.map(|range| scratch.slice(range));
-        let bounds = plan.bounds.try_map(|range| scratch.slice(range).cast::<u32>())?;
-        for ((partitioner, rows), ((input, output), bounds)) in
-            plan.partitioners.zip(rows).zip(inputs.zip(outputs).zip(bounds))
-        {
-            partitioner.queue(
-                queue,
-                rows,
-                (Table::Packed(input), Table::Packed(output)),
-                bounds,
-                scratch.slice(plan.passes.clone()),
-            )?;
-        }
-        let outputs = outputs.map(|rows| [rows.read_only()]);
-        let sides = outputs.as_ref().zip(bounds).map(|(rows, bounds)| Chunks { rows, bounds: bounds.read_only() });
-        // SAFETY: the passes above make just such bounds and partitions.
-        unsafe { self.queue(queue, sides, (plan.radix, 0..plan.radix.fanout()), totals) }
-    }
-
-    fn refinement(&self, rows: Sides<usize>) -> Refinement {
+    /// For packed rows in any order.
+    pub(crate) fn refinement(&self, rows: Sides<usize>) -> Refinement {
         let radix = Radix::rehashed(self.shapes.build.key_bits(), self.bits_for(rows.build as u64));
-        let partitioners = self.shapes.map(|shape| Partitioner::new(shape, radix, true, self.hardware, self.tuning));
-        let passes = partitioners.as_ref().zip(rows).map(|(partitioner, rows)| partitioner.scratch_bytes(rows));
-        let mut layout = Layout::default();
-        Refinement {
-            rows: rows.zip(self.shapes).map(|(rows, shape)| layout.take(rows * shape.bytes())),
-            bounds: rows.map(|_| layout.take(4 * (radix.fanout() + 1))),
-            passes: layout.take(passes.build.max(passes.probe)),
-            radix,
-            partitioners,
-        }
+        Refinement::new(self.shapes, rows, radix, self.hardware, self.tuning)
     }
 
     fn table_bytes(&self, slots: usize) -> usize {

@@ -1,0 +1,119 @@
+//! The totals of an inner radix join, from tables that count the copies of each key. No number of
+//! copies slows them, and no row needs to be found again.
+
+pub(super) mod cpu;
+pub(super) mod gpu;
+pub(super) mod table;
+
+use std::ops::RangeInclusive;
+
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::Gpu;
+use crosslane_runtime::schedule::{CpuTask, Destination, Finished, GpuTask, Needs, Phase, Size, Worker};
+
+use self::cpu::CoPartition;
+use self::gpu::{Chunks, Joiner, MOST_CHUNKS};
+use super::Sides;
+use super::co_partitions::{CoPartitions, NAME, Partitions};
+use super::totals::{RawTotals, Totals};
+use crate::Tuning;
+use crate::cpu::Core;
+use crate::kernel::Hardware;
+use crate::partition::radix::Digits;
+
+pub(super) struct CountPhase<'a> {
+    pub(super) partitions: Partitions<'a>,
+    pub(super) sign: u64,
+    pub(super) core: Core,
+    pub(super) tuning: &'a Tuning,
+}
+
+impl<'a> CountPhase<'a> {
+    /// The GPU's algorithm, and whether it can take the morsel's partitions as they are.
+    fn on_gpu(&self, gpu: &Gpu, morsel: &CoPartitions) -> (Joiner<'a>, bool) {
+        let partitions = &self.partitions;
+        let joiner = Joiner::new(partitions.shapes, self.sign, Hardware::of(gpu), self.tuning);
+        let has_few_chunks = partitions.chunks.as_ref().into_iter().all(|chunks| chunks.len() <= MOST_CHUNKS);
+        let is_ready = morsel.is_whole && has_few_chunks && joiner.slots_for(partitions.mean_build_rows()).is_some();
+        (joiner, is_ready)
+    }
+}
+
+impl Phase for CountPhase<'_> {
+    type Morsel = CoPartitions;
+    type Output = Totals;
+
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn work(&self) -> Vec<CoPartitions> {
+        self.partitions.work()
+    }
+
+    fn morsel_rows(&self, work: &CoPartitions, worker: Worker) -> RangeInclusive<u64> {
+        Partitions::morsel_rows(work, worker)
+    }
+
+    fn cut(&self, work: &CoPartitions, size: Size) -> Result<(CoPartitions, Vec<CoPartitions>)> {
+        self.partitions.cut(work, size)
+    }
+
+    fn needs(&self, morsel: &CoPartitions, worker: Worker) -> Result<Needs<'_>> {
+        let (partitions, needs) =
+            (&self.partitions, Needs::default().output(size_of::<RawTotals>(), Destination::Host));
+        let segments = partitions.segments(morsel);
+        let scratch = match worker {
+            Worker::Cpu { .. } => {
+                // Only copies of a key make a partition much larger than the mean, and they share a slot.
+                let keys = morsel.lengths().build.min(partitions.mean_build_rows() * 3 / 2 + (1 << 12)).min(1 << 28);
+                cpu::scratch_bytes(partitions.shapes.build.key, keys)
+            }
+            Worker::Gpu(gpu) => match self.on_gpu(gpu, morsel) {
+                (joiner, false) => joiner.refinement(morsel.lengths().map(|rows| rows as usize)).scratch_bytes,
+                (_, true) => {
+                    let needs = partitions.bounds(morsel).into_iter().fold(needs, Needs::input);
+                    return Ok(segments.into_iter().flatten().fold(needs, |needs, segment| needs.input([segment])));
+                }
+            },
+        };
+        Ok(needs.input(segments.build).input(segments.probe).scratch(scratch))
+    }
+
+    fn run(&self, morsel: &CoPartitions, mut task: CpuTask) -> Result<()> {
+        let (mut totals, &Partitions { shapes, radix, .. }) = (Totals::default(), &self.partitions);
+        self.partitions.for_each(morsel, task.inputs, |segments| {
+            let join = CoPartition { segments, shapes, radix, sign: self.sign, scratch: task.scratch };
+            totals.add(self.core.instructions.run(join)).map(|sum| totals = sum)
+        })?;
+        task.outputs[0].copy_from_slice(bytemuck::bytes_of(&RawTotals::from(totals)));
+        Ok(())
+    }
+
+    fn queue(&self, morsel: &CoPartitions, task: GpuTask) -> Result<()> {
+        let (joiner, is_ready) = self.on_gpu(task.queue.gpu(), morsel);
+        let (first_two, totals) = (Sides { build: task.inputs[0], probe: task.inputs[1] }, task.outputs[0].cast()?);
+        if !is_ready {
+            let refinement = joiner.refinement(morsel.lengths().map(|rows| rows as usize));
+            let refined = refinement.queue(task.queue, first_two, task.scratch)?;
+            let sides =
+                refined.as_ref().map(|(rows, bounds)| Chunks { rows: std::slice::from_ref(rows), bounds: *bounds });
+            // SAFETY: the refinement makes just such bounds and partitions.
+            return unsafe {
+                joiner.queue(task.queue, sides, (refinement.radix, 0..refinement.radix.fanout()), totals)
+            };
+        }
+        let (build, probe) = task.inputs[2..].split_at(self.partitions.chunks.build.len());
+        let sides = Sides { build, probe }
+            .zip(first_two)
+            .try_map(|(rows, bounds)| Ok(Chunks { rows, bounds: bounds.cast()? }))?;
+        // SAFETY: `needs` cut the rows at these very bounds, which the partition phase made.
+        unsafe { joiner.queue(task.queue, sides, (self.partitions.radix, morsel.partitions.clone()), totals) }
+    }
+
+    fn combine(&self, finished: Vec<Finished<CoPartitions>>) -> Result<Totals> {
+        finished.iter().try_fold(Totals::default(), |totals, morsel| {
+            totals.add(bytemuck::pod_read_unaligned::<RawTotals>(morsel.outputs[0].as_slice()?).into())
+        })
+    }
+}

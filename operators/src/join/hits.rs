@@ -1,0 +1,277 @@
+//! What every algorithm's lookups give: totals, or else a hit for each probe row, from which the
+//! rows are counted and then written. Mirrors kernels/src/block/hits.cuh.
+//!
+//! Hits are four columns: the probe row's key and payload, a byte that says whether it found a
+//! match, and a value. That is the build row's payload, or a span of sorted build rows, which
+//! is empty if there is no match.
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use crosslane_kernels::TALLY_HITS;
+use crosslane_runtime::Result;
+use crosslane_runtime::gpu::{Grid, Launchable};
+use crosslane_runtime::memory::Buffer;
+use crosslane_runtime::schedule::{Destination, Finished, GpuTask, Needs};
+
+use super::Shapes;
+use super::totals::{RawTotals, Totals};
+use crate::cpu::{Core, Isa, Vectorised};
+use crate::gpu::{Launcher, Length};
+use crate::kernel::Instance;
+use crate::morsel::{Columns, with_columns};
+use crate::row::{Payload, with_type};
+use crate::scratch::{Layout, split};
+
+/// Hits are tallied by tiles of so many, and a CPU makes at most one at a time.
+pub(super) const TILE_ROWS: usize = 2048;
+
+/// How many rows of the result a hit makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Weight {
+    Found,
+    Lone,
+    Span,
+}
+
+pub(super) fn span_of(start: usize, rows: usize) -> u64 {
+    start as u64 | (rows as u64) << 32
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Summary {
+    totals: RawTotals,
+    pub(super) has_repeats: u32,
+    overflows: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RawHits {
+    columns: [u64; 4],
+    summary: u64,
+    sign: u64,
+    weight: u32,
+    sums_values: u32,
+}
+const _: () = assert!(size_of::<Summary>() == 48 && size_of::<RawHits>() == 56);
+
+/// One morsel's hits.
+pub(super) struct Hits {
+    /// For each weight, where each tile starts among the rows that it makes, and the last one ends.
+    pub(super) starts: Vec<Buffer<u8>>,
+    pub(super) columns: Columns,
+}
+
+/// What tables saw of the build side that may void their answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Faults {
+    pub(super) has_repeats: bool,
+    /// A partition was far too large for its table, and was left out.
+    pub(super) overflows: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) totals: Totals,
+    pub(super) hits: Vec<Hits>,
+    pub(super) faults: Faults,
+}
+
+/// The part of a lookup phase that does not depend on its algorithm.
+#[derive(Clone)]
+pub(super) struct Recorder {
+    /// The build side's payload is the hits' value.
+    pub(super) shapes: Shapes,
+    /// Totals go by the first.
+    pub(super) weights: Vec<Weight>,
+    /// Of the hits. With none, only totals are kept.
+    pub(super) destination: Option<Destination>,
+    pub(super) sign: u64,
+    /// Whether the sum is of the values, and not of the probe side's payloads.
+    pub(super) sums_values: bool,
+    pub(super) core: Core,
+}
+
+impl RawHits {
+    pub(super) fn new(columns: [u64; 4], weight: Weight) -> Self {
+        Self { columns, weight: weight as u32, ..Self::zeroed() }
+    }
+
+    /// Writes where each tile starts, and the last one ends.
+    pub(super) fn tally(self, launcher: &mut Launcher, length: Length, starts: u64) -> Result<()> {
+        const THREADS: usize = 256;
+        let blocks = (length.capacity().div_ceil(TILE_ROWS) + 1).div_ceil(THREADS / 32);
+        let (instance, statuses) =
+            (Instance::new(TALLY_HITS, format_args!("{THREADS}")), launcher.zeroed(16 * blocks)?);
+        launcher.launch(instance, Grid::new(blocks, THREADS), &[&self, &length, &statuses, &starts])
+    }
+}
+
+pub(super) fn starts_bytes(rows: usize) -> usize {
+    8 * (rows.div_ceil(TILE_ROWS) + 1)
+}
+
+impl Recorder {
+    pub(super) fn widths(&self) -> [usize; 4] {
+        [self.shapes.probe.key, self.shapes.probe.payload, 1, self.shapes.build.payload]
+    }
+
+    /// For a morsel of so many probe rows.
+    pub(super) fn with_outputs<'a>(&self, needs: Needs<'a>, rows: usize) -> Needs<'a> {
+        let needs = needs.output(size_of::<Summary>(), Destination::Host);
+        let Some(destination) = &self.destination else { return needs };
+        let needs = self.weights.iter().fold(needs, |needs, _| needs.output(starts_bytes(rows), Destination::Host));
+        with_columns(needs, &self.widths(), rows, destination)
+    }
+
+    /// The scratch for any worker.
+    pub(super) fn scratch_bytes(&self, rows: usize) -> usize {
+        // Each tally's statuses are smaller than its starts.
+        let tallies = self.weights.iter().map(|_| starts_bytes(rows));
+        Layout::total(self.widths().map(|width| width * TILE_ROWS).into_iter().chain(tallies))
+    }
+
+    /// `look_up` adds all probe rows to the sink, and says whether the build side had repeats.
+    pub(super) fn on_cpu(
+        &self,
+        outputs: Vec<&mut [u8]>,
+        scratch: &mut [u8],
+        look_up: impl FnOnce(&mut Sink) -> Result<bool>,
+    ) -> Result<()> {
+        let (mut outputs, mut layout) = (outputs, Layout::default());
+        let columns = match self.destination {
+            Some(_) => outputs.split_off(1 + self.weights.len()).try_into().expect("hits have four columns"),
+            None => split(scratch, self.widths().map(|width| layout.take(width * TILE_ROWS))),
+        };
+        let mut starts = Vec::from_iter(outputs.drain(1..).map(cast_slice_mut::<u8, u64>));
+        starts.iter_mut().for_each(|starts| starts.fill(0));
+        let mut sink = Sink { recorder: self, columns, starts, row: 0, totals: Totals::default() };
+        let has_repeats = look_up(&mut sink)?.into();
+        for starts in sink.starts {
+            (1..starts.len()).for_each(|tile| starts[tile] += starts[tile - 1]);
+        }
+        outputs[0].copy_from_slice(bytemuck::bytes_of(&Summary {
+            totals: sink.totals.into(),
+            has_repeats,
+            overflows: 0,
+        }));
+        Ok(())
+    }
+
+    /// # Safety
+    /// What `look_up` launches must stay within its inputs and the hits of so many rows. The task's
+    /// outputs must be those of [`Recorder::with_outputs`], and its scratch from `scratch_start` on unused.
+    pub(super) unsafe fn on_gpu<'s>(
+        &self,
+        task: &GpuTask<'s>,
+        (rows, scratch_start): (usize, usize),
+        look_up: impl FnOnce(&mut Launcher<'s>, RawHits) -> Result<()>,
+    ) -> Result<()> {
+        task.queue.fill(&task.outputs[0].cast()?, 0)?;
+        // SAFETY: passed on to the caller.
+        let launcher = &mut unsafe { Launcher::on(task.queue, task.scratch.slice(scratch_start..task.scratch.len())) };
+        let (starts, columns) = task.outputs[1..].split_at(task.outputs[1..].len().saturating_sub(4));
+        let columns = std::array::from_fn(|column| columns.get(column).map_or(0, Launchable::address));
+        let (summary, sums_values) = (task.outputs[0].address(), self.sums_values.into());
+        look_up(launcher, RawHits { summary, sign: self.sign, sums_values, ..RawHits::new(columns, self.weights[0]) })?;
+        let mut tallies = self.weights.iter().zip(starts);
+        tallies.try_for_each(|(&weight, starts)| {
+            RawHits::new(columns, weight).tally(launcher, Length::exactly(rows), starts.address())
+        })
+    }
+
+    pub(super) fn combine<M>(&self, finished: Vec<Finished<M>>) -> Result<Found> {
+        let mut found = Found::default();
+        for Finished { mut outputs, .. } in finished {
+            let summary: Summary = bytemuck::pod_read_unaligned(outputs.remove(0).as_slice()?);
+            found.totals = found.totals.add(summary.totals.into())?;
+            found.faults.has_repeats |= summary.has_repeats != 0;
+            found.faults.overflows |= summary.overflows != 0;
+            if self.destination.is_some() {
+                found.hits.push(Hits { columns: outputs.split_off(self.weights.len()), starts: outputs });
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Room for the hits of some probe rows.
+pub(super) struct Block<'a> {
+    pub(super) keys: &'a mut [u8],
+    pub(super) payloads: &'a mut [u8],
+    pub(super) found: &'a mut [u8],
+    pub(super) values: &'a mut [u8],
+    pub(super) needs_values: bool,
+}
+
+/// Takes a CPU's hits, block by block.
+pub(super) struct Sink<'a> {
+    recorder: &'a Recorder,
+    columns: [&'a mut [u8]; 4],
+    starts: Vec<&'a mut [u64]>,
+    row: usize,
+    totals: Totals,
+}
+
+impl Sink<'_> {
+    /// Has `fill` make the hits of so many more rows, in order.
+    pub(super) fn add(&mut self, mut rows: usize, mut fill: impl FnMut(Block)) {
+        let (recorder, keeps_hits) = (self.recorder, self.recorder.destination.is_some());
+        let needs_values = keeps_hits || recorder.sums_values || recorder.weights[0] == Weight::Span;
+        while rows > 0 {
+            let (count, mut widths) = (rows.min(TILE_ROWS - self.row % TILE_ROWS), recorder.widths().into_iter());
+            let [keys, payloads, found, values] = self.columns.each_mut().map(|column| {
+                let width = widths.next().unwrap_or(0);
+                &mut column[self.row * width..(self.row + count) * width]
+            });
+            fill(Block { keys, payloads, found, values, needs_values });
+            let summed = if keeps_hits {
+                &[]
+            } else if recorder.sums_values {
+                &*values
+            } else {
+                &*payloads
+            };
+            for (index, &weight) in recorder.weights.iter().enumerate() {
+                let totals = &mut self.totals;
+                recorder.core.instructions.run(Tally { weight, found, values, summed, sign: recorder.sign, totals });
+                if keeps_hits {
+                    self.starts[index][self.row / TILE_ROWS + 1] += std::mem::take(&mut self.totals).matches;
+                }
+            }
+            (self.row, rows) = (self.row + if keeps_hits { count } else { 0 }, rows - count);
+        }
+    }
+}
+
+struct Tally<'a> {
+    weight: Weight,
+    found: &'a [u8],
+    values: &'a [u8],
+    summed: &'a [u8],
+    sign: u64,
+    totals: &'a mut Totals,
+}
+
+impl Vectorised for Tally<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, _: impl Isa) {
+        with_type!(payload P = self.summed.len() / self.found.len(), self.add::<P>());
+    }
+}
+
+impl Tally<'_> {
+    #[inline(always)]
+    fn add<P: Payload>(self) {
+        let nothing = [P::narrow(0); TILE_ROWS];
+        let payloads = if size_of::<P>() > 0 { cast_slice(self.summed) } else { &nothing[..] }.iter().copied();
+        if self.weight == Weight::Span {
+            let copies = cast_slice::<u8, u64>(self.values).iter().map(|span| (span >> 32) as u32);
+            return self.totals.add_batch(copies.zip(payloads), self.sign);
+        }
+        let flip = u8::from(self.weight == Weight::Lone);
+        self.totals.add_batch(self.found.iter().map(|found| u32::from(found ^ flip)).zip(payloads), self.sign);
+    }
+}

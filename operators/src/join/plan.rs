@@ -1,0 +1,95 @@
+//! One call of a join, with its key's type erased.
+
+use crosslane_runtime::schedule::{Demand, Execution, Job, Outcome};
+use crosslane_runtime::{Result, Runtime};
+
+use super::choose::Chooser;
+use super::hash::HashTable;
+use super::hits::Found;
+use super::lookup::{Goal, Lookup, Spanned};
+use super::options::Settings;
+use super::{JoinAlgorithm, Side, Sides, hash, probe, radix, survey, write};
+use crate::cpu::Core;
+use crate::options::Options;
+use crate::order::Natural;
+use crate::partition::smallest_gpu_bytes;
+use crate::source::Source;
+
+pub(super) const PHASES: [&str; 8] =
+    [radix::PHASES[0], radix::PHASES[1], hash::NAME, probe::NAME, survey::NAME, write::NAME, "sort", "merge"];
+
+/// What a sort takes for each row of a key and a position, which is the most of any phase but `write`.
+pub(super) const WORKING_ROW_BYTES: u64 = 32;
+
+pub(super) struct Plan<'a> {
+    pub(super) order: Natural,
+    pub(super) settings: &'a Settings,
+    pub(super) options: &'a Options,
+    /// Of the right side's positions.
+    pub(super) table: Option<&'a (HashTable, Spanned)>,
+    /// Every column of each.
+    pub(super) sides: [Source<'a>; 2],
+    pub(super) chooser: Chooser,
+}
+
+impl Plan<'_> {
+    /// For a lookup of pairs. `lone` is a side that probes anyway.
+    pub(super) fn build_side(&self, lone: Option<Side>) -> Side {
+        self.table.map_or_else(|| self.chooser.build_side(lone), |_| Side::Right)
+    }
+
+    /// For a call whose first lookup builds from this side, and whose rows have so many bytes.
+    pub(super) fn execute<R>(
+        &self,
+        (runtime, execution): (&Runtime, &Execution),
+        (build_side, row_bytes): (Side, usize),
+        join: impl Fn(&Job) -> Result<R>,
+    ) -> Result<Outcome<R>> {
+        // Calls that write rows take longer than those that do not.
+        let named = |names: [&'static str; 2]| Demand::new(names[usize::from(row_bytes > 0)], &PHASES);
+        let algorithm = self.table.map_or(self.chooser.method(build_side, true).algorithm, |_| JoinAlgorithm::Hash);
+        let (demand, budget) = match algorithm {
+            JoinAlgorithm::Hash => (named(["hash totals", "hash join"]).cpu_bytes_per_second(2e9), 0),
+            JoinAlgorithm::SortMerge => {
+                (named(["merge totals", "merge join"]).cpu_bytes_per_second(0.5e9).exchanges_data(), 0)
+            }
+            _ => (
+                named(["radix totals", "radix join"]).cpu_bytes_per_second(0.8e9).exchanges_data(),
+                self.chooser.radix_budget,
+            ),
+        };
+        let budget = budget.max(smallest_gpu_bytes(0, WORKING_ROW_BYTES.max(row_bytes as u64)));
+        runtime.execute(
+            execution,
+            &demand.inputs(self.sides.iter().flat_map(Source::views)).smallest_gpu_bytes(budget),
+            join,
+        )
+    }
+
+    /// See [`Lookup::run`].
+    pub(super) fn look_up(
+        &self,
+        job: &Job,
+        (build_side, is_first): (Side, bool),
+        sources: Sides<&Source>,
+        goal: &Goal,
+    ) -> Result<Option<(Found, Spanned)>> {
+        let declared = |side: Side| self.settings.is_sorted[side as usize];
+        let lookup = Lookup {
+            job,
+            method: self.chooser.method(build_side, is_first),
+            build_side,
+            order: self.order,
+            core: Core::new(job.runtime().topology(), &self.options.tuning),
+            tuning: &self.options.tuning,
+            table_memory: self.settings.table_memory.as_ref(),
+            declared_sorted: Sides { build: declared(build_side), probe: declared(build_side.other()) },
+        };
+        match self.table.filter(|_| build_side == Side::Right && sources.probe.rows() > 0) {
+            Some((table, spanned)) => {
+                Ok(Some((lookup.probe(table, spanned.is_some(), sources.probe, goal)?, spanned.clone())))
+            }
+            None => lookup.run(sources, goal),
+        }
+    }
+}
