@@ -94,7 +94,10 @@ fn auto_reports_its_choices() {
             .verified()[0];
         ["algorithm", "scheme", "build"].map(|name| record["decisions"][name].as_str().unwrap_or("none").to_owned())
     };
-    assert_eq!(decisions("'uniform', rows = '1M', domain = 999", "'unique', rows = 999, domain = 999"), ["hash", "perfect", "right"]);
+    assert_eq!(
+        decisions("'uniform', rows = '1M', domain = 999", "'unique', rows = 999, domain = 999"),
+        ["hash", "perfect", "right"]
+    );
     assert_eq!(
         decisions("'unique', rows = 999, domain = 'full'", "'uniform', rows = '1M'"),
         ["hash", "linear", "left"]
@@ -114,8 +117,8 @@ fn what_cannot_hold_is_refused() {
     run(&["left.match_rate=1.5"]).assert_refused(&["match_rate"]);
     run(&["left.duplicates=2001"]).assert_refused(&["duplicates"]);
     for (settings, message) in [
-        (&["scheme=perfect", "left.duplicates=2"][..], "unique keys"),
-        (&["scheme=perfect", "left.domain=1M"], "dense keys"),
+        (&["scheme=perfect", "build=left", "left.duplicates=2"][..], "unique keys"),
+        (&["scheme=perfect", "build=left", "left.domain=1M"], "dense keys"),
         (&["algorithm=sort-merge", "sorted=left"], "declared sorted"),
         (&["result=rows", "left.generate=constant", "left.rows=1M", "right.rows=1M"], "1000000000000 rows"),
     ] {

@@ -49,18 +49,18 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void probe_partitions(const Build*
   for (u32 begin = 0; begin < max(tile.length, 1u); begin += THREADS * ITEMS) {
     const u32 first = begin + threadIdx.x;
     Probe probes[ITEMS] = {};
-    u64 values[ITEMS] = {};
+    Build matches[ITEMS] = {};
     u32 found = 0;
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i)
       if (first + i * THREADS < tile.length) probes[i] = probe[tile.begin + first + i * THREADS];
     for (u32 part = 0; part < parts; ++part) {
       if (begin == 0 || parts > 1) fill(part);
-      if (first < tile.length) directory.find(probes, hits.needs_values(), [&](u32 i, u64 value) { values[i] = value, found |= 1u << i; });
+      if (first < tile.length) directory.find(probes, hits.needs_values(), [&](u32 i, Build row) { matches[i] = row, found |= 1u << i; });
     }
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i)
-      if (first + i * THREADS < tile.length) hits.add(totals, tile.begin + first + i * THREADS, probes[i], found >> i & 1, values[i]);
+      if (first + i * THREADS < tile.length) hits.add(totals, tile.begin + first + i * THREADS, probes[i], found >> i & 1, matches[i].payload());
   }
   hits.publish(totals);
 }

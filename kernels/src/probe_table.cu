@@ -8,14 +8,14 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void probe_table(From<Probe> input
   ThreadTotals totals;
   for (u32 first = blockIdx.x * THREADS * ITEMS + threadIdx.x; first < rows; first += gridDim.x * THREADS * ITEMS) {
     Probe probes[ITEMS];
-    u64 values[ITEMS] = {};
+    Build matches[ITEMS] = {};
     u32 found = 0;
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i) probes[i] = input.load(min(first + i * THREADS, rows - 1));
-    directory.find(probes, hits.needs_values(), [&](u32 i, u64 value) { values[i] = value, found |= 1u << i; });
+    directory.find(probes, hits.needs_values(), [&](u32 i, Build row) { matches[i] = row, found |= 1u << i; });
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i)
-      if (first + i * THREADS < rows) hits.add(totals, first + i * THREADS, probes[i], found >> i & 1, values[i]);
+      if (first + i * THREADS < rows) hits.add(totals, first + i * THREADS, probes[i], found >> i & 1, matches[i].payload());
   }
   hits.publish(totals);
 }

@@ -122,7 +122,7 @@ fn every_edge_size_is_right(devices: Devices) {
 fn heavy_and_crowded_keys_are_right(devices: Devices) {
     let none = Relation::<u32>::from(Vec::new());
     let partitioned = Partition::new(&none, 6).hashed(true).run(&RUNTIME, &Execution::on(Devices::Cpu)).unwrap().value;
-    let crowded = Vec::from_iter((0..).filter(|&key| partitioned.partition_of(key) == 5).take(20_000));
+    let crowded = Vec::from_iter((0..).filter(|&key| partitioned.partition_of(key) == 5).take(40_000));
     let cases: [[Vec<u32>; 2]; 4] = [
         [(0..150_000).map(|row| row % 2 * row).collect(), vec![0, 0, 1, 2, u32::MAX]],
         [(0..20_000).map(|row| row << 16).collect(), (0..90_000).map(|row| (row % 2 * row % 30_000) << 16).collect()],
@@ -160,7 +160,7 @@ fn a_perfect_table_is_right_or_refused(devices: Devices) {
 }
 
 fn perfect_join(sides: &Sides<i64>, algorithm: JoinAlgorithm) -> Join<'_, Relation<i64>> {
-    Join::new(&sides[0], &sides[1]).algorithm(algorithm).scheme(JoinScheme::Perfect)
+    Join::new(&sides[0], &sides[1]).algorithm(algorithm).scheme(JoinScheme::Perfect).build(Side::Right)
 }
 
 fn batches_are_bounded_and_complete(devices: Devices) {

@@ -19,17 +19,23 @@ static_assert(sizeof(Homes) == 40);
 template <Scheme SCHEME, class Row, class Link = u32>
 struct Directory {
   using Key = typename Row::Key;
-  u32* slots;  // They must start as zero.
-  Link* links;
+  // A block's own directory has short links.
+  static constexpr bool IS_SHARED = sizeof(Link) < 4, HAS_BITS = SCHEME == PERFECT && !IS_SHARED;
+  u32* slots;   // They must start as zero.
+  Link* links;  // With HAS_BITS, a bit for each slot in their place, which must start as zero too.
   Row* rows;
   Homes homes;
 
-  // Whether the key is new. Only such a row is entered, so copies make no search longer.
+  // Whether the key is new. Only such a row is entered, so copies make no search longer. A perfect
+  // table must span the key.
   template <class KeyOf>
   __device__ bool insert(u32 row, KeyOf key_of) const {
     const Key key = key_of(row), slot = home(key);
-    if constexpr (SCHEME == PERFECT) {
-      return slot < homes.slots && atomicExch(&slots[slot], row + 1) == 0;
+    if constexpr (HAS_BITS) {
+      slots[slot] = row + 1;
+      return ~atomicOr(&links[slot / 32], 1u << slot % 32) >> slot % 32 & 1;
+    } else if constexpr (SCHEME == PERFECT) {
+      return atomicExch(&slots[slot], row + 1) == 0;
     } else if constexpr (SCHEME == LINEAR) {
       for (u32 tried = slot;; tried = after(tried)) {
         const u32 entry = atomicCAS(&slots[tried], 0, row + 1);
@@ -50,7 +56,7 @@ struct Directory {
     }
   }
 
-  // Calls `visit(item, payload)` for each probe that has a row. Their first loads overlap.
+  // Calls `visit(item, row)` for each probe that has a row. Their first loads overlap.
   template <class Probe, u32 ITEMS, class Visit>
   __device__ void find(const Probe (&probes)[ITEMS], bool needs_payloads, Visit visit) const {
     u32 entries[ITEMS];
@@ -58,7 +64,8 @@ struct Directory {
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i) {
       const Key slot = home(probes[i].key());
-      entries[i] = SCHEME != PERFECT || slot < homes.slots ? slots[slot] : 0;
+      if (SCHEME == PERFECT && slot >= homes.slots) entries[i] = 0;
+      else entries[i] = HAS_BITS && !needs_payloads ? links[slot / 32] >> slot % 32 & 1 : slots[slot];
     }
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i)
@@ -69,7 +76,7 @@ struct Directory {
         entries[i] = SCHEME == LINEAR ? slots[slot = after(slot)] : links[entries[i] - 1];
         if (entries[i] != 0) found[i] = rows[entries[i] - 1];
       }
-      if (entries[i] != 0) visit(i, found[i].payload());
+      if (entries[i] != 0) visit(i, found[i]);
     }
   }
 
@@ -80,6 +87,5 @@ struct Directory {
 
   __device__ u32 after(u32 slot) const { return (slot + 1) & (homes.radix.fanout() - 1); }
 
-  // Only a block's own directory has short links.
-  __device__ static void fence() { sizeof(Link) < 4 ? __threadfence_block() : __threadfence(); }
+  __device__ static void fence() { IS_SHARED ? __threadfence_block() : __threadfence(); }
 };

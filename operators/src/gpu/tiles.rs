@@ -54,8 +54,7 @@ const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     (Scan, 75, ANY, 256, 3, 64),
     (Lookup, 75, 12, 256, 8, 64),
     (Lookup, 75, ANY, 256, 4, 64),
-    (PartitionLookup, 75, 16, 320, 7, 64),
-    (PartitionLookup, 75, ANY, 512, 5, 64),
+    (PartitionLookup, 75, ANY, 512, 4, 64),
 ];
 
 /// It prints as a kernel's last template arguments: `THREADS, ITEMS, BLOCKS`.

@@ -1,11 +1,11 @@
 //! Chooses a lookup's build side, algorithm and scheme, from the sides' sizes and a sample.
 
 use crosslane_runtime::schedule::Execution;
-use crosslane_runtime::{Result, require};
+use crosslane_runtime::{Error, Result, require};
 
 use super::options::Settings;
 use super::survey::SurveyKeys;
-use super::{JoinAlgorithm, JoinScheme, Side, hash, probe, radix};
+use super::{JoinAlgorithm, JoinKind, JoinScheme, Side, hash, probe, radix};
 use crate::order::Natural;
 use crate::row::{Payload, with_type};
 use crate::source::Source;
@@ -46,7 +46,7 @@ pub(super) struct Chooser {
     scheme: JoinScheme,
     build: Option<Side>,
     profiles: [Profile; 2],
-    key_bytes: u64,
+    writes_rows: bool,
     is_on_gpu: bool,
     pub(super) radix_budget: u64,
 }
@@ -79,7 +79,7 @@ impl Chooser {
         order: Natural,
         settings: &Settings,
         tuning: &Tuning,
-        execution: &Execution,
+        (execution, writes_rows): (&Execution, bool),
     ) -> Result<Self> {
         // Setting an algorithm's own options asks for it.
         let is_placed = |phases: &[&str]| phases.iter().any(|phase| execution.places(phase));
@@ -93,21 +93,28 @@ impl Chooser {
             JoinAlgorithm::Auto if wants_hash => JoinAlgorithm::Hash,
             named => named,
         };
-        let is_sampled = sides.iter().any(|side| side.rows() >= SAMPLED_ROWS);
-        let profile = |side: usize| {
+        // A sample from a GPU takes a hundredth of a large join's time, so it is taken only where it can matter.
+        let is_perfect = settings.scheme == JoinScheme::Perfect;
+        let only_counts = !writes_rows && algorithm == JoinAlgorithm::Radix && settings.scheme != JoinScheme::Chaining;
+        let is_sampled = is_perfect || (!only_counts && sides.iter().any(|side| side.rows() >= SAMPLED_ROWS));
+        let profile = |side: usize, is_sampled| {
             let profile = Profile::of(sides[side], order, is_sampled)?;
-            Ok::<_, crosslane_runtime::Error>(Profile {
-                is_sorted: profile.is_sorted || settings.is_sorted[side],
-                ..profile
-            })
+            Ok::<_, Error>(Profile { is_sorted: profile.is_sorted || settings.is_sorted[side], ..profile })
         };
+        let shorter = usize::from(sides[1].rows() < sides[0].rows());
+        let first = profile(shorter, is_sampled)?;
+        let is_settled = settings.kind == JoinKind::Inner
+            && settings.build.is_none()
+            && !(first.is_sorted || first.has_repeats || is_perfect);
+        let mut profiles = [first, profile(1 - shorter, is_sampled && !is_settled)?];
+        profiles.rotate_left(shorter);
         let bytes = sides.iter().map(|side| side.rows() * side.row_bytes() as u64).sum();
         Ok(Self {
             algorithm,
             scheme: settings.scheme,
             build: settings.build,
-            profiles: [profile(0)?, profile(1)?],
-            key_bytes: order.width as u64,
+            profiles,
+            writes_rows,
             is_on_gpu: sides
                 .iter()
                 .flat_map(|side| side.views())
@@ -121,10 +128,10 @@ impl Chooser {
         // Grouping repeated keys, or a second lookup, costs about as much as this many times the rows.
         const PENALTY: u64 = 4;
         let cost = |side: Side| {
-            let Profile { rows, has_repeats, .. } = self.profiles[side as usize];
+            let Profile { rows, has_repeats, is_dense, .. } = self.profiles[side as usize];
             let probes_anyway = lone == Some(side) && self.scheme != JoinScheme::Perfect;
             (
-                has_repeats && self.scheme == JoinScheme::Perfect,
+                (has_repeats || !is_dense) && self.scheme == JoinScheme::Perfect,
                 rows * PENALTY.pow(u32::from(has_repeats) + u32::from(probes_anyway)),
             )
         };
@@ -164,14 +171,18 @@ impl Chooser {
         Method { algorithm, scheme, tries_perfect, looks_repeated: build.has_repeats, radix_budget, is_first }
     }
 
+    /// The limits are where the radix join overtakes on an H100, and on its host.
     fn suits_one_table(&self, build: Profile, probe: Profile, is_perfect: bool) -> bool {
-        /// A larger table leaves a GPU's L2 cache, and a server's L3.
-        const MOST_TABLE_BYTES: u64 = 16 << 20;
-        /// On the host one thread builds the table, and all of them probe.
-        const PROBES_PER_BUILD_ROW: u64 = 32;
-        const QUICK_BUILD_ROWS: u64 = 1 << 15;
-        let table_bytes = build.rows * if is_perfect { 4 } else { 12 + self.key_bytes };
-        table_bytes <= MOST_TABLE_BYTES
-            && (self.is_on_gpu || build.rows <= QUICK_BUILD_ROWS.max(probe.rows / PROBES_PER_BUILD_ROW))
+        let most_rows = match (self.is_on_gpu, is_perfect) {
+            // Only the table's bits are read.
+            (true, true) if !self.writes_rows => (probe.rows / 8).clamp(1 << 22, 1 << 25),
+            // Beyond the L1 cache a lookup takes two trips to the L2, which only saved launches make up for.
+            (true, false) if probe.rows > 1 << 22 => 1 << 13,
+            (true, _) => 1 << 20,
+            // One thread builds the table, and all of them probe.
+            (false, true) => (probe.rows / 64).clamp(1 << 15, 1 << 24),
+            (false, false) => (probe.rows / 32).clamp(1 << 15, 1 << 16),
+        };
+        build.rows <= most_rows
     }
 }

@@ -1,7 +1,8 @@
 //! Finds the row that has a key. Mirrors kernels/src/common/directory.cuh, so that either kind of
 //! processor can probe what the other built.
 //!
-//! A slot or a link holds a row's number plus one, or zero for none. So no key is reserved.
+//! A slot or a link holds a row's number plus one, or zero for none. So no key is reserved. In place
+//! of links, a perfect table has a bit for each slot: those stay in a cache where the slots would not.
 
 use std::ops::Range;
 
@@ -103,7 +104,12 @@ impl Directory {
 
     /// The slots, the links, and the rows.
     pub(super) fn places(&self) -> [Range<usize>; 3] {
-        let (links, mut layout) = (if self.scheme == Scheme::Chaining { self.rows } else { 0 }, Layout::default());
+        let links = match self.scheme {
+            Scheme::Chaining => self.rows,
+            Scheme::Linear => 0,
+            Scheme::Perfect { .. } => (self.homes.slots as usize).div_ceil(32),
+        };
+        let mut layout = Layout::default();
         [4 * self.homes.slots as usize, 4 * links, self.rows * self.shape.bytes()].map(|bytes| layout.take(bytes))
     }
 
@@ -115,10 +121,11 @@ impl Directory {
         RawDirectory(self.places().map(|place| address + place.start as u64), self.homes)
     }
 
-    /// Enters the rows that the memory holds, and says whether any key came twice. Only its first row is entered.
+    /// Enters the rows that the memory holds, and says whether any key came twice. Only one of its rows is entered.
     pub(super) fn build(&self, memory: &mut [u8]) -> bool {
         let [slots, links, rows] = split(memory, self.places());
         slots.fill(0);
+        links.fill(0);
         let (slots, links) = (cast_slice_mut(slots), cast_slice_mut(links));
         with_type!(key K = self.shape.key, with_type!(payload V = self.shape.payload, self.insert::<K, V>(slots, links, typed(rows))))
     }
@@ -127,6 +134,11 @@ impl Directory {
         let (mut has_repeats, mask) = (false, slots.len() - 1);
         for (number, &Row { key, .. }) in (1..).zip(rows) {
             let mut slot = self.home(key);
+            if let Scheme::Perfect { .. } = self.scheme {
+                has_repeats |= links[slot / 32] >> (slot % 32) & 1 == 1;
+                (slots[slot], links[slot / 32]) = (number, links[slot / 32] | 1 << (slot % 32));
+                continue;
+            }
             let mut entry = slots[slot];
             while entry != 0 && { rows[entry as usize - 1].key } != key {
                 slot = if self.scheme == Scheme::Linear { (slot + 1) & mask } else { slot };
@@ -179,17 +191,25 @@ impl Find<'_> {
         if rows.is_empty() {
             return found.fill(0);
         }
+        let is_perfect = matches!(directory.scheme, Scheme::Perfect { .. });
         let row_of = |entry: u32| rows[entry.saturating_sub(1) as usize];
         let (mut tried, mut entries, mut waiting) = ([0; BATCH], [0; BATCH], [0; BATCH]);
         for (batch, keys) in cast_slice::<u8, K>(keys).chunks(BATCH).enumerate() {
             for (slot, &key) in tried.iter_mut().zip(keys) {
                 *slot = directory.home(key);
             }
+            if is_perfect && !needs_values {
+                for (found, &slot) in found[batch * BATCH..].iter_mut().zip(&tried) {
+                    let bits = links[slot.min(slots.len() - 1) / 32];
+                    *found = (bits >> (slot % 32)) as u8 & u8::from(slot < slots.len());
+                }
+                continue;
+            }
             for (entry, &slot) in entries.iter_mut().zip(&tried[..keys.len()]) {
                 *entry = slots[slot.min(slots.len() - 1)] * u32::from(slot < slots.len());
             }
             let (is_other, mut count) = (|entry: u32, key: K| (entry != 0) & ({ row_of(entry).key } != key), 0);
-            if !matches!(directory.scheme, Scheme::Perfect { .. }) {
+            if !is_perfect {
                 for (index, (&entry, &key)) in entries.iter().zip(keys).enumerate() {
                     waiting[count % BATCH] = index;
                     count += usize::from(is_other(entry, key));

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytemuck::{Zeroable, cast_slice_mut};
 use crosslane_kernels::BUILD_TABLE;
-use crosslane_runtime::memory::{Buffer, Location, Placement};
+use crosslane_runtime::memory::{Buffer, Location, Placement, View};
 use crosslane_runtime::schedule::*;
 use crosslane_runtime::{Result, require};
 
@@ -94,7 +94,7 @@ impl Build<'_> {
             job.gpus(NAME).next().map_or_else(Placement::pageable, |(gpu, _)| Placement::pinned().gpu(gpu.ordinal()));
         let (mut memory, mut first) = (job.runtime().buffer(self.directory.bytes(), &placement)?, 0);
         for range in &self.source.work {
-            let on_host = |(column, &width): (&crosslane_runtime::memory::View<u8>, &usize)| {
+            let on_host = |(column, &width): (&View<u8>, &usize)| {
                 let mut copy = job.runtime().buffer(range.rows.len() * width, &Placement::pageable())?;
                 copy.write(0, column.slice(range.rows.start * width..range.rows.end * width)).map(|()| copy)
             };
@@ -165,8 +165,8 @@ impl Phase for Build<'_> {
 
     fn queue(&self, _: &Whole, task: GpuTask) -> Result<()> {
         let (directory, summary, memory) = (&self.directory, task.outputs[0], task.outputs[1]);
-        let (input, [slots, ..]) = (Table::of_columns(&task.inputs, directory.shape, 0), directory.places());
-        [summary, memory.slice(slots)].into_iter().try_for_each(|zeroed| task.queue.fill(&zeroed.cast()?, 0))?;
+        let (input, [_, links, _]) = (Table::of_columns(&task.inputs, directory.shape, 0), directory.places());
+        [summary, memory.slice(0..links.end)].into_iter().try_for_each(|zeroed| task.queue.fill(&zeroed.cast()?, 0))?;
         // SAFETY: `raw` checks the input's length, the memory is the directory's, and that has a free slot.
         let mut launcher = unsafe { Launcher::on(task.queue, task.scratch) };
         let (rows, grid) = (input.raw(directory.shape, directory.rows)?, launcher.strided(directory.rows));

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Destination, Job};
-use crosslane_runtime::{Error, Result, require};
+use crosslane_runtime::{Result, require};
 
 use super::choose::{Method, is_dense};
 use super::directory::{Directory, Scheme};
 use super::hash::{self, HashTable};
 use super::hits::{Faults, Found, Recorder, Weight};
 use super::options::Kept;
+use super::partition_lookup::FEW_PARTS;
 use super::sorted::{Search, Yield};
 use super::survey::Survey;
 use super::write::{self, Carried, Expansion, Writer};
@@ -25,6 +26,8 @@ use crate::order::Natural;
 use crate::row::{Payload, Shape, with_type};
 use crate::source::Source;
 use crate::{Tuning, sort};
+
+const REMEDY: &str = "use another scheme, or build from the other side";
 
 /// What is wanted of the probe rows.
 pub(super) struct Goal {
@@ -100,21 +103,18 @@ impl Lookup<'_> {
                     .transpose()
             }
             _ => {
-                let scheme = self.scheme(build, false)?;
+                let may_count = needs_distinct && goal.destination.is_none() && !goal.sums_build;
+                // A warp waits for its longest search, and chains are shorter than runs of full slots.
+                let scheme = self.scheme(build, false, if may_count { Scheme::Linear } else { Scheme::Chaining })?;
                 self.note("radix", Some(scheme));
-                if scheme == Scheme::Linear && needs_distinct && goal.destination.is_none() && !goal.sums_build {
+                if scheme == Scheme::Linear && may_count {
                     let totals = radix::count(job, sources, goal.sign, self.core, tuning)?;
                     return Ok(Some((Found { totals, ..Found::default() }, None)));
                 }
                 self.with_distinct(build, needs_distinct, !goal.sums_build, |build, has_spans| {
                     // A key's copies can hide from each other in different parts.
-                    let most_parts = if has_spans {
-                        u32::MAX
-                    } else if needs_distinct {
-                        1
-                    } else {
-                        8
-                    };
+                    let before_grouping = if needs_distinct { 1 } else { FEW_PARTS };
+                    let most_parts = if has_spans { u32::MAX } else { before_grouping };
                     let recorder = self.recorder(build.packed_shape(), probe, goal, has_spans);
                     let found = radix::look_up(job, Sides { build, probe }, (scheme, most_parts), &recorder, tuning)?;
                     Ok((found.faults, found))
@@ -130,7 +130,7 @@ impl Lookup<'_> {
         needs_distinct: bool,
         may_group: bool,
     ) -> Result<Option<(HashTable, Spanned)>> {
-        let scheme = self.scheme(build, self.method.tries_perfect)?;
+        let scheme = self.scheme(build, self.method.tries_perfect, Scheme::Linear)?;
         self.note("hash", Some(scheme));
         self.with_distinct(build, needs_distinct, may_group, |build, _| {
             HashTable::build(self.job, build, scheme, self.table_memory).map(|(table, faults)| (faults, table))
@@ -161,10 +161,13 @@ impl Lookup<'_> {
         }
     }
 
-    fn scheme(&self, build: &Source, tries_perfect: bool) -> Result<Scheme> {
+    fn scheme(&self, build: &Source, tries_perfect: bool, usual: Scheme) -> Result<Scheme> {
         let is_asked = self.method.scheme == JoinScheme::Perfect;
-        if !is_asked && !tries_perfect {
-            return Ok(if self.method.scheme == JoinScheme::Chaining { Scheme::Chaining } else { Scheme::Linear });
+        match self.method.scheme {
+            JoinScheme::Chaining => return Ok(Scheme::Chaining),
+            JoinScheme::Linear => return Ok(Scheme::Linear),
+            JoinScheme::Auto if !tries_perfect => return Ok(usual),
+            _ => {}
         }
         let (survey, rows, side) =
             (Survey::of(self.job, build, self.order, self.core)?, build.rows(), self.build_side.name());
@@ -175,9 +178,9 @@ impl Lookup<'_> {
         let values = u128::from(survey.reach()) + 1;
         require!(
             !is_asked,
-            "a perfect table needs dense keys, but the {side} side's {rows} rows span {values} values; use `linear`"
+            "a perfect table needs dense keys, but the {side} side's {rows} rows span {values} values; {REMEDY}"
         );
-        Ok(Scheme::Linear)
+        Ok(usual)
     }
 
     /// Makes an attempt with the build side as it is, and if that is void with its distinct keys and their spans.
@@ -193,7 +196,7 @@ impl Lookup<'_> {
             let (Faults { has_repeats, overflows }, outcome) = attempt(build, false)?;
             require!(
                 !(is_perfect && (has_repeats || overflows)),
-                "a perfect table needs unique keys, but the {side} side repeats some; use `linear`"
+                "a perfect table needs unique keys, but the {side} side repeats some; {REMEDY}"
             );
             if !(overflows || has_repeats && needs_distinct) {
                 return Ok(Some((outcome, None)));
@@ -260,10 +263,9 @@ impl Lookup<'_> {
 }
 
 fn check_spans(build: &Source) -> Result<()> {
-    match u32::try_from(build.rows()) {
-        Ok(_) => Ok(()),
-        Err(_) => Err(Error::Invalid(
-            "a build side that is sorted must have fewer than 2^32 rows; build from the other".to_owned(),
-        )),
-    }
+    require!(
+        build.rows() < 1 << 32,
+        "a build side that is sorted must have fewer than 2^32 rows; build from the other"
+    );
+    Ok(())
 }

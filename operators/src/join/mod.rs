@@ -167,12 +167,12 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
 
     /// Counts the rows, without listing them.
     pub fn count(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<u64>> {
-        Ok(sum::run(&self.plan(execution)?, self.sides, None, (runtime, execution))?.map(|total| total.rows))
+        Ok(sum::run(&self.plan(execution, false)?, self.sides, None, (runtime, execution))?.map(|total| total.rows))
     }
 
     /// The same, with the sum over them of an integer value column of one side.
     pub fn sum(&self, side: Side, column: usize, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Sum>> {
-        sum::run(&self.plan(execution)?, self.sides, Some((side, column)), (runtime, execution))
+        sum::run(&self.plan(execution, false)?, self.sides, Some((side, column)), (runtime, execution))
     }
 
     /// Gives all rows. If they cannot fit, it says how many they are and writes none.
@@ -199,11 +199,12 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
         })
     }
 
-    fn plan(&self, execution: &Execution) -> Result<Plan<'_>> {
+    fn plan(&self, execution: &Execution, writes_rows: bool) -> Result<Plan<'_>> {
         self.check()?;
         let (order, sides) =
             (Natural::of(K::TYPE), self.sides.map(|side| Source::new(side, 0..side.value_types().len())));
-        let chooser = Chooser::new(sides.each_ref(), order, &self.settings, &self.options.tuning, execution)?;
+        let chooser =
+            Chooser::new(sides.each_ref(), order, &self.settings, &self.options.tuning, (execution, writes_rows))?;
         Ok(Plan { order, settings: &self.settings, options: &self.options, table: self.table, sides, chooser })
     }
 
@@ -228,7 +229,7 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
                 side == Side::Right && self.table.is_some(),
             )
         });
-        run(RowJoin::new(&self.plan(execution)?, values))
+        run(RowJoin::new(&self.plan(execution, true)?, values))
     }
 }
 

@@ -40,7 +40,7 @@ pub enum JoinAlgorithm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JoinScheme {
-    /// Perfect where that holds and pays, and otherwise linear.
+    /// By the keys and the algorithm.
     #[default]
     Auto,
     /// Keys with one hash form a list.

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use bytemuck::cast_slice_mut;
 use crosslane_kernels::PROBE_PARTITIONS;
-use crosslane_runtime::Result;
 use crosslane_runtime::schedule::{CpuTask, Finished, GpuTask, Needs, Phase, Size, Worker};
+use crosslane_runtime::{Result, require};
 
 use super::co_partitions::{CoPartitions, NAME, Partitions};
 use super::directory::{Directory, Find, Scheme};
@@ -20,6 +20,9 @@ use crate::partition::gpu::Segments;
 use crate::partition::radix::{Digits, MOST_BITS, Radix};
 use crate::row::{Payload, Row, Word, with_type};
 use crate::tuning::{Knob, Tuning};
+
+/// A partition that fills its table no more often than this is not worth partitioning again.
+pub(super) const FEW_PARTS: u32 = 8;
 
 /// The directories that blocks keep in shared memory. See kernels/src/probe_partitions.cu.
 #[derive(Clone, Copy)]
@@ -64,6 +67,8 @@ pub(super) struct PartitionLookup<'a> {
     pub(super) scheme: Scheme,
     /// A GPU gives up on a partition whose build rows fill its table more often.
     pub(super) most_parts: u32,
+    /// The build rows of the largest partition.
+    pub(super) most_build_rows: u64,
     pub(super) recorder: &'a Recorder,
     pub(super) tuning: &'a Tuning,
 }
@@ -79,7 +84,10 @@ impl PartitionLookup<'_> {
         let tables = BlockTables::new(self.scheme, *shapes, hardware, self.tuning);
         let is_all = morsel.is_whole && morsel.partitions.len() == radix.fanout();
         let bits = tables.bits_for(lengths.build);
-        let is_ready = is_all && radix.bits >= bits && chunks.as_ref().into_iter().all(|chunks| chunks.len() == 1);
+        let is_ready = is_all
+            && radix.bits >= bits
+            && self.most_build_rows <= u64::from(FEW_PARTS) * tables.capacity() as u64
+            && chunks.as_ref().into_iter().all(|chunks| chunks.len() == 1);
         let again = self.scheme.partitions(Radix::rehashed(shapes.build.key_bits(), bits));
         (
             tables,
@@ -180,7 +188,7 @@ impl Phase for PartitionLookup<'_> {
         };
         let segments = Segments { bounds: probe.1.address(), count: radix.fanout() as u32, rows: rows as u32 };
         let ((instance, tile), homes) = (tables.kernel(hardware, self.tuning)?, self.scheme.homes(radix, tables.slots));
-        crosslane_runtime::require!(homes.fit(tables.slots), "the keys span too many values for a perfect table");
+        require!(homes.fit(tables.slots), "the keys span too many values for a perfect table");
         // With no probe rows at all, the last partition still has a block.
         let grid = tile.grid(segments.blocks(TILE_ROWS) + 1);
         // SAFETY: the bounds are those of these rows, and every home is within a block's table.

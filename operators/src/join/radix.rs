@@ -1,6 +1,7 @@
 //! The radix join: partition both sides alike, then join each pair of partitions.
 
 use crosslane_runtime::Result;
+use crosslane_runtime::memory::Location;
 use crosslane_runtime::schedule::Job;
 
 use super::Sides;
@@ -62,7 +63,8 @@ pub(super) fn look_up(
     tuning: &Tuning,
 ) -> Result<Found> {
     let (shapes, rows, core) = (recorder.shapes, sources.build.rows(), recorder.core);
-    let is_one_chunk = |source: &Source| matches!(&source.work[..], [only] if matches!(only.location, crosslane_runtime::memory::Location::Gpu(_)));
+    let is_one_chunk =
+        |source: &Source| matches!(&source.work[..], [only] if matches!(only.location, Location::Gpu(_)));
     let bits_on = |hardware| {
         sources.into_iter().all(is_one_chunk).then(|| BlockTables::new(scheme, shapes, hardware, tuning).bits_for(rows))
     };
@@ -77,11 +79,12 @@ pub(super) fn look_up(
     let radix = scheme.partitions(Radix::hashed(shapes.build.key_bits(), bits));
     let pieces = plan.partition(job, sources, radix, core, tuning)?;
     let partitions = partitions(&pieces, sources, radix, false)?;
+    let most_build_rows = partitions.most_build_rows(0..radix.fanout());
     let likely_rows = 4 * (scheme.room_for(rows) >> bits) + 4096;
-    if most_parts < u32::MAX && partitions.most_build_rows(0..radix.fanout()) > likely_rows {
+    if most_parts < u32::MAX && most_build_rows > likely_rows {
         return Ok(Found { faults: Faults { has_repeats: false, overflows: true }, ..Found::default() });
     }
-    job.run(&PartitionLookup { partitions, scheme, most_parts, recorder, tuning })
+    job.run(&PartitionLookup { partitions, scheme, most_parts, most_build_rows, recorder, tuning })
 }
 
 fn partitions<'a>(

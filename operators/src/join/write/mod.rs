@@ -13,6 +13,7 @@ pub(super) use self::expansion::{Carried, Expansion, Window};
 use super::hits::{Hits, TILE_ROWS};
 use crate::gpu::{Launcher, Length};
 use crate::morsel::{self, Columns};
+use crate::source::scan_morsel_rows;
 
 pub(super) const NAME: &str = "write";
 
@@ -149,11 +150,9 @@ impl Phase for Round<'_> {
         match worker {
             // Its lists of rows then stay in the cache.
             Worker::Cpu { .. } => 1 << 14..=1 << 16,
-            Worker::Gpu(_) => crate::source::scan_morsel_rows(
-                work.location,
-                worker,
-                self.writer.expansion.output_widths().iter().sum(),
-            ),
+            Worker::Gpu(_) => {
+                scan_morsel_rows(work.location, worker, self.writer.expansion.output_widths().iter().sum())
+            }
         }
     }
 
