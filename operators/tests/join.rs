@@ -196,7 +196,9 @@ fn phases_run_where_they_are_placed() {
         let setting =
             Setting::plain(Execution::default().phase(names[0], first).phase(names[1], second), Placement::pinned());
         assert_join::<u32, u32>(&left[..500_000], &right[..500_000], &setting);
-        let [left, right] = [&left, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
+        // Repeated keys would add the phases that group them.
+        let distinct = Vec::from_iter((0..3_000_000u32).map(|row| row.wrapping_mul(0x9e37_79b9)));
+        let [left, right] = [&distinct, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
         let report = Join::new(&left, &right).count(&RUNTIME, &setting.execution).unwrap().report;
         for (phase, devices) in report.phases.iter().zip([first, second]) {
             assert!(names.contains(&phase.name));

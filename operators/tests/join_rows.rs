@@ -159,6 +159,18 @@ fn a_perfect_table_is_right_or_refused(devices: Devices) {
     }
 }
 
+#[test]
+fn a_perfect_table_is_built_from_the_side_that_it_holds_for() {
+    let setting = Setting::usual(Devices::Cpu);
+    let (unique, repeating) = (Vec::from_iter(0..9000), Vec::from_iter((0..3000).chain([0])));
+    for (keys, built) in [([&unique[..], &repeating], "left"), ([&repeating, &unique], "right")] {
+        let sides = sides::<u32>(keys, [Values::Narrow; 2], &setting);
+        let join = Join::new(&sides[0], &sides[1]).scheme(JoinScheme::Perfect);
+        assert_eq!(join.count(&RUNTIME, &setting.execution).unwrap().report.decisions["build"], built);
+        assert_join(join, &sides, JoinKind::Full, &setting);
+    }
+}
+
 fn perfect_join(sides: &Sides<i64>, algorithm: JoinAlgorithm) -> Join<'_, Relation<i64>> {
     Join::new(&sides[0], &sides[1]).algorithm(algorithm).scheme(JoinScheme::Perfect).build(Side::Right)
 }

@@ -44,7 +44,7 @@ struct Profile {
 pub(super) struct Chooser {
     algorithm: JoinAlgorithm,
     scheme: JoinScheme,
-    build: Option<Side>,
+    pub(super) build: Option<Side>,
     profiles: [Profile; 2],
     writes_rows: bool,
     is_on_gpu: bool,
@@ -180,8 +180,10 @@ impl Chooser {
             (true, false) if probe.rows > 1 << 22 => 1 << 13,
             (true, _) => 1 << 20,
             // One thread builds the table, and all of them probe.
-            (false, true) => (probe.rows / 64).clamp(1 << 15, 1 << 24),
-            (false, false) => (probe.rows / 32).clamp(1 << 15, 1 << 16),
+            (false, _) => {
+                let within_cache = (probe.rows / 32).clamp(1 << 15, 1 << 16);
+                if is_perfect { (probe.rows / 64).clamp(within_cache, 1 << 24) } else { within_cache }
+            }
         };
         build.rows <= most_rows
     }

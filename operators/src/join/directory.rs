@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::count::table::slots_for;
-use super::hits::Block;
+use super::sink::Block;
 use crate::cpu::{BATCH, Isa, Vectorised};
 use crate::morsel::typed;
 use crate::partition::radix::Radix;

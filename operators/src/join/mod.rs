@@ -7,6 +7,7 @@ mod choose;
 mod co_partitions;
 mod count;
 mod directory;
+mod grouping;
 mod hash;
 mod hits;
 mod lookup;
@@ -18,6 +19,7 @@ mod radix;
 mod refine;
 mod rows;
 mod sides;
+mod sink;
 mod sorted;
 mod stream;
 mod sum;
@@ -31,14 +33,13 @@ use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
 use self::choose::Chooser;
+use self::grouping::Spanned;
 use self::hash::HashTable;
-use self::lookup::Spanned;
+use self::options::Settings;
 pub use self::options::{JoinAlgorithm, JoinKind, JoinScheme, Side};
-use self::options::{Kept, Settings};
 use self::plan::Plan;
 use self::rows::{RawChunk, RowJoin, SideValues};
 use self::sides::Sides;
-use self::stream::GpuJoin;
 pub use self::sum::Sum;
 pub use self::table::JoinTable;
 use crate::options::{Options, options};
@@ -46,7 +47,7 @@ use crate::order::Natural;
 use crate::relation::{Erased, Schema};
 use crate::row::Shape;
 use crate::source::Source;
-use crate::{Chunk, GpuRelation, Input, Key, OnStream, Relation, Value, ValueType};
+use crate::{Chunk, Input, Key, Relation, Value, ValueType};
 
 type Shapes = Sides<Shape>;
 
@@ -167,12 +168,13 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
 
     /// Counts the rows, without listing them.
     pub fn count(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<u64>> {
-        Ok(sum::run(&self.plan(execution, false)?, self.sides, None, (runtime, execution))?.map(|total| total.rows))
+        let total = self.plan(execution, false)?.run(|plan| sum::run(plan, self.sides, None, (runtime, execution)))?;
+        Ok(total.map(|total| total.rows))
     }
 
     /// The same, with the sum over them of an integer value column of one side.
     pub fn sum(&self, side: Side, column: usize, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Sum>> {
-        sum::run(&self.plan(execution, false)?, self.sides, Some((side, column)), (runtime, execution))
+        self.plan(execution, false)?.run(|plan| sum::run(plan, self.sides, Some((side, column)), (runtime, execution)))
     }
 
     /// Gives all rows. If they cannot fit, it says how many they are and writes none.
@@ -205,10 +207,18 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
             (Natural::of(K::TYPE), self.sides.map(|side| Source::new(side, 0..side.value_types().len())));
         let chooser =
             Chooser::new(sides.each_ref(), order, &self.settings, &self.options.tuning, (execution, writes_rows))?;
-        Ok(Plan { order, settings: &self.settings, options: &self.options, table: self.table, sides, chooser })
+        Ok(Plan {
+            order,
+            settings: &self.settings,
+            options: &self.options,
+            table: self.table,
+            sides,
+            chooser,
+            refused: None.into(),
+        })
     }
 
-    fn with_rows<R>(&self, execution: &Execution, run: impl FnOnce(RowJoin) -> Result<R>) -> Result<R> {
+    fn with_rows<R>(&self, execution: &Execution, mut run: impl FnMut(RowJoin) -> Result<R>) -> Result<R> {
         const SIDES: [Side; 2] = [Side::Left, Side::Right];
         let is_positions = |side| self.settings.gives_positions && !self.value_types_of(side).is_empty();
         let schemas = SIDES.map(|side| match self.value_types_of(side) {
@@ -229,7 +239,7 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
                 side == Side::Right && self.table.is_some(),
             )
         });
-        run(RowJoin::new(&self.plan(execution, true)?, values))
+        self.plan(execution, true)?.run(|plan| run(RowJoin::new(plan, &values)))
     }
 }
 
@@ -237,39 +247,11 @@ fn typed_chunk<K: Value>((keys, values): RawChunk) -> Result<Chunk<K>> {
     Chunk::new(keys.cast::<K>()?, values)
 }
 
-impl<K: Key> Join<'_, GpuRelation<K>> {
-    /// Queues it with room for so many rows, and returns at once. It is a sort-merge join.
-    ///
-    /// Should there be more, every download that depends on them fails, and says how many. A stream
-    /// carries no nulls, so an outer join is queued as an inner and an anti join.
-    pub fn queue(&self, on: &mut OnStream, capacity: usize) -> Result<GpuRelation<K>> {
-        let rows = on.queue(&self.queued(capacity)?, &self.sides, &self.value_types())?;
-        on.bounded(rows)
-    }
-
-    /// The scratch that [`queue`](Self::queue) needs.
-    pub fn scratch_bytes(&self, capacity: usize) -> Result<usize> {
-        GpuRelation::scratch_bytes(&self.queued(capacity)?, &self.sides)
-    }
-
-    fn queued(&self, capacity: usize) -> Result<GpuJoin<'_>> {
-        let Settings { kind, algorithm, scheme, build, is_sorted, gives_positions, .. } = self.settings;
-        self.check()?;
-        crate::gpu::check_rows(capacity)?;
-        let merges = matches!(algorithm, JoinAlgorithm::Auto | JoinAlgorithm::SortMerge) && scheme == JoinScheme::Auto;
-        require!(merges, "a join on a stream sorts and merges; use `run` for the other algorithms");
-        require!(kind.parts().len() == 1, "a stream carries no nulls; queue an inner and an anti join, or use `run`");
-        let (kept, widths) = (kind.parts()[0].0, self.sides.map(GpuRelation::widths));
-        let smaller = if self.sides[0].capacity() < self.sides[1].capacity() { Side::Left } else { Side::Right };
-        let build_side = if kept == Kept::Pairs { build.unwrap_or(smaller) } else { Side::Right };
-        let (order, tuning) = (Natural::of(K::TYPE), &self.options.tuning);
-        Ok(GpuJoin { widths, order, kept, build_side, is_sorted, gives_positions, capacity, tuning })
-    }
-}
-
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tuning) -> Vec<crate::kernel::Instance> {
     use self::directory::{Directory, Scheme};
+    use self::options::Kept;
+    use self::stream::GpuJoin;
     let (order, mut all) = (Natural::of(ValueType::I64), count::gpu::instances(hardware, tuning));
     let schemes = [Scheme::Chaining, Scheme::Linear, Scheme::Perfect { lowest: 0, reach: 9 }];
     for (scheme, shape) in schemes.into_iter().cycle().zip(Shape::all().chain([Shape { key: 8, payload: 8 }])) {

@@ -9,8 +9,9 @@ use crosslane_runtime::{Result, require};
 
 use super::co_partitions::{CoPartitions, NAME, Partitions};
 use super::directory::{Directory, Find, Scheme};
-use super::hits::{Block, Found, Recorder};
+use super::hits::{Found, Recorder};
 use super::refine::Refinement;
+use super::sink::Block;
 use super::{Shapes, Sides};
 use crate::cpu::prefetch_far;
 use crate::gpu::{Family, Tile};

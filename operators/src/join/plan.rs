@@ -1,14 +1,17 @@
 //! One call of a join, with its key's type erased.
 
+use std::cell::Cell;
+
 use crosslane_runtime::schedule::{Demand, Execution, Job, Outcome};
-use crosslane_runtime::{Result, Runtime};
+use crosslane_runtime::{Error, Result, Runtime};
 
 use super::choose::Chooser;
+use super::grouping::Spanned;
 use super::hash::HashTable;
 use super::hits::Found;
-use super::lookup::{Goal, Lookup, Spanned};
+use super::lookup::{Goal, Lookup};
 use super::options::Settings;
-use super::{JoinAlgorithm, Side, Sides, hash, probe, radix, survey, write};
+use super::{JoinAlgorithm, JoinScheme, Side, Sides, hash, probe, radix, survey, write};
 use crate::cpu::Core;
 use crate::options::Options;
 use crate::order::Natural;
@@ -30,9 +33,21 @@ pub(super) struct Plan<'a> {
     /// Every column of each.
     pub(super) sides: [Source<'a>; 2],
     pub(super) chooser: Chooser,
+    /// The build side of a lookup that refused its keys.
+    pub(super) refused: Cell<Option<Side>>,
 }
 
 impl Plan<'_> {
+    /// No sample can tell which side a perfect table holds for. So unless the caller has said, both are tried.
+    pub(super) fn run<R>(mut self, mut join: impl FnMut(&Self) -> Result<R>) -> Result<R> {
+        let outcome = join(&self);
+        let may_choose = self.settings.scheme == JoinScheme::Perfect && self.settings.build.is_none();
+        let Some(refused) = self.refused.take().filter(|_| may_choose) else { return outcome };
+        self.chooser.build = Some(refused.other());
+        let second = join(&self);
+        if self.refused.get().is_some() { outcome } else { second }
+    }
+
     /// For a lookup of pairs. `lone` is a side that probes anyway.
     pub(super) fn build_side(&self, lone: Option<Side>) -> Side {
         self.table.map_or_else(|| self.chooser.build_side(lone), |_| Side::Right)
@@ -89,7 +104,9 @@ impl Plan<'_> {
             Some((table, spanned)) => {
                 Ok(Some((lookup.probe(table, spanned.is_some(), sources.probe, goal)?, spanned.clone())))
             }
-            None => lookup.run(sources, goal),
+            None => lookup.run(sources, goal).inspect_err(|error| {
+                self.refused.set(matches!(error, Error::Invalid(_)).then_some(build_side));
+            }),
         }
     }
 }

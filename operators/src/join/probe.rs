@@ -9,7 +9,8 @@ use crosslane_runtime::schedule::*;
 
 use super::directory::{Directory, Find};
 use super::hash::HashTable;
-use super::hits::{Block, Found, Recorder};
+use super::hits::{Found, Recorder};
+use super::sink::Block;
 use super::sorted::{Addresses, Search};
 use crate::Tuning;
 use crate::cpu::prefetch_far;

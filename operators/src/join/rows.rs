@@ -4,8 +4,9 @@ use crosslane_runtime::memory::{Buffer, Memory, Placement};
 use crosslane_runtime::schedule::{Destination, Execution, Job, Outcome};
 use crosslane_runtime::{Error, Result, Runtime};
 
+use super::grouping::Spanned;
 use super::hits::{Hits, Weight};
-use super::lookup::{Goal, Spanned};
+use super::lookup::Goal;
 use super::options::Kept;
 use super::plan::Plan;
 use super::write::{self, Carried, Expansion, Writer};
@@ -64,13 +65,13 @@ struct Looked<'a> {
 
 pub(super) struct RowJoin<'a> {
     plan: &'a Plan<'a>,
-    sides: [SideValues<'a>; 2],
+    sides: &'a [SideValues<'a>; 2],
     steps: Vec<Step>,
     placement: Placement,
 }
 
 impl<'a> RowJoin<'a> {
-    pub(super) fn new(plan: &'a Plan, sides: [SideValues<'a>; 2]) -> Self {
+    pub(super) fn new(plan: &'a Plan, sides: &'a [SideValues; 2]) -> Self {
         let (parts, mut steps) = (plan.settings.kind.parts(), Vec::<Step>::new());
         for &(kept, probe) in parts {
             let lone = parts.get(1).and_then(|part| part.1).filter(|_| parts.len() == 2);

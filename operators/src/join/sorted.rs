@@ -5,7 +5,8 @@ use crosslane_kernels::PROBE_SORTED;
 use crosslane_runtime::Result;
 
 use super::Shapes;
-use super::hits::{Block, RawHits, span_of};
+use super::hits::{RawHits, span_of};
+use super::sink::Block;
 use crate::Tuning;
 use crate::gpu::{Family, Launcher, Length, Tile};
 use crate::kernel::Instance;

@@ -1,17 +1,47 @@
 //! A join on a stream. It sorts and merges, since that never has to ask the host what to do next.
 
-use crosslane_runtime::Result;
+use crosslane_runtime::{Result, require};
 
 use super::hits::{RawHits, starts_bytes};
-use super::options::Kept;
+use super::options::{Kept, Settings};
 use super::sorted::{Addresses, Search, Yield};
 use super::write::{Carried, Expansion, Window};
-use super::{Side, Sides};
-use crate::Tuning;
-use crate::gpu::{Algorithm, Launcher, Length, Rows};
+use super::{Join, JoinAlgorithm, JoinScheme, Side, Sides};
+use crate::gpu::{Algorithm, Launcher, Length, Rows, check_rows};
 use crate::order::Natural;
 use crate::row::{Format, Shape};
 use crate::sort::gpu::GpuSort;
+use crate::{GpuRelation, Key, OnStream, Tuning};
+
+impl<K: Key> Join<'_, GpuRelation<K>> {
+    /// Queues it with room for so many rows, and returns at once. It is a sort-merge join.
+    ///
+    /// Should there be more, every download that depends on them fails, and says how many. A stream
+    /// carries no nulls, so an outer join is queued as an inner and an anti join.
+    pub fn queue(&self, on: &mut OnStream, capacity: usize) -> Result<GpuRelation<K>> {
+        let rows = on.queue(&self.queued(capacity)?, &self.sides, &self.value_types())?;
+        on.bounded(rows)
+    }
+
+    /// The scratch that [`queue`](Self::queue) needs.
+    pub fn scratch_bytes(&self, capacity: usize) -> Result<usize> {
+        GpuRelation::scratch_bytes(&self.queued(capacity)?, &self.sides)
+    }
+
+    fn queued(&self, capacity: usize) -> Result<GpuJoin<'_>> {
+        let Settings { kind, algorithm, scheme, build, is_sorted, gives_positions, .. } = self.settings;
+        self.check()?;
+        check_rows(capacity)?;
+        let merges = matches!(algorithm, JoinAlgorithm::Auto | JoinAlgorithm::SortMerge) && scheme == JoinScheme::Auto;
+        require!(merges, "a join on a stream sorts and merges; use `run` for the other algorithms");
+        require!(kind.parts().len() == 1, "a stream carries no nulls; queue an inner and an anti join, or use `run`");
+        let (kept, widths) = (kind.parts()[0].0, self.sides.map(GpuRelation::widths));
+        let smaller = if self.sides[0].capacity() < self.sides[1].capacity() { Side::Left } else { Side::Right };
+        let build_side = if kept == Kept::Pairs { build.unwrap_or(smaller) } else { Side::Right };
+        let (order, tuning) = (Natural::of(K::TYPE), &self.options.tuning);
+        Ok(GpuJoin { widths, order, kept, build_side, is_sorted, gives_positions, capacity, tuning })
+    }
+}
 
 pub(super) struct GpuJoin<'a> {
     pub(super) widths: [Vec<usize>; 2],

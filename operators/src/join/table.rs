@@ -5,8 +5,9 @@ use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime};
 
 use super::choose::Method;
+use super::grouping::Spanned;
 use super::hash::HashTable;
-use super::lookup::{Lookup, Spanned};
+use super::lookup::Lookup;
 use super::plan::{PHASES, WORKING_ROW_BYTES};
 use super::{JoinScheme, Side, Sides};
 use crate::cpu::Core;
