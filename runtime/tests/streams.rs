@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crosslane_runtime::gpu::{Gpu, Grid, Kernel, Queue, Source, Stream};
@@ -24,6 +24,13 @@ __global__ void add(unsigned* values, unsigned amount) { values[blockIdx.x] += a
 "#;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Unpinning memory or making a context waits for every stream, and holds up other threads' driver
+/// calls meanwhile. So one test could sit out another's stall.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn gpu() -> &'static Gpu {
     RUNTIME.gpu(0).unwrap()
@@ -49,6 +56,7 @@ fn holds(buffer: &Buffer<u32>, value: u32) -> bool {
 #[test]
 #[ignore = "needs a GPU"]
 fn reads_and_writes_keep_their_order_across_streams() {
+    let _turn = take_turn();
     let (ones, twos) = (filled(1, Placement::pinned()), filled(2, Placement::pinned()));
     let mut shared = filled(0, Placement::device(0));
     let mut seen = [0; 2].map(|zero| filled(zero, Placement::pinned()));
@@ -70,6 +78,7 @@ fn reads_and_writes_keep_their_order_across_streams() {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_host_refills_a_buffer_only_after_its_upload() {
+    let _turn = take_turn();
     let (mut source, mut target) = (filled(1, Placement::pinned()), filled(0, Placement::device(0)));
     let ran = gpu().scope(|scope| {
         let (queue, source, target) =
@@ -89,6 +98,7 @@ fn the_host_refills_a_buffer_only_after_its_upload() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_scope_drains_after_an_error_and_after_a_panic() {
+    let _turn = take_turn();
     for panics in [false, true] {
         let (source, mut target) = (filled(1, Placement::device(0)), filled(0, Placement::pinned()));
         let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -106,6 +116,7 @@ fn a_scope_drains_after_an_error_and_after_a_panic() {
 #[test]
 #[ignore = "needs a GPU"]
 fn detached_work_chains_across_streams_with_no_host_wait() {
+    let _turn = take_turn();
     let [up, down] = ["up", "down"].map(|name| gpu().stream(name).unwrap());
     let buffers = (filled(7, Placement::pinned()), filled(0, Placement::device(0)));
     let target = filled(0, Placement::pinned());
@@ -119,6 +130,7 @@ fn detached_work_chains_across_streams_with_no_host_wait() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_stalled_reader_sees_the_old_bytes_of_a_dropped_buffer() {
+    let _turn = take_turn();
     for placement in [Placement::device(0), Placement::pinned()] {
         let source = Arc::new(filled(1, placement.clone()));
         let resources = (source.clone(), filled(0, Placement::device(0)));
@@ -135,6 +147,7 @@ fn a_stalled_reader_sees_the_old_bytes_of_a_dropped_buffer() {
 #[test]
 #[ignore = "needs a GPU"]
 fn dropping_pending_work_waits_and_forgetting_it_leaks() {
+    let _turn = take_turn();
     let (stream, source) = (gpu().stream("pending").unwrap(), Arc::new(filled(1, Placement::pinned())));
     let start = || gpu().detach(&stream, source.clone(), |queue, _| stall(queue)).unwrap();
     let pending = start();
@@ -148,6 +161,7 @@ fn dropping_pending_work_waits_and_forgetting_it_leaks() {
 #[test]
 #[ignore = "needs a GPU"]
 fn time_stamps_measure_the_work_between_them() {
+    let _turn = take_turn();
     let time = gpu().scope(|scope| {
         let queue = scope.queue("timed")?;
         let start = queue.stream().timestamp()?;
@@ -160,6 +174,7 @@ fn time_stamps_measure_the_work_between_them() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_callers_slice_is_launchable_while_it_is_pinned() {
+    let _turn = take_turn();
     let mut values = vec![1u32; LEN];
     for _ in 0..2 {
         let ran = gpu().scope(|scope| {
@@ -177,6 +192,7 @@ fn a_callers_slice_is_launchable_while_it_is_pinned() {
 #[test]
 #[ignore = "needs a GPU"]
 fn wrong_arguments_and_lengths_are_errors() {
+    let _turn = take_turn();
     let mut buffer = filled(0, Placement::device(0));
     let ran = gpu().scope(|scope| {
         let (queue, values, add) =
@@ -201,6 +217,7 @@ fn a_compile_error_has_the_users_line_number() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_program_brings_its_own_context_stream_and_pointer() {
+    let _turn = take_turn();
     gpu();
     let (mut context, mut stream, mut address, mut current) = (null_mut(), null_mut(), 0, null_mut());
     let mut values = vec![0u32; LEN];
