@@ -8,7 +8,7 @@ mod in_guest {
     use crosslane_operators::runtime::Runtime;
     use crosslane_operators::runtime::memory::{Location, Numa, Pages, Placement, Residence};
     use crosslane_operators::runtime::schedule::{Devices, Execution, Processor};
-    use crosslane_operators::{Chunk, Column, Error, Join, Partition, Relation, Side};
+    use crosslane_operators::{Chunk, Column, Error, Join, JoinAlgorithm, Partition, Relation, Side};
 
     const MIB: u64 = 1 << 20;
 
@@ -129,7 +129,8 @@ mod in_guest {
     fn a_join_that_its_cgroup_cannot_hold_is_refused_before_it_starts() {
         confined("memory", &[("memory.max", "150M")], || {
             let (runtime, keys) = (Runtime::new().unwrap(), Relation::from(vec![1u64; 10 << 20]));
-            let refused = Join::new(&keys, &keys).count(&runtime, &Execution::on(Devices::Cpu));
+            let refused =
+                Join::new(&keys, &keys).algorithm(JoinAlgorithm::Radix).count(&runtime, &Execution::on(Devices::Cpu));
             assert!(matches!(refused, Err(Error::OutOfMemory { needed, .. }) if needed == 160 * MIB), "{refused:?}");
             assert_eq!(runtime.pool(&Placement::pageable()).unwrap().usage().peak, 0);
         });
@@ -143,10 +144,18 @@ mod in_guest {
         let on_host =
             Relation::from(Chunk::new(Vec::from_iter(0..ROWS), [Column::new(Vec::from_iter(0..ROWS))]).unwrap());
         let spread = on_host.copy_to(&runtime, &on(Numa::Shares(vec![(0, 1), (1, 1), (2, 1)]))).unwrap();
-        let sum = Join::new(&spread, &spread).sum(Side::Right, 0, &runtime, &Execution::default()).unwrap();
-        assert_eq!((sum.value.rows, sum.value.sum), (ROWS.into(), Some(i128::from(ROWS) * i128::from(ROWS - 1) / 2)));
-        let workers = Vec::from_iter(sum.report.rows_by_processor().into_keys());
-        assert_eq!(workers, [Processor::Cpu { node: 0 }, Processor::Cpu { node: 1 }]);
+        for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash, JoinAlgorithm::SortMerge] {
+            let sum = Join::new(&spread, &spread)
+                .algorithm(algorithm)
+                .sum(Side::Right, 0, &runtime, &Execution::default())
+                .unwrap();
+            assert_eq!(
+                (sum.value.rows, sum.value.sum),
+                (ROWS.into(), Some(i128::from(ROWS) * i128::from(ROWS - 1) / 2))
+            );
+            let workers = Vec::from_iter(sum.report.rows_by_processor().into_keys());
+            assert_eq!(workers, [Processor::Cpu { node: 0 }, Processor::Cpu { node: 1 }]);
+        }
 
         let partitioned = Partition::new(&spread, 4).run(&runtime, &Execution::default()).unwrap().value;
         let mut rows_by_location = BTreeMap::new();
