@@ -2,21 +2,12 @@
 
 mod common;
 
-use std::sync::Arc;
-
-use arrow_array::{ArrayRef, Int32Array};
 use common::*;
 
 const KINDS: &str = "['inner', 'left', 'right', 'full', 'semi', 'anti']";
 
 fn project(keys: &str) -> Project {
-    Project::new(&format!(
-        "[defaults]\noperator = 'join'\ndevices = 'cpu'\nwarmup = 0\nrepetitions = 1\n[[experiment]]\n{keys}"
-    ))
-}
-
-fn rows(ran: &Ran) -> Vec<u64> {
-    ran.verified().iter().map(|record| record["result"]["rows"].as_u64().unwrap()).collect()
+    experiment(&format!("operator = 'join'\n{keys}"))
 }
 
 fn every_option_verifies(devices: &str) {
@@ -53,14 +44,11 @@ fn every_option_verifies_with_a_gpu() {
 
 #[test]
 fn a_null_key_matches_nothing_and_is_kept_by_outer_and_anti_joins() {
-    let numbers = |values: &[Option<i32>]| Arc::new(Int32Array::from(values.to_vec())) as ArrayRef;
-    let source = |name| format!("{name} = {{ file = '{name}.parquet', key = 'id', values = '*' }}\n");
-    let project = project(&format!("{}{}sweep.kind = {KINDS}", source("left"), source("right")));
-    project.write(
-        "left.parquet",
-        vec![("id", numbers(&[Some(0), Some(1), None])), ("amount", numbers(&[Some(1), Some(20), Some(300)]))],
-    );
-    project.write("right.parquet", vec![("id", numbers(&[Some(1), None])), ("amount", numbers(&[None, Some(5)]))]);
+    let files = vec![
+        ("left", numbers(&[Some(0), Some(1), None]), numbers(&[Some(1), Some(20), Some(300)])),
+        ("right", numbers(&[Some(1), None]), numbers(&[None, Some(5)])),
+    ];
+    let project = with_files(&format!("operator = 'join'\nsweep.kind = {KINDS}"), files);
     for result in ["count", "pairs", "rows"] {
         assert_eq!(rows(&project.run(&["--set", &format!("result={result}")])), [1, 3, 2, 4, 1, 2]);
     }

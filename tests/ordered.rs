@@ -9,28 +9,6 @@ use common::*;
 
 const SETS: &str = r#"["merge", "intersection", "union", "difference", "symmetric-difference"]"#;
 
-fn project(keys: &str) -> Project {
-    Project::new(&format!("[defaults]\ndevices = 'cpu'\nwarmup = 0\nrepetitions = 1\n[[experiment]]\n{keys}"))
-}
-
-fn rows(ran: &Ran) -> Vec<u64> {
-    ran.verified().iter().map(|record| record["result"]["rows"].as_u64().unwrap()).collect()
-}
-
-/// Sources that are files with an `id` and these other columns.
-fn with_files(keys: &str, files: Vec<(&str, ArrayRef, ArrayRef)>) -> Project {
-    let source = |name: &str| format!("{name} = {{ file = '{name}.parquet', key = 'id', values = '*' }}\n");
-    let project = project(&(String::from_iter(files.iter().map(|file| source(file.0))) + keys));
-    for (name, ids, amounts) in files {
-        project.write(&format!("{name}.parquet"), vec![("id", ids), ("amount", amounts)]);
-    }
-    project
-}
-
-fn numbers(values: &[Option<i32>]) -> ArrayRef {
-    Arc::new(Int32Array::from(values.to_vec()))
-}
-
 fn every_option_verifies(devices: &str) {
     let input = "input = { generate = 'sorted', rows = '70k', domain = '9k', value_columns = 2, chunks = 3 }";
     let configs = [
@@ -53,7 +31,7 @@ fn every_option_verifies(devices: &str) {
         ),
     ];
     for (config, points) in configs.iter().zip([18, 10, 1, 3, 8]) {
-        let ran = project(config).run(&["--set", &format!("devices={devices}"), "--set=tuning.morsel_rows=20k"]);
+        let ran = experiment(config).run(&["--set", &format!("devices={devices}"), "--set=tuning.morsel_rows=20k"]);
         assert_eq!(rows(&ran).len(), points);
     }
 }
@@ -71,7 +49,7 @@ fn every_option_verifies_with_a_gpu() {
 
 #[test]
 fn copies_of_a_key_pair_up() {
-    let project = project(&format!(
+    let project = experiment(&format!(
         "left = {{ generate = 'constant', rows = 100000 }}
          right = {{ generate = 'constant', rows = 60001 }}
          sweep.operator = {SETS}"
@@ -120,11 +98,11 @@ fn unsorted_input_names_its_first_row_out_of_order() {
 
 #[test]
 fn options_that_cannot_hold_are_refused() {
-    let sort = project("operator = 'sort'\ninput = { generate = 'uniform', rows = 10 }");
-    let merge = project(
+    let sort = experiment("operator = 'sort'\ninput = { generate = 'uniform', rows = 10 }");
+    let merge = experiment(
         "operator = 'merge'\nleft = { generate = 'sorted', rows = 10 }\nright = { generate = 'sorted', rows = 10 }",
     );
-    let reduce = project("operator = 'reduce-by-key'\ninput = { generate = 'sorted', rows = 10 }");
+    let reduce = experiment("operator = 'reduce-by-key'\ninput = { generate = 'sorted', rows = 10 }");
     for (project, setting, message) in [
         (&sort, "bit_range=[0, 33]", "not within a key's 0..32"),
         (&sort, "bit_range=[8]", "the one past the last"),

@@ -4,8 +4,9 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{ArrayRef, Int32Array, RecordBatch};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -97,6 +98,29 @@ impl Project {
     pub(crate) fn run(&self, arguments: &[&str]) -> Ran {
         Ran::of(self.command().arg("--json").args(arguments))
     }
+}
+
+/// One experiment with these keys, run once on the CPU.
+pub(crate) fn experiment(keys: &str) -> Project {
+    Project::new(&format!("[defaults]\ndevices = 'cpu'\nwarmup = 0\nrepetitions = 1\n[[experiment]]\n{keys}"))
+}
+
+pub(crate) fn rows(ran: &Ran) -> Vec<u64> {
+    ran.verified().iter().map(|record| record["result"]["rows"].as_u64().unwrap()).collect()
+}
+
+/// Sources that are files with an `id` and these other columns.
+pub(crate) fn with_files(keys: &str, files: Vec<(&str, ArrayRef, ArrayRef)>) -> Project {
+    let source = |name: &str| format!("{name} = {{ file = '{name}.parquet', key = 'id', values = '*' }}\n");
+    let project = experiment(&(String::from_iter(files.iter().map(|file| source(file.0))) + keys));
+    for (name, ids, amounts) in files {
+        project.write(&format!("{name}.parquet"), vec![("id", ids), ("amount", amounts)]);
+    }
+    project
+}
+
+pub(crate) fn numbers(values: &[Option<i32>]) -> ArrayRef {
+    Arc::new(Int32Array::from(values.to_vec()))
 }
 
 /// A small join on the CPU. Lines that are added to it belong to its experiment.
