@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arrow_array::types::{Decimal128Type, DecimalType};
 use arrow_schema::DataType;
-use crosslane_operators::{JoinKind, Key, Relation, Side};
+use crosslane_operators::{Key, Relation, Side};
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::Execution;
 use serde_json::json;
@@ -58,9 +58,7 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
             .choice("result", &[("count", Wanted::Totals(None)), ("pairs", rows(true)), ("rows", rows(false))])?
             .unwrap_or(Wanted::Totals(None)),
     };
-    if let (Wanted::Totals(Some(Summed { side: Side::Right, .. })), JoinKind::Semi | JoinKind::Anti) =
-        (wanted, options.kind)
-    {
+    if matches!(wanted, Wanted::Totals(Some(Summed { side: Side::Right, .. }))) && !options.keeps_pairs() {
         return Err(keys.error("result", "a semi or anti join has no values of the right side to sum"));
     }
     let [table, spill, result] =

@@ -12,7 +12,7 @@ use crate::measure::Verdict;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Options {
-    pub(super) kind: JoinKind,
+    kind: JoinKind,
     algorithm: JoinAlgorithm,
     scheme: JoinScheme,
     build: Option<Side>,
@@ -83,6 +83,11 @@ impl Options {
 
     pub(super) fn without_perfect(self) -> Self {
         Self { scheme: if self.scheme == JoinScheme::Perfect { JoinScheme::Auto } else { self.scheme }, ..self }
+    }
+
+    /// A semi or anti join gives rows of the left side alone.
+    pub(super) fn keeps_pairs(self) -> bool {
+        !matches!(self.kind, JoinKind::Semi | JoinKind::Anti)
     }
 
     /// How many rows of the result hold a row of this side that has so many matches.

@@ -1,6 +1,6 @@
 //! Checks a join's totals by sorting and merging, which shares no code with the operator.
 
-use crosslane_operators::{Chunk, Column, JoinKind, Key, Relation, Side, ValueType};
+use crosslane_operators::{Chunk, Column, Key, Relation, Side, ValueType};
 use crosslane_runtime::Runtime;
 use rayon::prelude::*;
 
@@ -19,8 +19,7 @@ pub(super) fn check<K: Key>(
     answers: &[Answer],
 ) -> Result<Verdict> {
     let (runtime, options) = (call.runtime, call.options);
-    let keeps_left_alone = matches!(options.kind, JoinKind::Semi | JoinKind::Anti);
-    let longer = if keeps_left_alone || sides[0].len() > sides[1].len() { Side::Left } else { Side::Right };
+    let longer = if !options.keeps_pairs() || sides[0].len() > sides[1].len() { Side::Left } else { Side::Right };
     let side = summed.map_or(longer, |summed| summed.side);
     let other = if side == Side::Left { Side::Right } else { Side::Left };
     let matches_of = |side: Side| -> Result<Vec<u64>> {

@@ -6,7 +6,7 @@
 use std::num::Wrapping;
 use std::ops::Range;
 
-use crosslane_operators::{JoinKind, Key, Relation, Side};
+use crosslane_operators::{Key, Relation, Side};
 use crosslane_runtime::Result;
 use rayon::prelude::*;
 
@@ -52,9 +52,10 @@ impl Check {
         are_positions: bool,
     ) -> crate::failure::Result<Self> {
         expect_room(call.runtime, sides.iter().map(|side| side.bytes() + 32 * side.len()).sum())?;
-        let (options, keeps_pairs) = (call.options, !matches!(call.options.kind, JoinKind::Semi | JoinKind::Anti));
+        let options = call.options;
         let columns = [0, 1].map(|side| {
-            usize::from(side == 0 || keeps_pairs) * if are_positions { 1 } else { sides[side].value_types().len() }
+            usize::from(side == 0 || options.keeps_pairs())
+                * if are_positions { 1 } else { sides[side].value_types().len() }
         });
         let sorted = |side: usize| -> Result<Vec<(K, Digest)>> {
             let keys = sides[side].keys_to_vec()?.into_par_iter();
@@ -80,7 +81,7 @@ impl Check {
                 (rows * options.copies(side, matches), sum * Wrapping(options.copies(side, matches)))
             };
             let (rows, sum) = match (left.0, right.0) {
-                (1.., 1..) if keeps_pairs => (left.0 * right.0, left.1 * right.1),
+                (1.., 1..) if options.keeps_pairs() => (left.0 * right.0, left.1 * right.1),
                 (1.., matches) => alone(Side::Left, (left.0, left.1 * nulls[1]), matches),
                 _ => alone(Side::Right, (right.0, nulls[0] * right.1), 0),
             };
