@@ -43,6 +43,20 @@ fn every_option_verifies_with_a_gpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn what_the_budget_cannot_hold_spills_where_it_is_told_to() {
+    let project = project(
+        "devices = 'gpu'\nalgorithm = 'radix'\ngpu_memory = '4 MiB'
+         left = { generate = 'unique', rows = '500k' }\nright = { generate = 'uniform', rows = '500k' }",
+    );
+    for memory in ["pinned", "pageable"] {
+        assert_eq!(rows(&project.run(&["--set", &format!("spill.memory={memory}")])), [500_000]);
+    }
+    let ran = project.run(&["--set", "spill.numa=999"]);
+    assert!(ran.records()[0]["reason"].as_str().unwrap().contains("node 999"), "{}", ran.stdout);
+}
+
+#[test]
 fn a_null_key_matches_nothing_and_is_kept_by_outer_and_anti_joins() {
     let files = vec![
         ("left", numbers(&[Some(0), Some(1), None]), numbers(&[Some(1), Some(20), Some(300)])),

@@ -5,7 +5,6 @@
 #include "block/hits.cuh"
 #include "block/runs.cuh"
 #include "common/aggregate.cuh"
-#include "common/paths.cuh"
 #include "warp/search.cuh"
 
 // The window starts at row `first` and has the output's capacity. Spans lead into `spanned`, or

@@ -57,6 +57,8 @@ pub const START_CURSORS: File = embed!("start_cursors.cu");
 pub const SCATTER: File = embed!("scatter.cu");
 /// Reads values by row index.
 pub const GATHER: File = embed!("gather.cu");
+/// Writes a column behind the rows that there already are.
+pub const APPEND_VALUES: File = embed!("append_values.cu");
 /// Counts and sums the matches in pairs of partitions.
 pub const JOIN_TOTALS: File = embed!("join_totals.cu");
 /// Enters rows in one table.

@@ -26,9 +26,10 @@ fn assert_same<K: Value + std::fmt::Debug>(on: &mut OnStream, queued: &GpuRelati
 #[ignore = "needs a GPU"]
 fn chains_on_two_streams_meet_without_the_host() -> Result<()> {
     let cpu = Execution::on(Devices::Cpu);
-    for (rows, width) in [(0, 4), (1, 4), (5000, 100), (100_000, 4)] {
+    for (rows, width) in [(0, 4), (1, 4), (3000, 263), (5000, 100), (100_000, 4)] {
         let values = |rows: std::ops::Range<usize>| match width {
             4 => Values::Narrow.columns(rows),
+            263 => Values::Several.columns(rows),
             _ => vec![Column::new(Vec::from_iter(rows.map(|row| [row as u32; 25])))],
         };
         let distinct = |on: &mut OnStream, seed| -> Result<_> {
@@ -105,31 +106,47 @@ fn the_callers_scratch_must_be_what_was_asked_for() -> Result<()> {
 #[ignore = "needs a GPU"]
 fn joins_are_queued_on_lengths_that_only_the_device_knows() -> Result<()> {
     let (cpu, on) = (&Execution::on(Devices::Cpu), &mut on_stream());
-    let several = |rows: std::ops::Range<usize>| {
-        [Values::Narrow, Values::Wide].map(|values| values.columns(rows.clone())).into_iter().flatten().collect()
-    };
-    for (left_rows, right_rows) in [(0, 9), (9, 0), (20_000, 30_000)] {
-        let (left, right) =
-            (|| input(left_rows, 1, several), || input(right_rows, 2, |rows| Values::Narrow.columns(rows)));
+    for (rows, values) in [
+        ([0, 9], [Values::Narrow, Values::Several]),
+        ([9, 0], [Values::Narrow, Values::Several]),
+        ([5000, 3000], [Values::None, Values::Wide]),
+        ([20_000, 30_000], [Values::Several, Values::Narrow]),
+    ] {
+        let [left, right] =
+            [0, 1].map(|side| move || input(rows[side], 1 + side as u64, |rows| values[side].columns(rows)));
         let there = [Unique::new(&on.upload(left())?).queue(on)?, Sort::new(&on.upload(right())?).queue(on)?];
         let here = [Unique::new(&left()).run(&RUNTIME, cpu)?.value, Sort::new(&right()).run(&RUNTIME, cpu)?.value];
-        for (kind, build) in [
-            (JoinKind::Inner, Side::Left),
-            (JoinKind::Inner, Side::Right),
-            (JoinKind::Semi, Side::Left),
-            (JoinKind::Anti, Side::Left),
-        ] {
+        for (kind, build) in KINDS.into_iter().flat_map(|kind| [(kind, Side::Left), (kind, Side::Right)]) {
             for are_positions in [false, true] {
-                let join = Join::new(&there[0], &there[1])
-                    .kind(kind)
-                    .build(build)
-                    .sorted(Side::Right)
-                    .positions(are_positions);
-                let joined = join.queue(on, 50_000)?;
+                let join = Join::new(&there[0], &there[1]).kind(kind).build(build).sorted(Side::Right);
+                let joined = join.positions(are_positions).queue(on, 60_000)?;
                 assert_joined(&on.download(&joined)?.wait()?, &here, kind, are_positions);
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_nulls_of_an_outer_join_go_on_through_other_operators() -> Result<()> {
+    let on = &mut on_stream();
+    let mut upload = |keys: Vec<u32>, values: Vec<i32>| on.upload(Chunk::new(keys, [Column::new(values)])?.into());
+    let (items, more) = (upload(vec![3, 1, 3], vec![5, 7, -6])?, upload(vec![1, 4], vec![9, 8])?);
+    let orders = on.upload(Relation::from(vec![2u32, 3, 1, 0]))?;
+    let joined = Sort::new(&Join::new(&orders, &items).kind(JoinKind::Left).queue(on, 9)?).queue(on)?;
+    let merged = Merge::new(&joined, &more).queue(on)?;
+    let (least, sums) = (Reduce::new(&merged, Aggregate::Min).queue(on)?, Scan::plain(&merged, Aggregate::Sum));
+    let (before, so_far) = (sums.queue(on)?, sums.inclusive(true).queue(on)?);
+
+    fn values<K: Value>(on: &mut OnStream, queued: &GpuRelation<K>) -> Result<Vec<Option<i32>>> {
+        let rows = on.download(queued)?.wait()?;
+        let valid = (0..).map(|row| rows.chunks()[0].values()[0].is_valid(row));
+        Ok(rows.values_to_vec(0)?.into_iter().zip(valid).map(|(value, is_valid)| is_valid.then_some(value)).collect())
+    }
+    assert_eq!(values(on, &least)?, [None, Some(7), None, Some(-6), Some(8)]);
+    assert_eq!(values(on, &before)?, [0, 0, 7, 16, 16, 21, 15].map(Some));
+    assert_eq!(values(on, &so_far)?, [None, Some(7), Some(16), Some(16), Some(21), Some(15), Some(23)]);
     Ok(())
 }
 
@@ -145,7 +162,11 @@ fn a_join_with_too_little_room_fails_the_downloads_that_depend_on_it() -> Result
             Err(error) => assert!(!fits && error.to_string().contains("has 90000 rows"), "{error}"),
         }
     }
-    assert!(Join::new(&sevens, &sevens).kind(JoinKind::Left).queue(on, 9).is_err());
+    let others = on.upload(Relation::from(vec![7u32, 8, 9]))?;
+    for capacity in [5, 301] {
+        let full = Join::new(&others, &sevens).kind(JoinKind::Full).queue(on, capacity)?;
+        assert!(on.download(&full)?.wait().unwrap_err().to_string().contains("has 302 rows"));
+    }
     Ok(())
 }
 

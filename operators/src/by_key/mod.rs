@@ -151,12 +151,12 @@ macro_rules! calls {
         impl<K: Value> $operator<'_, GpuRelation<K>> {
             /// Queues it, and returns at once.
             pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<$key>> {
-                on.queue(&self.call.queued()?, &[self.call.input], self.call.input.value_types())
+                self.call.queue(on)
             }
 
             /// The scratch that [`queue`](Self::queue) needs.
             pub fn scratch_bytes(&self) -> Result<usize> {
-                GpuRelation::scratch_bytes(&self.call.queued()?, &[self.call.input])
+                GpuRelation::scratch_bytes(&self.call.queued()?.0, &[self.call.input])
             }
         }
     )+};
@@ -200,15 +200,25 @@ impl<K: Value> Call<'_, Relation<K>> {
                 Mode::Reduce => boundaries::join_reduced(&algorithm.method, finished),
                 _ => boundaries::join_scanned(job, &algorithm.method, options, finished),
             }?;
-            schema.relation(
-                chunks.into_iter().map(|columns| nulls::with_validity(columns, &schema)).collect::<Result<Vec<_>>>()?,
-            )
+            schema.relation(chunks.into_iter().map(|columns| schema.narrow_marks(columns)).collect::<Result<Vec<_>>>()?)
         })
     }
 }
 
 impl<K: Value> Call<'_, GpuRelation<K>> {
-    fn queued(&self) -> Result<GpuByKey<'_>> {
-        Ok(GpuByKey { widths: self.input.widths(), method: self.method()?, tuning: &self.options.tuning })
+    fn queue<Out: Value>(&self, on: &mut OnStream) -> Result<GpuRelation<Out>> {
+        let (algorithm, schema) = self.queued()?;
+        let identities = Vec::from_iter(algorithm.method.folds.iter().map(|fold| fold.total(&[])));
+        let input = on.with_marks(self.input, &schema.nullable, Some(&identities))?;
+        on.queue(&algorithm, &[&input], schema)
+    }
+
+    fn queued(&self) -> Result<(GpuByKey<'_>, Schema)> {
+        let (mut method, mut schema) = (self.method()?, self.input.schema.clone());
+        if method.mode == Mode::Exclusive {
+            schema.nullable.clear();
+        }
+        method.folds.extend(schema.nullable.iter().map(|_| Fold::ANY));
+        Ok((GpuByKey { widths: schema.marked_widths::<K>(), method, tuning: &self.options.tuning }, schema))
     }
 }

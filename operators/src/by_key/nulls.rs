@@ -8,7 +8,6 @@ use crosslane_runtime::{Result, Runtime};
 
 use super::aggregate::Fold;
 use super::cpu::write_word;
-use crate::morsel::Columns;
 use crate::relation::Schema;
 use crate::source::Source;
 use crate::{Column, Relation, Value};
@@ -27,8 +26,7 @@ impl Substitutes {
             let (mut bytes, identity) = (column.bytes().to_vec()?, fold.total(&[]));
             let nulls = bytes.chunks_mut(fold.width()).enumerate().filter(|&(row, _)| !column.is_valid(row));
             nulls.for_each(|(_, value)| write_word(identity, value));
-            let marks = (0..column.len()).map(|row| column.is_valid(row).into()).collect();
-            Ok((runtime.buffer_from(&bytes, column.bytes().placement())?, marks))
+            Ok((runtime.buffer_from(&bytes, column.bytes().placement())?, column.marks()))
         };
         let chunks = input.chunks().iter();
         let of_chunk =
@@ -51,12 +49,4 @@ impl Substitutes {
             columns.extend(substitutes.iter().map(|(_, marks)| View::from(&marks[..]).as_bytes()));
         }
     }
-}
-
-/// Turns a result's marks into the validity columns that a [`Schema`] reads.
-pub(super) fn with_validity(mut columns: Columns, schema: &Schema) -> Result<Columns> {
-    for marks in &mut columns[1 + schema.value_types.len()..] {
-        *marks = Vec::from_iter(marks.view().cast::<u32>()?.to_vec()?.into_iter().map(|mark| mark as u8)).into();
-    }
-    Ok(columns)
 }

@@ -19,7 +19,7 @@ pub(crate) struct Launcher<'s> {
 }
 
 impl<'s> Launcher<'s> {
-    pub(crate) fn rehearsing(hardware: Hardware) -> Self {
+    pub(super) fn rehearsing(hardware: Hardware) -> Self {
         Self { hardware, layout: Layout::default(), live: None, instances: Vec::new() }
     }
 

@@ -1,5 +1,6 @@
 //! GPU algorithms from rows to rows. The scheduler's morsels and a caller's own stream run the same ones.
 
+mod append;
 mod carrier;
 mod launcher;
 mod rows;
@@ -9,6 +10,7 @@ use crosslane_runtime::gpu::{Launchable, Queue, Read, Write};
 use crosslane_runtime::memory::ALIGNMENT;
 use crosslane_runtime::{Result, require};
 
+pub(crate) use self::append::{Origin, Rearrange};
 pub(crate) use self::carrier::Carrier;
 pub(crate) use self::launcher::Launcher;
 pub(crate) use self::rows::{Keyed, Length, Rows};

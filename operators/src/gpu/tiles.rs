@@ -25,9 +25,9 @@ const ANY: usize = usize::MAX;
 /// The family, the oldest architecture, the widest row in bytes, threads, and the rows and the
 /// registers of each thread. The first line that fits holds.
 ///
-/// The lines for rows of 4, 8 and 16 bytes are the fastest of a sweep on an H100, and the others about
-/// the largest that spill no registers. Where a thread owns neighbouring rows, an odd number keeps
-/// lanes in different banks.
+/// For sorts, merges and scans of rows of 4, 8 and 16 bytes, a line is the fastest of a sweep on an
+/// H100. The others are about the largest that spill no registers. Where a thread owns neighbouring
+/// rows, an odd number keeps lanes in different banks.
 const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     (RadixPass, 80, 4, 512, 28, 64),
     (RadixPass, 80, 8, 512, 14, 64),

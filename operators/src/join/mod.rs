@@ -250,8 +250,6 @@ fn typed_chunk<K: Value>((keys, values): RawChunk) -> Result<Chunk<K>> {
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tuning) -> Vec<crate::kernel::Instance> {
     use self::directory::{Directory, Scheme};
-    use self::options::Kept;
-    use self::stream::GpuJoin;
     let (order, mut all) = (Natural::of(ValueType::I64), count::gpu::instances(hardware, tuning));
     let schemes = [Scheme::Chaining, Scheme::Linear, Scheme::Perfect { lowest: 0, reach: 9 }];
     for (scheme, shape) in schemes.into_iter().cycle().zip(Shape::all().chain([Shape { key: 8, payload: 8 }])) {
@@ -261,11 +259,7 @@ pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tunin
             [probe::table_kernel(&directory, shape, "Numbered", hardware, tuning), tables.kernel(hardware, tuning)];
         all.extend(probes.map(|kernel| kernel.unwrap().0).into_iter().chain([hash::instance(&directory, "Columns")]));
     }
-    for (kept, widths) in [(Kept::Pairs, [vec![8, 4], vec![8, 3, 8]]), (Kept::Lone, [vec![8], vec![8]])] {
-        let (build_side, is_sorted) = (Side::Right, [true; 2]);
-        let join = GpuJoin { widths, order, kept, build_side, is_sorted, gives_positions: false, capacity: 9, tuning };
-        all.extend(crate::gpu::instances(&join, hardware));
-    }
+    all.extend(stream::instances(hardware, tuning));
     all.push(survey::instance(order));
     all
 }

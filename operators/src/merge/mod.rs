@@ -177,12 +177,17 @@ impl<K: Value> Merge<'_, Relation<K>> {
 impl<K: Value> Merge<'_, GpuRelation<K>> {
     /// Queues it, and returns at once.
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<K>> {
-        on.queue(&self.queued(false)?, &self.sides, self.sides[0].value_types())
+        let (merge, schema) = (self.queued(false)?, self.schema());
+        let mut sides = self.sides.map(GpuRelation::clone);
+        for side in &mut sides[..1 + usize::from(self.keeps_right())] {
+            *side = on.with_marks(side, &schema.nullable, None)?;
+        }
+        on.queue(&merge, &sides.each_ref(), schema)
     }
 
     /// Queues the count alone. It is the length of a relation with no columns.
     pub fn queue_count(&self, on: &mut OnStream) -> Result<GpuRelation<()>> {
-        on.queue(&self.queued(true)?, &self.sides, &[])
+        on.queue(&self.queued(true)?, &self.sides, Schema::default())
     }
 
     /// The scratch that [`queue`](Self::queue) needs. It is enough for the count too.
@@ -190,9 +195,20 @@ impl<K: Value> Merge<'_, GpuRelation<K>> {
         GpuRelation::scratch_bytes(&self.queued(false)?, &self.sides)
     }
 
+    /// A column may have nulls if it may on a side whose rows are kept.
+    fn schema(&self) -> Schema {
+        let [left, right] = self.sides.map(|side| &side.schema);
+        let is_nullable =
+            |value: &usize| left.nullable.contains(value) || self.keeps_right() && right.nullable.contains(value);
+        left.with_nullable(&Vec::from_iter((0..left.value_types.len()).filter(is_nullable)))
+    }
+
     fn queued(&self, only_counts: bool) -> Result<GpuMerge<'_>> {
         self.check()?;
-        let widths = self.sides.map(GpuRelation::widths);
+        let mut widths = self.sides.map(GpuRelation::widths);
+        if self.keeps_right() && !only_counts {
+            widths.fill(self.schema().marked_widths::<K>());
+        }
         let format = Format::new(widths[0][..if only_counts { 1 } else { widths[0].len() }].to_vec(), false);
         morsel::gpu_code(self.on_gpu(widths, format, only_counts))
     }

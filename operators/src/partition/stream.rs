@@ -8,6 +8,7 @@ use super::Partition;
 use super::radix::{Digits, Radix};
 use crate::gpu::{Algorithm, Launcher, Rows};
 use crate::kernel::Instance;
+use crate::relation::Schema;
 use crate::row::Format;
 use crate::sort::gpu::GpuSort;
 use crate::{GpuRelation, Key, OnStream, Tuning};
@@ -27,8 +28,11 @@ impl<K: Key> Partition<'_, GpuRelation<K>> {
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuPartitioned<K>> {
         let (radix, widths) = (self.radix()?, self.input.widths());
         let sort = by_partition(widths.clone(), radix, &self.tuning);
-        let relation = on.queue(&sort, &[self.input], crate::Input::value_types(self.input))?;
-        Ok(GpuPartitioned { bounds: on.queue(&FindBounds { widths, radix }, &[&relation], &[])?, relation })
+        let relation = on.queue(&sort, &[self.input], self.input.schema.clone())?;
+        Ok(GpuPartitioned {
+            bounds: on.queue(&FindBounds { widths, radix }, &[&relation], Schema::default())?,
+            relation,
+        })
     }
 
     /// The scratch that [`queue`](Self::queue) needs.

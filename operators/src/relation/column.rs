@@ -128,6 +128,11 @@ impl Column {
         (0..self.len).map(|row| self.is_valid(row).into()).collect()
     }
 
+    /// The same as numbers, which an aggregate can fold.
+    pub(crate) fn marks(&self) -> Vec<u32> {
+        (0..self.len).map(|row| self.is_valid(row).into()).collect()
+    }
+
     pub(crate) fn with_validity_bytes(self, bytes: &[u8]) -> Result<Self> {
         self.with_validity(
             bytes.chunks(8).map(|rows| rows.iter().rev().fold(0, |bits, valid| bits << 1 | valid)).collect(),

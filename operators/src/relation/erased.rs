@@ -10,6 +10,7 @@ use super::{Chunk, Column, Relation, Value, ValueType};
 use crate::source::Source;
 
 /// The value columns of a result.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Schema {
     pub(crate) value_types: Vec<ValueType>,
     /// The columns that have nulls, in order.
@@ -37,6 +38,10 @@ impl Schema {
         Self { value_types: value_types.to_vec(), nullable: Vec::new() }
     }
 
+    pub(crate) fn with_nullable(&self, nullable: &[usize]) -> Self {
+        Self { value_types: self.value_types.clone(), nullable: nullable.to_vec() }
+    }
+
     /// The widths of the key and the values.
     pub(crate) fn widths<K>(&self) -> Vec<usize> {
         std::iter::once(size_of::<K>()).chain(self.value_types.iter().map(|value| value.width())).collect()
@@ -53,6 +58,14 @@ impl Schema {
             0 => Chunk::new(bytemuck::zeroed_vec::<K>(values.first().map_or(0, Column::len)), values),
             _ => Chunk::new(keys.cast::<K>()?, values),
         }
+    }
+
+    /// Turns the marks of [`Column::marks`] behind a chunk's key and values into validity columns.
+    pub(crate) fn narrow_marks(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Buffer<u8>>> {
+        for marks in &mut columns[1 + self.value_types.len()..] {
+            *marks = Vec::from_iter(marks.view().cast::<u32>()?.to_vec()?.into_iter().map(|mark| mark as u8)).into();
+        }
+        Ok(columns)
     }
 
     /// From the values, and then the validity columns.

@@ -101,7 +101,7 @@ macro_rules! calls {
         impl<K: Value> $operator<'_, GpuRelation<K>> {
             /// Queues it, and returns at once.
             pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<K>> {
-                on.queue(&self.filter.queued()?, &[self.filter.input], self.filter.input.value_types())
+                on.queue(&self.filter.queued()?, &[self.filter.input], self.filter.input.schema.clone())
             }
 
             /// The scratch that [`queue`](Self::queue) needs.

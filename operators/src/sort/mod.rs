@@ -201,7 +201,9 @@ impl<K: Value> Sort<'_, Relation<K>> {
 impl<K: Value> Sort<'_, GpuRelation<K>> {
     /// Queues it, and returns at once.
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<K>> {
-        on.queue(&self.queued()?, &[self.input], self.value_types())
+        let schema =
+            if self.is_argsort { Schema::without_nulls(self.value_types()) } else { self.input.schema.clone() };
+        on.queue(&self.queued()?, &[self.input], schema)
     }
 
     /// The scratch that [`queue`](Self::queue) needs.

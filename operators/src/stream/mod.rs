@@ -1,5 +1,6 @@
 //! The asynchronous form of the operators: queued on a stream, with no host wait between them.
 
+mod nulls;
 mod relation;
 
 use std::marker::PhantomData;
@@ -13,7 +14,7 @@ use self::relation::{Bound, Buffers};
 pub use self::relation::{Download, GpuRelation};
 use crate::gpu::{self, Algorithm, Launcher, Rows};
 use crate::relation::Schema;
-use crate::{Relation, Value, ValueType};
+use crate::{Relation, Value};
 
 /// Queues operators on one stream. Every call returns without waiting for the GPU.
 ///
@@ -60,17 +61,19 @@ impl OnStream {
         self.replace_scratch(scratch).map(|()| self.scratch_is_given = true)
     }
 
-    /// Copies a relation without nulls to the GPU, unless it is one chunk that is already there.
+    /// Copies a relation to the GPU, unless it is one chunk without nulls that is already there.
     /// A copy from pageable memory may occupy the calling thread.
     pub fn upload<K: Value>(&mut self, relation: Relation<K>) -> Result<GpuRelation<K>> {
         let (schema, rows) = (Schema::of(&[&relation]), relation.len() as usize);
-        require!(schema.nullable.is_empty(), "columns with nulls cannot go on a stream; use the operator's `run`");
         gpu::check_rows(rows)?;
         let here = Location::Gpu(self.gpu.ordinal());
         let is_here = relation.chunks().len() == 1
+            && schema.nullable.is_empty()
             && relation.views().all(|view| view.location() == here && view.is_aligned_to(ALIGNMENT));
-        let mut chunks: Vec<Buffers> = relation.into_chunks().into_iter().map(|chunk| chunk.into_bytes()).collect();
-        let mut buffers = self.allocate(4, &schema.widths::<K>(), if is_here { 0 } else { rows }, Placement::device)?;
+        let mut chunks: Vec<Buffers> =
+            relation.into_chunks().into_iter().map(|chunk| schema.marked_columns(chunk)).collect();
+        let mut buffers =
+            self.allocate(4, &schema.marked_widths::<K>(), if is_here { 0 } else { rows }, Placement::device)?;
         if is_here {
             buffers.splice(1.., chunks.remove(0));
         }
@@ -83,14 +86,14 @@ impl OnStream {
             queue.fill(&buffers[0].launchable()?.cast()?, rows as u32)
         })?;
         let (chunks, buffers) = pending.split();
-        Ok(self.relation(buffers, chunks, rows, schema.value_types))
+        Ok(self.relation(buffers, chunks, rows, schema))
     }
 
     /// Copies a relation to pinned memory. Only the rows that it turns out to have cross the link.
     pub fn download<K: Value>(&mut self, relation: &GpuRelation<K>) -> Result<Download<K>> {
-        let (buffers, GpuRelation { capacity, value_types, bounds, .. }) =
+        let (buffers, GpuRelation { capacity, schema, bounds, .. }) =
             (self.copy_out(relation, true)?, relation.clone());
-        Ok(Download { buffers, capacity, value_types, bounds, key: PhantomData })
+        Ok(Download { buffers, capacity, schema, bounds, key: PhantomData })
     }
 
     fn copy_out<K: Value>(&mut self, relation: &GpuRelation<K>, has_rows: bool) -> Result<Pending<Buffers>> {
@@ -112,13 +115,13 @@ impl OnStream {
         &mut self,
         algorithm: &dyn Algorithm,
         inputs: &[&GpuRelation<K>],
-        value_types: &[ValueType],
+        schema: Schema,
     ) -> Result<GpuRelation<Out>> {
         let mut bounds = Vec::from_iter(inputs.iter().flat_map(|input| input.bounds.clone()));
         bounds.sort_by_key(|bound| Arc::as_ptr(&bound.count));
         bounds.dedup_by_key(|bound| Arc::as_ptr(&bound.count));
         let (inputs, buffers, capacity) = self.launch(algorithm, inputs, Placement::device)?;
-        Ok(GpuRelation { bounds, ..self.relation(buffers, inputs, capacity, value_types.to_vec()) })
+        Ok(GpuRelation { bounds, ..self.relation(buffers, inputs, capacity, schema) })
     }
 
     /// Gives what keeps the inputs alive, the output, and its capacity.
@@ -181,11 +184,11 @@ impl OnStream {
         buffers: Pending<Buffers>,
         inputs: impl Send + 'static,
         capacity: usize,
-        value_types: Vec<ValueType>,
+        schema: Schema,
     ) -> GpuRelation<K> {
         let buffers = Arc::new(buffers);
         self.hold(buffers.event().clone(), (inputs, buffers.clone()));
-        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, value_types, bounds: Vec::new(), key: PhantomData }
+        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, schema, bounds: Vec::new(), key: PhantomData }
     }
 
     fn hold(&mut self, until: Event, resources: impl Send + 'static) {

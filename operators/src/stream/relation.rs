@@ -13,7 +13,7 @@ use crate::morsel::{count, keep_rows};
 use crate::relation::{Schema, sealed};
 use crate::{Input, Relation, Value, ValueType};
 
-/// A summary that starts with the number of rows, the keys, and the values.
+/// A summary that starts with the number of rows, the keys, the values, and their marks.
 pub(super) type Buffers = Vec<Buffer<u8>>;
 
 /// A relation in one GPU's memory, whose rows and their number are known only there.
@@ -25,7 +25,7 @@ pub struct GpuRelation<K> {
     pub(super) buffers: Arc<Pending<Buffers>>,
     pub(super) gpu: Gpu,
     pub(super) capacity: usize,
-    pub(super) value_types: Vec<ValueType>,
+    pub(crate) schema: Schema,
     pub(super) bounds: Vec<Bound>,
     pub(super) key: PhantomData<fn() -> K>,
 }
@@ -43,7 +43,7 @@ pub(super) struct Bound {
 pub struct Download<K> {
     pub(super) buffers: Pending<Buffers>,
     pub(super) capacity: usize,
-    pub(super) value_types: Vec<ValueType>,
+    pub(super) schema: Schema,
     pub(super) bounds: Vec<Bound>,
     pub(super) key: PhantomData<fn() -> K>,
 }
@@ -54,7 +54,7 @@ impl<K: Value> Input for GpuRelation<K> {
     type Key = K;
 
     fn value_types(&self) -> &[ValueType] {
-        &self.value_types
+        &self.schema.value_types
     }
 }
 
@@ -70,7 +70,7 @@ impl<K: Value> GpuRelation<K> {
     }
 
     pub(crate) fn widths(&self) -> Vec<usize> {
-        Schema::without_nulls(&self.value_types).widths::<K>()
+        self.schema.marked_widths::<K>()
     }
 
     pub(crate) fn scratch_bytes(algorithm: &dyn Algorithm, inputs: &[&Self]) -> Result<usize> {
@@ -95,12 +95,12 @@ impl<K: Value> Download<K> {
                 "a join has {at_least}{rows} rows, and was queued with room for {capacity}; give it more, or use `batches`"
             );
         }
-        let (schema, mut columns) = (Schema::without_nulls(&self.value_types), self.buffers.wait()?);
+        let (schema, mut columns) = (self.schema, self.buffers.wait()?);
         let rows = count(&columns.remove(0))?.min(self.capacity);
-        if size_of::<K>() == 0 && self.value_types.is_empty() {
+        if size_of::<K>() == 0 && schema.value_types.is_empty() {
             return Ok(bytemuck::zeroed_vec::<K>(rows).into());
         }
-        keep_rows(&mut columns, &schema.widths::<K>(), 0..rows);
-        schema.relation([columns])
+        keep_rows(&mut columns, &schema.marked_widths::<K>(), 0..rows);
+        schema.relation([schema.narrow_marks(columns)?])
     }
 }
