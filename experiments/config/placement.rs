@@ -69,6 +69,12 @@ impl PlacementKeys {
     }
 }
 
+impl From<Placement> for PlacementKeys {
+    fn from(placement: Placement) -> Self {
+        Self { placement, names_nodes: false }
+    }
+}
+
 fn numa(keys: &Keys) -> Result<Option<Numa>> {
     /// Shares may be fractions, and weights are whole.
     const RESOLUTION: f64 = 1e6;

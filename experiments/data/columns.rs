@@ -17,7 +17,7 @@ pub(crate) fn key_type(stored: &DataType) -> Option<DataType> {
     use DataType::*;
     match stored {
         Int8 | Int16 | Int32 | Date32 => Some(Int32),
-        UInt8 | UInt16 | UInt32 => Some(UInt32),
+        Boolean | UInt8 | UInt16 | UInt32 => Some(UInt32),
         Int64 | UInt64 => Some(stored.clone()),
         Dictionary(_, values) if values.is_integer() => key_type(values),
         _ => None,

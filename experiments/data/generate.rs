@@ -16,7 +16,7 @@ use crate::config::{Count, Keys};
 use crate::failure::Result;
 
 pub(super) const KEYS: &[&str] =
-    &["generate", "rows", "type", "seed", "domain", "theta", "match_rate", "duplicates", "value_columns"];
+    &["generate", "rows", "type", "seed", "domain", "theta", "match_rate", "duplicates", "value_columns", "write_rate"];
 
 const MOST_VALUE_COLUMNS: usize = 1024;
 
@@ -38,6 +38,13 @@ pub(crate) struct Defaults {
     pub(crate) seed: u64,
     pub(crate) domain: Option<u64>,
     pub(crate) takes_floats: bool,
+    pub(crate) write_rate: Option<f64>,
+}
+
+impl Defaults {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { seed, domain: None, takes_floats: false, write_rate: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +62,8 @@ pub(super) struct Generator {
     /// So many rows all get one key.
     duplicates: u64,
     value_columns: usize,
+    /// The share of rows whose value is 1. The others' is then 0, and not their position.
+    write_rate: Option<f64>,
 }
 
 impl Generator {
@@ -115,8 +124,41 @@ impl Generator {
         if duplicates > rows {
             return Err(keys.error("duplicates", format!("must be at most the {rows} rows")));
         }
+        let write_rate = keys.get("write_rate")?.or(defaults.write_rate);
+        if write_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
+            return Err(keys.error("write_rate", "must be from 0 to 1"));
+        }
         let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
-        Ok(Self { distribution, rows, key_type, seed, largest, is_full, theta, match_rate, duplicates, value_columns })
+        Ok(Self {
+            distribution,
+            rows,
+            key_type,
+            seed,
+            largest,
+            is_full,
+            theta,
+            match_rate,
+            duplicates,
+            value_columns,
+            write_rate,
+        })
+    }
+
+    /// Of `u32` keys alone.
+    fn plain(distribution: Distribution, rows: u64, domain: u64, theta: f64, seed: u64) -> Self {
+        Self {
+            distribution,
+            rows,
+            key_type: DataType::UInt32,
+            seed,
+            largest: domain - 1,
+            is_full: false,
+            theta,
+            match_rate: 1.0,
+            duplicates: 0,
+            value_columns: 0,
+            write_rate: None,
+        }
     }
 
     /// The key, and then the values.
@@ -135,12 +177,13 @@ impl Generator {
     }
 
     pub(super) fn columns(&self) -> Vec<ArrayRef> {
-        let keys = with_number!(K = &self.key_type, self.keys::<K>());
-        let positions = || match self.is_narrow() {
-            true => array(self.each_row(|row| row as u32)),
-            false => array(self.each_row(|row| row)),
+        let keys = with_number!(K = &self.key_type, array(self.keys::<K>()));
+        let value = |row| self.write_rate.map_or(row, |rate| happens(self.seed.rotate_left(16), row, rate).into());
+        let column = || match self.is_narrow() {
+            true => array(self.each_row(|row| value(row) as u32)),
+            false => array(self.each_row(value)),
         };
-        let values = (self.value_columns > 0).then(positions).into_iter().cycle().take(self.value_columns);
+        let values = (self.value_columns > 0).then(column).into_iter().cycle().take(self.value_columns);
         std::iter::once(keys).chain(values).collect()
     }
 
@@ -148,10 +191,9 @@ impl Generator {
         self.key_type.primitive_width() == Some(4)
     }
 
-    fn keys<K: Number>(&self) -> ArrayRef {
+    fn keys<K: Number>(&self) -> Vec<K> {
         let key = |row: u64, number: u64| {
-            let misses =
-                self.match_rate < 1.0 && (random(!self.seed, row) >> 11) as f64 >= self.match_rate * 2f64.powi(53);
+            let misses = self.match_rate < 1.0 && !happens(!self.seed, row, self.match_rate);
             if self.is_full {
                 low_bits(number)
             } else {
@@ -183,12 +225,21 @@ impl Generator {
         if self.distribution == Distribution::Sorted {
             keys.par_sort_unstable_by_key(|key| key.rank());
         }
-        array(keys)
+        keys
     }
 
     fn each_row<T: Send>(&self, value: impl Fn(u64) -> T + Sync) -> Vec<T> {
         (0..self.rows as usize).into_par_iter().map(|row| value(row as u64)).collect()
     }
+}
+
+/// The keys of `generate = "zipf"`.
+pub(crate) fn zipf_keys(rows: u64, domain: u64, theta: f64, seed: u64) -> Vec<u32> {
+    Generator::plain(Distribution::Zipf, rows, domain, theta, seed).keys()
+}
+
+fn happens(seed: u64, row: u64, rate: f64) -> bool {
+    ((random(seed, row) >> 11) as f64) < rate * 2f64.powi(53)
 }
 
 pub(crate) fn low_bits<T: Pod>(value: u64) -> T {
@@ -201,26 +252,11 @@ fn array<N: Number>(values: Vec<N>) -> ArrayRef {
 
 #[cfg(test)]
 mod tests {
-    use arrow_array::cast::AsArray;
-    use arrow_array::types::UInt32Type;
-
     use super::*;
 
     fn keys(distribution: Distribution, theta: f64, threads: usize) -> Vec<u32> {
-        let generator = Generator {
-            distribution,
-            rows: 200_000,
-            key_type: DataType::UInt32,
-            seed: 1,
-            largest: 999,
-            is_full: false,
-            theta,
-            match_rate: 1.0,
-            duplicates: 0,
-            value_columns: 0,
-        };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| generator.columns())[0].as_primitive::<UInt32Type>().values().to_vec()
+        pool.install(|| Generator::plain(distribution, 200_000, 1000, theta, 1).keys())
     }
 
     #[test]

@@ -15,7 +15,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, SchemaRef};
 
 use self::generate::Generator;
-pub(crate) use self::generate::{Defaults, low_bits};
+pub(crate) use self::generate::{Defaults, low_bits, zipf_keys};
 pub(crate) use self::load::Ordered;
 pub(crate) use self::number::{Number, with_integer, with_number};
 use self::parquet::ParquetFile;

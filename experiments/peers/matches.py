@@ -58,4 +58,5 @@ MATCHES = [
     *(Match("sets", name, on("cpu", "left", "right"), [HOST_COPY]) for name in SETS),
     *(Match("by-key", name, on("gpu", "input"), [Peer("CUB", "cub_by_key", (name,))]) for name in BY_KEY),
     *(Match("by-key", name, on("cpu", "input"), [HOST_COPY]) for name in BY_KEY),
+    Match("versions", "plan", on("gpu", "input"), [Peer("a chain of CUB calls", "cub_versions", ("plan",))]),
 ]

@@ -46,7 +46,7 @@ struct JoinWorkload {
 }
 
 fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
-    let defaults = Defaults { seed: 1, domain: None, takes_floats: false };
+    let defaults = Defaults::new(1);
     let left = Source::parse(&keys.require_table("left")?, common, folder, defaults)?;
     let defaults = Defaults { seed: 2, domain: Some(left.estimated_rows()), ..defaults };
     let right = Source::parse(&keys.require_table("right")?, common, folder, defaults)?;

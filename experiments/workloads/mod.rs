@@ -12,12 +12,15 @@ mod merge;
 mod moved_rows;
 mod ordered;
 mod partition;
+mod plan_versions;
 mod probe;
 mod sort;
 mod touch;
 mod tpch;
 mod tpch_q12;
 mod tpch_q6;
+mod ycsb;
+mod ycsb_transactions;
 
 use std::path::Path;
 
@@ -60,6 +63,8 @@ const OPERATORS: &[(&str, Operator)] = &[
     ("unique-by-key", by_key::UNIQUE),
     ("reduce-by-key", by_key::REDUCE),
     ("scan-by-key", by_key::SCAN),
+    ("plan-versions", plan_versions::OPERATOR),
+    ("ycsb", ycsb::OPERATOR),
     ("tpch-q6", tpch_q6::OPERATOR),
     ("tpch-q12", tpch_q12::OPERATOR),
     ("bandwidth", bandwidth::OPERATOR),

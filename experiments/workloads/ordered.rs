@@ -25,7 +25,7 @@ impl Inputs {
     pub(super) fn parse(names: &[&'static str], keys: &Keys, common: &Common, folder: &Path) -> Result<Self> {
         let mut sources: Vec<(_, Source)> = Vec::new();
         for (seed, &name) in (1..).zip(names) {
-            let defaults = Defaults { seed, domain: None, takes_floats: true };
+            let defaults = Defaults { takes_floats: true, ..Defaults::new(seed) };
             sources.push((name, Source::parse(&keys.require_table(name)?, common, folder, defaults)?));
         }
         let [first, last] = [0, names.len() - 1].map(|index| &sources[index].1.key_type);

@@ -28,12 +28,7 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
     let none = Relation::<u32>::from(Vec::new());
     Partition::new(&none, bits).tuning(common.tuning.clone()).check().map_err(|error| keys.error("bits", error))?;
     Ok(Box::new(PartitionWorkload {
-        input: Source::parse(
-            &keys.require_table("input")?,
-            common,
-            folder,
-            Defaults { seed: 1, domain: None, takes_floats: false },
-        )?,
+        input: Source::parse(&keys.require_table("input")?, common, folder, Defaults::new(1))?,
         bits,
         hashed: keys.get("hash")?.unwrap_or(false),
         result_memory: PlacementKeys::parse_table(keys, "result_memory", common)?,

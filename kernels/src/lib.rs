@@ -30,6 +30,7 @@ pub const HEADERS: &[File] = &[
     embed!("common/radix.cuh"),
     embed!("common/rows.cuh"),
     embed!("common/search.cuh"),
+    embed!("common/versions.cuh"),
     embed!("warp/exchange.cuh"),
     embed!("warp/scan.cuh"),
     embed!("warp/search.cuh"),
@@ -46,7 +47,10 @@ pub const HEADERS: &[File] = &[
     embed!("block/tile.cuh"),
     embed!("device/look_back.cuh"),
     embed!("device/merges.cuh"),
+    embed!("device/ordering.cuh"),
     embed!("device/sort_plan.cuh"),
+    embed!("device/store.cuh"),
+    embed!("device/transaction.cuh"),
 ];
 
 /// Counts the rows of each partition.
@@ -99,3 +103,11 @@ pub const SELECT_ROWS: File = embed!("select_rows.cu");
 pub const SCAN_RUNS: File = embed!("scan_runs.cu");
 /// Adds the total of a run's earlier morsels to a scan.
 pub const APPLY_CARRY: File = embed!("apply_carry.cu");
+/// Readies an epoch's operations for their sort.
+pub const MARK_OPERATIONS: File = embed!("mark_operations.cu");
+/// Finds the write that follows each stretch of the sorted operations.
+pub const FIND_NEXT_WRITES: File = embed!("find_next_writes.cu");
+/// Gives those operations their versions.
+pub const RESOLVE_VERSIONS: File = embed!("resolve_versions.cu");
+/// Runs an epoch's transactions by that plan.
+pub const EXECUTE_EPOCH: File = embed!("execute_epoch.cu");

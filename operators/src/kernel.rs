@@ -84,7 +84,7 @@ impl Hardware {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Tuning, by_key, gather, join, merge, partition, select, sort};
+    use crate::{Tuning, by_key, gather, join, merge, partition, select, sort, transactions, versions};
 
     fn compile_all(architecture: u32, shared_kib: usize) {
         let hardware =
@@ -99,6 +99,8 @@ mod tests {
             merge::gpu::instances(hardware),
             select::gpu::instances(hardware),
             by_key::gpu::instances(hardware),
+            versions::gpu::instances(hardware, &tuning),
+            transactions::gpu::instances().into(),
         ];
         let mut seen = std::collections::HashSet::new();
         for instance in groups.iter().flatten().filter(|instance| seen.insert((&instance.name, &instance.user))) {

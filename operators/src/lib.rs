@@ -33,7 +33,9 @@ mod select;
 mod sort;
 mod source;
 mod stream;
+mod transactions;
 mod tuning;
+mod versions;
 
 pub use by_key::{Aggregate, Reduce, Scan};
 pub use crosslane_runtime as runtime;
@@ -47,4 +49,6 @@ pub use relation::{Chunk, Column, Input, Key, Relation, SortKey, Value, ValueTyp
 pub use select::{Select, Unique};
 pub use sort::{Sort, SortAlgorithm};
 pub use stream::{Download, GpuRelation, OnStream};
+pub use transactions::{Abort, CudaProcedure, Database, Epoch, Execute, Executed, Operation, Table, Transaction};
 pub use tuning::{InstructionSet, Tuning};
+pub use versions::{PlanVersions, Version, VersionPlan, Versions};

@@ -45,11 +45,12 @@ pub(crate) enum Knob {
     MergeItems,
     ScanThreads,
     ScanItems,
+    ExecuteBlocks,
 }
 
 impl Knob {
     /// Each one's name, its largest value, and what that value must be a multiple of.
-    const ALL: [(&str, usize, usize); 13] = [
+    const ALL: [(&str, usize, usize); 14] = [
         ("scatter_threads", 1024, 32),
         ("scatter_items", 64, 1),
         ("join_threads", 1024, 32),
@@ -63,6 +64,7 @@ impl Knob {
         ("merge_items", 31, 1),
         ("scan_threads", 512, 32),
         ("scan_items", 31, 1),
+        ("execute_blocks", 8, 1),
     ];
 }
 
@@ -93,7 +95,8 @@ impl Tuning {
     /// | `radix_threads`, `radix_items` | the tile of a radix sort's passes: threads, and rows for each |
     /// | `bucket_items` | rows for each of the 512 threads that finish a radix sort in shared memory |
     /// | `merge_threads`, `merge_items` | the tile of merge sort, merge and the set operations |
-    /// | `scan_threads`, `scan_items` | the tile of select, unique, reduce and scan |
+    /// | `scan_threads`, `scan_items` | the tile of select, unique, reduce, scan and the version planner |
+    /// | `execute_blocks` | blocks of 256 threads that run transactions on each multiprocessor |
     pub fn set(mut self, name: &str, value: usize) -> Result<Self> {
         let unknown =
             || Error::Invalid(format!("there is no tuning `{name}`; there are {:?}", Vec::from_iter(Self::names())));

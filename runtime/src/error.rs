@@ -42,6 +42,9 @@ pub enum Error {
     #[error("{call} failed: {cause}")]
     #[non_exhaustive]
     System { call: String, cause: String },
+    /// A wait passed its bound.
+    #[error("{0}")]
+    TimedOut(String),
     /// The work was cancelled.
     #[error("cancelled")]
     Cancelled,
@@ -62,6 +65,12 @@ impl Error {
     /// An [`Error::OutOfMemory`].
     pub fn out_of_memory(memory: Memory, needed: u64, free: u64) -> Self {
         Self::OutOfMemory { memory, needed, free }
+    }
+
+    /// An [`Error::Panicked`], from what `catch_unwind` caught.
+    pub fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+        Self::Panicked(text.unwrap_or("no message").to_owned())
     }
 
     pub(crate) fn system(call: impl Into<String>, cause: impl ToString) -> Self {

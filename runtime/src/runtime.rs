@@ -144,6 +144,11 @@ impl Runtime {
         self.threads().on_each(&found, &work)
     }
 
+    /// Within [`Runtime::on_cpus`], first does what other calls have queued for this worker.
+    pub fn yield_to_other_calls(&self) {
+        rayon::yield_local();
+    }
+
     /// The bytes of host memory that can still be had, within the cgroup's limit.
     pub fn free_host_memory(&self) -> u64 {
         crate::memory::host_available() + self.0.pageable.usage().idle() + self.0.pinned.usage().idle()

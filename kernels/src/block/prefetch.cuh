@@ -13,11 +13,12 @@ __device__ u32 prefetch_distance() {
   return multiprocessors * (BYTES_PER_MULTIPROCESSOR / ROW_BYTES);
 }
 
+// THREADS threads share the work, or else each has values of its own.
 template <u32 THREADS, class T>
 __device__ void prefetch(const T* first, u32 count) {
   constexpr u32 LINE = 128;
 #pragma unroll 1
-  for (u32 byte = threadIdx.x * LINE; byte < count * u32(sizeof(T)); byte += THREADS * LINE)
+  for (u32 byte = threadIdx.x % THREADS * LINE; byte < count * u32(sizeof(T)); byte += THREADS * LINE)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(u64(first) + byte));
 }
 

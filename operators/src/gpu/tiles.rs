@@ -16,6 +16,7 @@ pub(crate) enum Family {
     Merge,
     Sets,
     Scan,
+    Versions,
     Lookup,
     PartitionLookup,
 }
@@ -52,6 +53,7 @@ const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     (Scan, 75, 8, 256, 19, 64),
     (Scan, 75, 16, 256, 11, 64),
     (Scan, 75, ANY, 256, 3, 64),
+    (Versions, 75, ANY, 256, 7, 64),
     (Lookup, 75, 12, 256, 8, 64),
     (Lookup, 75, ANY, 256, 4, 64),
     (PartitionLookup, 75, ANY, 512, 4, 64),
@@ -84,7 +86,7 @@ impl Tile {
             RadixPass | ShortPass => (Some(Knob::RadixThreads), Knob::RadixItems),
             Buckets => (None, Knob::BucketItems),
             Merge | Sets => (Some(Knob::MergeThreads), Knob::MergeItems),
-            Scan => (Some(Knob::ScanThreads), Knob::ScanItems),
+            Scan | Versions => (Some(Knob::ScanThreads), Knob::ScanItems),
             Lookup => (None, Knob::JoinItems),
             PartitionLookup => (Some(Knob::JoinThreads), Knob::JoinItems),
         };

@@ -100,6 +100,11 @@ impl Natural {
             self.bits()
         ))
     }
+
+    /// The same for a radix sort of keys whose ranks differ only in so many low bits.
+    pub(crate) fn raised(self, varying_bits: u32) -> GpuFunction {
+        GpuFunction::built_in(format!("Raised<{}, {}>", self.on_gpu().name, varying_bits.wrapping_neg() % 8))
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ pub use column::{Column, Value, ValueType};
 pub(crate) use erased::{Erased, Schema};
 
 /// A type that partitions and joins can be keyed by: `i32`, `u32`, `i64` or `u64`.
-pub trait Key: SortKey + Ord {}
+pub trait Key: SortKey + Ord + Into<i128> {}
 
 /// A type with an order of its own: a [`Key`], or `f32` or `f64` in the order of `total_cmp`.
 pub trait SortKey: Value + sealed::Ordered {}
@@ -58,7 +58,7 @@ macro_rules! sort_keys {
 sort_keys!(cmp: i32, u32, i64, u64);
 sort_keys!(total_cmp: f32, f64);
 
-impl<K: SortKey + Ord> Key for K {}
+impl<K: SortKey + Ord + Into<i128>> Key for K {}
 
 /// Some rows of a relation: a column of keys, and value columns of the same length.
 #[derive(Debug)]

@@ -24,21 +24,21 @@ const SPARE_BITS: u32 = 5;
 
 const MOST_INSERTED: usize = 24;
 
-pub(super) struct RadixSort<'a> {
-    pub(super) order: Natural,
-    pub(super) shape: Shape,
-    pub(super) cache_bytes: usize,
+pub(crate) struct RadixSort<'a> {
+    pub(crate) order: Natural,
+    pub(crate) shape: Shape,
+    pub(crate) cache_bytes: usize,
     /// In pieces.
-    pub(super) keys: &'a [&'a [u8]],
+    pub(crate) keys: &'a [&'a [u8]],
     /// In the same pieces, unless each row's index takes their place.
-    pub(super) payloads: Option<&'a [&'a [u8]]>,
+    pub(crate) payloads: Option<&'a [&'a [u8]]>,
     /// Keys and payloads.
-    pub(super) output: [&'a mut [u8]; 2],
-    pub(super) scratch: &'a mut [u8],
+    pub(crate) output: [&'a mut [u8]; 2],
+    pub(crate) scratch: &'a mut [u8],
 }
 
 impl RadixSort<'_> {
-    pub(super) fn scratch_bytes(shape: Shape, rows: usize) -> usize {
+    pub(crate) fn scratch_bytes(shape: Shape, rows: usize) -> usize {
         2 * rows * shape.bytes()
     }
 

@@ -19,7 +19,10 @@ const CELL_BITS: u32 = 15;
 const CELLS: usize = 1 << CELL_BITS;
 const SAMPLES_PER_RANGE: usize = 8;
 
-pub(super) struct KeyRanges {
+/// A GPU gets a group as one copy from each partitioned chunk, so it needs far larger ones than a CPU.
+pub(crate) const GPU_GROUP_ROWS: u64 = 1 << 21;
+
+pub(crate) struct KeyRanges {
     cells: Cells,
     table: Option<Box<[u16; CELLS]>>,
     bits: u32,
@@ -37,7 +40,7 @@ struct Cells {
 
 /// Some bits of the number of a key's range.
 #[derive(Clone, Copy)]
-pub(super) struct RangeDigits<'a> {
+pub(crate) struct RangeDigits<'a> {
     cells: Cells,
     table: Option<&'a [u16; CELLS]>,
     shift: u32,
@@ -60,18 +63,15 @@ impl Cells {
 
 impl KeyRanges {
     /// `None` if the input is small enough to be one group.
-    pub(super) fn sample(
+    pub(crate) fn sample(
         input: &Source,
         order: Natural,
         core: Core,
-        feeds_gpus: bool,
+        group_rows: u64,
         tuning: &Tuning,
     ) -> Result<Option<Self>> {
-        // A GPU gets a group as one copy from each partitioned chunk, so it needs far larger ones.
-        const GPU_GROUP_ROWS: u64 = 1 << 21;
         const MOST_BITS: u32 = 12;
         let (rows, shape) = (input.rows(), input.shape());
-        let group_rows = if feeds_gpus { GPU_GROUP_ROWS } else { (core.cache_bytes / 4 / shape.bytes()) as u64 };
         let needed =
             rows.div_ceil(group_rows).next_power_of_two().ilog2().clamp(1, one_pass_bits(shape, core).min(MOST_BITS));
         let Some(bits) = tuning.total_bits()?.or((rows > ONE_THREAD_ROWS).then_some(needed)).filter(|_| rows > 0)
@@ -100,7 +100,7 @@ impl KeyRanges {
         Ok(Some(Self { cells, table, bits }))
     }
 
-    pub(super) fn digits(&self) -> RangeDigits<'_> {
+    pub(crate) fn digits(&self) -> RangeDigits<'_> {
         RangeDigits { cells: self.cells, table: self.table.as_deref(), shift: 0, bits: self.bits }
     }
 }

@@ -5,12 +5,12 @@
 //! phase cuts those at common pivots and sorts each slice.
 
 mod cpu_compare;
-mod cpu_radix;
+pub(crate) mod cpu_radix;
 #[cfg(target_arch = "x86_64")]
 mod cpu_vector;
 pub(crate) mod gpu;
 mod gpu_radix;
-mod key_ranges;
+pub(crate) mod key_ranges;
 mod phase;
 mod plan;
 mod runs;
@@ -41,8 +41,7 @@ pub(crate) fn within(
     varying_bits: u32,
     options: &Options,
 ) -> Result<Vec<Columns>> {
-    let raised = format!("Raised<{}, {}>", order.on_gpu().name, varying_bits.wrapping_neg() % 8);
-    Plan { method: Method::Radix(order), on_gpu: Some(GpuFunction::built_in(raised)), options }.run(job, rows)
+    Plan { method: Method::Radix(order), on_gpu: Some(order.raised(varying_bits)), options }.run(job, rows)
 }
 
 /// How to sort. The result is the same.

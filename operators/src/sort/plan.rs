@@ -7,7 +7,7 @@ use crosslane_runtime::schedule::{Demand, Devices, Job};
 
 use super::cpu_compare::Comparator;
 use super::gpu::GpuSort;
-use super::key_ranges::KeyRanges;
+use super::key_ranges::{GPU_GROUP_ROWS, KeyRanges};
 use super::phase::{Cutter, SortPhase, Sorted};
 use super::runs::Runs;
 use super::spans::Spans;
@@ -95,7 +95,9 @@ impl<'a> Plan<'a> {
         let is_on_host = input.views().all(|view| view.placement().memory.is_host_accessible());
         match self.method {
             Method::Radix(order) if is_on_host && !job.cpus(partition::NAME).is_empty() => {
-                KeyRanges::sample(input, order, core, job.gpus(Spans::NAME).len() > 0, &self.options.tuning)
+                let in_cache = (core.cache_bytes / 4 / input.shape().bytes()) as u64;
+                let group_rows = if job.gpus(Spans::NAME).len() > 0 { GPU_GROUP_ROWS } else { in_cache };
+                KeyRanges::sample(input, order, core, group_rows, &self.options.tuning)
             }
             _ => Ok(None),
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Transfer;
-use crate::Result;
 use crate::memory::Placement;
 use crate::topology::Topology;
+use crate::{Error, Result};
 
 /// Which kinds of processor take part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -123,7 +123,30 @@ impl Execution {
 
     /// Whether [`Execution::phase`] has placed the phases of this name.
     pub fn places(&self, phase: &str) -> bool {
-        self.phases.get(phase).is_some_and(|&devices| devices != Devices::Auto)
+        self.placed(phase).is_some()
+    }
+
+    pub(super) fn placed(&self, phase: &str) -> Option<Devices> {
+        self.phases.get(phase).copied().filter(|&devices| devices != Devices::Auto)
+    }
+
+    /// The devices of every phase that is not placed.
+    pub fn devices(&self) -> Devices {
+        self.devices
+    }
+
+    /// For an operator whose phases are calls of their own: one execution for each, on that phase's devices.
+    pub fn split<const N: usize>(&self, phases: [&str; N]) -> Result<[Self; N]> {
+        self.check_phases(&phases)?;
+        let unplaced = Self { phases: BTreeMap::new(), ..self.clone() };
+        Ok(phases.map(|phase| Self { devices: self.placed(phase).unwrap_or(self.devices), ..unplaced.clone() }))
+    }
+
+    pub(super) fn check_phases(&self, phases: &[&str]) -> Result<()> {
+        match self.phases.keys().find(|name| !phases.contains(&name.as_str())) {
+            Some(name) => Err(Error::Invalid(format!("there is no phase `{name}`; the phases are {phases:?}"))),
+            None => Ok(()),
+        }
     }
 
     /// The CPUs that it allows on a machine.
@@ -134,5 +157,10 @@ impl Execution {
     /// Lets this switch stop the work.
     pub fn cancel_with(self, cancel: Cancel) -> Self {
         Self { cancel, ..self }
+    }
+
+    /// Whether that switch has been thrown.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
     }
 }

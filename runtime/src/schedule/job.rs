@@ -34,9 +34,7 @@ impl Runtime {
         demand: &Demand,
         operator: impl Fn(&Job) -> Result<R>,
     ) -> Result<Outcome<R>> {
-        if let Some(name) = execution.phases.keys().find(|name| !demand.phases.contains(&name.as_str())) {
-            return Err(Error::Invalid(format!("there is no phase `{name}`; the phases are {:?}", demand.phases)));
-        }
+        execution.check_phases(demand.phases)?;
         require!(execution.morsel_rows != Some(0), "a morsel needs at least one row");
         let cpus = crew::cpus(self.topology(), execution)?;
         let attempt = |devices| {
@@ -123,7 +121,7 @@ impl<'a> Job<'a> {
     }
 
     fn devices(&self, phase: &str) -> Devices {
-        self.execution.phases.get(phase).copied().filter(|&devices| devices != Devices::Auto).unwrap_or(self.devices)
+        self.execution.placed(phase).unwrap_or(self.devices)
     }
 
     /// The runtime.

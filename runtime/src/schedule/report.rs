@@ -43,6 +43,11 @@ pub struct Outcome<T> {
 }
 
 impl<T> Outcome<T> {
+    /// A result with its report.
+    pub fn new(value: T, report: Report) -> Self {
+        Self { value, report }
+    }
+
     /// The same report with another result.
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
         Outcome { value: convert(self.value), report: self.report }

@@ -36,7 +36,7 @@ impl<P: Phase> Shift<'_, P> {
         /// So that kernels can index a morsel with 32 bits.
         const MOST_ROWS: u64 = 1 << 31;
         let execution = self.job.execution;
-        if execution.cancel.is_cancelled() {
+        if execution.is_cancelled() {
             return Err(Error::Cancelled);
         }
         let (mut shared, now) = (lock(self.shared), self.start.elapsed().as_secs_f64());
@@ -71,10 +71,8 @@ impl<P: Phase> Shift<'_, P> {
     }
 
     fn guard(&self, work: impl FnOnce(&Self) -> Result<()>) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
-            Err(Error::Panicked(text.unwrap_or("no message").to_owned()))
-        });
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
         if let Err(error) = outcome {
             lock(self.shared).failure.get_or_insert(error);
         }

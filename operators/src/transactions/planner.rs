@@ -1,0 +1,94 @@
+//! Gets epochs ready for their executor, one ahead of it.
+
+use std::borrow::Borrow;
+use std::time::{Duration, Instant};
+
+use crosslane_runtime::memory::{Location, Placement};
+use crosslane_runtime::schedule::{Devices, Execution, Report};
+use crosslane_runtime::{Result, Runtime};
+
+use super::{Database, Epoch, PLAN};
+use crate::{PlanVersions, Tuning, Value, VersionPlan};
+
+pub(super) struct Planner<'a> {
+    records: u64,
+    /// The GPU that executes, if one does.
+    gpu: Option<usize>,
+    runtime: &'a Runtime,
+    execution: Execution,
+    tuning: &'a Tuning,
+}
+
+pub(super) struct Planned<E, A> {
+    given: E,
+    /// Near the executor, unless it was given there.
+    copy: Option<Epoch<A>>,
+    pub(super) plan: VersionPlan,
+    report: Report,
+    time: Duration,
+}
+
+impl<E: Borrow<Epoch<A>>, A> Planned<E, A> {
+    pub(super) fn epoch(&self) -> &Epoch<A> {
+        self.copy.as_ref().unwrap_or(self.given.borrow())
+    }
+
+    /// All of the planner's phases count as one, with the copy.
+    pub(super) fn add_to(&self, report: &mut Report) {
+        report.add_phase(PLAN, self.time, self.report.rows_by_processor());
+        if report.devices != self.report.devices {
+            report.devices = Devices::CpuAndGpu;
+        }
+        report.peak_gpu_bytes = report.peak_gpu_bytes.max(self.report.peak_gpu_bytes);
+        report.fallback.clone_from(&self.report.fallback);
+        report.transfers.clone_from(&self.report.transfers);
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(
+        database: &Database,
+        gpu: Option<usize>,
+        runtime: &'a Runtime,
+        execution: Execution,
+        tuning: &'a Tuning,
+    ) -> Self {
+        let execution =
+            if execution.devices() == Devices::CpuAndGpu { execution.phase(PLAN, Devices::Gpu) } else { execution };
+        Self { records: database.records(), gpu, runtime, execution, tuning }
+    }
+
+    /// Calls `execute` on this thread with each epoch in turn, until there is an error.
+    pub(super) fn plan_each<A: Value, E: Borrow<Epoch<A>> + Send>(
+        &self,
+        epochs: impl IntoIterator<Item = E, IntoIter: Send>,
+        is_ahead: bool,
+        mut execute: impl FnMut(Planned<E, A>) -> Result<()>,
+    ) -> Result<()> {
+        let mut plans = epochs.into_iter().map(|epoch| self.plan(epoch));
+        if !is_ahead || plans.size_hint().1 == Some(1) {
+            return plans.try_for_each(|planned| execute(planned?));
+        }
+        std::thread::scope(|scope| {
+            let (sender, receiver) = std::sync::mpsc::sync_channel(0);
+            scope.spawn(move || plans.all(|planned| sender.send(planned).is_ok()));
+            receiver.into_iter().try_for_each(|planned| execute(planned?))
+        })
+    }
+
+    fn plan<A: Value, E: Borrow<Epoch<A>>>(&self, given: E) -> Result<Planned<E, A>> {
+        let (start, epoch) = (Instant::now(), given.borrow());
+        let (from, plans_on_cpus) = (epoch.starts.view(), self.execution.devices() == Devices::Cpu);
+        let (is_near, near) = match self.gpu {
+            Some(gpu) => (from.location() == Location::Gpu(gpu), Placement::device(gpu)),
+            None if from.placement().memory.is_host_accessible() => (true, from.placement().clone()),
+            None => (false, Placement::pinned().gpu(from.placement().gpu)),
+        };
+        let copy = (!is_near).then(|| epoch.copy_to(self.runtime, &near)).transpose()?;
+        let input = copy.as_ref().filter(|_| plans_on_cpus == self.gpu.is_none()).unwrap_or(epoch);
+        let planner =
+            PlanVersions::new(&input.operations, self.records).result_memory(near).tuning(self.tuning.clone());
+        let mut planned = planner.run(self.runtime, &self.execution)?;
+        Ok(Planned { given, copy, plan: planned.value.remove(0), report: planned.report, time: start.elapsed() })
+    }
+}

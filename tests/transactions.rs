@@ -1,0 +1,63 @@
+//! Version plans and YCSB, through the command.
+
+mod common;
+
+use common::*;
+
+fn ycsb_equals_serial_execution(devices: &str) {
+    let project = experiment(
+        "operator = 'ycsb'\nrecords = 3000\ntransactions = 4000\nepochs = 3
+         [experiment.sweep]
+         workload = ['A', 'B', 'C', 'f']
+         cases = [{ theta = 0 }, { theta = 0.5 }, { theta = 0.9, plan_ahead = false }, { theta = 0.99 }, { records = 1 }]",
+    );
+    let records = project.run(&["--set", &format!("devices={devices}")]).verified();
+    let chained =
+        Vec::from_iter(records.iter().map(|record| record["result"]["chained_transactions"].as_u64().unwrap()));
+    assert!(chained[..5].is_sorted() && chained[4] > 11_900 && chained[10..15] == [3; 5], "{chained:?}");
+    for name in ["", "plan_", "execute_", "serial_"] {
+        assert!(records[0]["result"][format!("{name}transactions_per_second")].as_f64() > Some(0.0), "{name}");
+    }
+    assert_eq!(records[0]["devices"], devices);
+}
+
+#[test]
+fn ycsb_on_cpus() {
+    ycsb_equals_serial_execution("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ycsb_with_a_gpu() {
+    ycsb_equals_serial_execution("gpu");
+    ycsb_equals_serial_execution("cpu+gpu");
+}
+
+#[test]
+fn generated_operations_write_at_the_rate_asked_for() {
+    let config = "operator = 'plan-versions'\ninput = { generate = 'constant', rows = '100k' }";
+    let project = experiment(&format!("{config}\nsweep.'input.write_rate' = [0, 0.25, 1]"));
+    let slots =
+        Vec::from_iter(project.run(&[]).verified().iter().map(|record| record["result"]["slots"].as_u64().unwrap()));
+    assert!(slots[0] == 0 && slots[1].abs_diff(25_000) < 600 && slots[2] == 99_999, "{slots:?}");
+}
+
+#[test]
+fn operations_from_a_file_are_planned_or_refused() {
+    let run = |records: [Option<i32>; 3], flags: [Option<i32>; 3], settings: &[&str]| {
+        with_files("operator = 'plan-versions'", vec![("input", numbers(&records), numbers(&flags))]).run(settings)
+    };
+    let (records, flags) = ([4, 2, 4].map(Some), [1, 0, 1].map(Some));
+    assert_eq!(run(records, flags, &[]).verified()[0]["result"]["slots"], 1);
+    run(records, flags, &["--set", "records=4"]).assert_refused(&["operation 0", "record 4"]);
+    run([4, -2, 4].map(Some), flags, &[]).assert_refused(&["operation 1", "record -2"]);
+    run([Some(4), None, Some(4)], flags, &[]).assert_refused(&["nulls"]);
+    run(records, [1, 0, 7].map(Some), &[]).assert_refused(&["operation 2", "neither"]);
+    run(records, flags, &["--set", "input.values=[]"]).assert_refused(&["1 for a write"]);
+}
+
+#[test]
+fn a_table_beyond_memory_is_skipped() {
+    let ran = experiment("operator = 'ycsb'\nrecords = '4000M'").run(&[]);
+    assert!(ran.records()[0]["reason"].as_str().unwrap().contains("out of pageable memory"), "{}", ran.stdout);
+}
