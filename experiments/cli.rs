@@ -1,6 +1,5 @@
 //! The command line, logging and the exit status.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,8 +8,9 @@ use crosslane_runtime::trace::Nvtx;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use crate::failure::{Failure, Result};
-use crate::{export, machine, run};
+use crate::failure::Failure;
+use crate::workloads::{Operator, Operators};
+use crate::{check, compare, export, init, machine, report, run, signals};
 
 /// Runs relational operators on all the CPUs and GPUs of a machine.
 #[derive(Parser)]
@@ -22,8 +22,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write an experiment file to start from
+    Init {
+        #[arg(default_value = init::USUAL_NAME)]
+        file: PathBuf,
+    },
+    /// Validate an experiment file, and list its points with the memory that each needs
+    Check(check::Options),
     /// Run the experiments in a TOML file
     Run(run::Options),
+    /// Plot a folder of results, as DIR/report.html
+    Report {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Mark each point of two folders as faster, slower or within noise
+    Compare(compare::Options),
     /// Show the nodes, CPUs and GPUs, and what is missing for full speed
     Topology {
         /// Print JSON
@@ -33,17 +47,9 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         xml: Option<PathBuf>,
     },
-    /// Write an experiment's inputs as raw columns, for the peer benchmarks
+    /// Write a point's inputs as raw columns, for the peer benchmarks
     #[command(hide = true)]
-    Export {
-        file: PathBuf,
-        experiment: String,
-        /// Counted from 0
-        point: usize,
-        folder: PathBuf,
-        #[arg(long = "set")]
-        settings: Vec<String>,
-    },
+    Export(export::Options),
     /// Run points for a parent `crosslane run`
     #[command(hide = true)]
     Worker {
@@ -54,43 +60,36 @@ enum Command {
 
 /// Runs the command with the process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    exit_on_signals();
+    main_with(&[])
+}
+
+/// The same with more operators. One of them replaces a built-in operator of its name.
+///
+/// Points run in a child process of the same program, so `main` must get here whatever its arguments are.
+pub fn main_with(operators: &[Operator]) -> ExitCode {
+    let (command, operators) = (Cli::parse().command, &Operators::with(operators));
+    signals::install(matches!(command, Command::Worker { .. }));
     let warnings = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
     let ranges = matches!(command, Command::Worker { profile: true }).then(Nvtx::new);
     // A program that embeds the command may have its own subscriber already.
     let _ = tracing_subscriber::registry().with(warnings.with_filter(LevelFilter::WARN)).with(ranges).try_init();
 
     let outcome = match command {
-        Command::Run(options) => run::run(&options),
+        Command::Init { file } => init::init(&file),
+        Command::Check(options) => check::check(&options, operators),
+        Command::Run(options) => run::run(&options, operators),
+        Command::Report { folder } => report::report(&folder),
+        Command::Compare(options) => compare::compare(&options),
         Command::Topology { json, xml } => machine::show(json, xml.as_deref()),
-        Command::Export { file, experiment, point, folder, settings } => {
-            export::export(&file, &experiment, point, &settings, &folder)
-        }
-        Command::Worker { profile } => run::serve(profile),
+        Command::Export(options) => export::export(&options, operators),
+        Command::Worker { profile } => run::serve(profile, operators),
     };
-    outcome.map_or_else(
-        |failure| {
-            eprintln!("error: {failure}");
-            ExitCode::from(if matches!(failure, Failure::BadInput(_)) { 2 } else { 1 })
-        },
-        |()| ExitCode::SUCCESS,
-    )
-}
-
-/// Prints a result. Unlike `println!`, it does not panic when a pipe has closed.
-pub(crate) fn print(text: impl std::fmt::Display) -> Result<()> {
-    writeln!(std::io::stdout(), "{text}").map_err(|error| Failure::Failed(format!("standard output: {error}")))
-}
-
-/// Every finished point is already saved, so there is nothing to tidy up.
-fn exit_on_signals() {
-    extern "C" fn exit(signal: libc::c_int) {
-        // SAFETY: `_exit` may be called in a signal handler.
-        unsafe { libc::_exit(128 + signal) }
+    if let Err(failure) = &outcome {
+        eprintln!("error: {}", crate::text::printable_lines(&failure.to_string()));
     }
-    for signal in [libc::SIGINT, libc::SIGTERM] {
-        // SAFETY: the handler has the right signature, and is safe to run at any moment.
-        unsafe { libc::signal(signal, exit as *const () as libc::sighandler_t) };
-    }
+    ExitCode::from(signals::exit_status().unwrap_or(match outcome {
+        Ok(()) => 0,
+        Err(Failure::BadInput(_)) => 2,
+        Err(_) => 1,
+    }))
 }

@@ -2,33 +2,46 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::PathBuf;
 
 use crosslane_runtime::Runtime;
-use crosslane_runtime::memory::Placement;
 
-use crate::data::with_number;
+use crate::config::ExperimentFile;
+use crate::data::{Loaded, with_number};
 use crate::failure::{Failure, Result};
-use crate::{config, workloads};
+use crate::workloads::Operators;
 
-/// Each column of one point goes to a new file such as `left.0`, as bare values.
-/// Column 0 is the key.
-pub(crate) fn export(file: &Path, experiment: &str, point: usize, settings: &[String], folder: &Path) -> Result<()> {
-    let points = config::points(file, &config::read(file)?, settings, Some(experiment))?;
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    file: PathBuf,
+    experiment: String,
+    /// Counted from 0
+    point: usize,
+    folder: PathBuf,
+    #[arg(long = "set")]
+    settings: Vec<String>,
+}
+
+/// Each column of one point goes to a new file such as `left.0`, as bare values. Column 0 is the key.
+pub(crate) fn export(
+    Options { file, experiment, point, folder, settings }: &Options,
+    operators: &Operators,
+) -> Result<()> {
+    let points = ExperimentFile::read(file, settings)?.points(Some(experiment))?;
     let missing = || Failure::BadInput(format!("`{experiment}` has only {} points", points.len()));
-    let (runtime, (_, workload)) = (Runtime::new()?, workloads::parse(points.get(point).ok_or_else(missing)?)?);
-    for (name, source) in workload.sources() {
-        with_number!(K = &source.key_type, {
-            let relation = source.load::<K>(&runtime, &source.key_type)?.0.copy_to(&runtime, &Placement::pageable())?;
-            for column in 0..source.fields.len() {
+    let (runtime, (_, workload)) = (Runtime::new()?, operators.parse(points.get(*point).ok_or_else(missing)?)?);
+    let Some(inputs) = workload.inputs() else { return Ok(()) };
+    with_number!(K = inputs.number_type(), {
+        for (name, relation) in inputs.names().zip(Loaded::<K>::new(inputs, &runtime)?.0.relations()) {
+            let columns = 1 + relation.value_types().len();
+            for column in 0..columns {
                 let path = folder.join(format!("{name}.{column}"));
-                let unwritable = |error| Failure::Failed(format!("{}: {error}", path.display()));
-                let mut file = File::create_new(&path).map_err(unwritable)?;
-                for view in relation.views().skip(column).step_by(source.fields.len()) {
-                    file.write_all(view.as_slice()?).map_err(unwritable)?;
+                let mut file = File::create_new(&path).map_err(|error| Failure::unwritable(&path, error))?;
+                for view in relation.views().skip(column).step_by(columns) {
+                    file.write_all(&view.to_vec()?).map_err(|error| Failure::unwritable(&path, error))?;
                 }
             }
-        });
-    }
+        }
+    });
     Ok(())
 }

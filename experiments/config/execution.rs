@@ -1,11 +1,14 @@
 //! The keys that every operator has: where it runs, how it is tuned and how it is measured.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crosslane_operators::{InstructionSet, Tuning};
 use crosslane_runtime::schedule::{Devices, Execution, Transfer};
 
-use super::{Bytes, Count, Keys};
+use super::quantity::Share;
+use super::{Bytes, Keys, Point};
+use crate::data::Output;
 use crate::failure::Result;
 
 pub(crate) const KEYS: &[&str] = &[
@@ -23,7 +26,11 @@ pub(crate) const KEYS: &[&str] = &[
     "verify",
     "repetitions",
     "warmup",
+    "noise",
+    "time_limit",
+    "flush_l2",
     "timeout",
+    "output",
 ];
 
 const DEVICES: &[(&str, Devices)] =
@@ -42,21 +49,31 @@ const TRANSFERS: &[(&str, Transfer)] = &[
 const INSTRUCTION_SETS: &[(&str, InstructionSet)] =
     &[("portable", InstructionSet::Portable), ("avx2", InstructionSet::Avx2), ("avx512", InstructionSet::Avx512)];
 
-pub(crate) struct Common {
-    pub(crate) execution: Execution,
+/// What the keys that every operator has come to.
+pub struct Common {
+    /// Where and how the operator is to run.
+    pub execution: Execution,
+    /// What `tuning` overrides.
+    pub tuning: Tuning,
+    pub(crate) folder: PathBuf,
+    pub(crate) gpu_memory: Option<u64>,
     pub(crate) devices: Devices,
     pub(crate) transfer: Transfer,
     pub(crate) first_gpu: usize,
-    pub(crate) tuning: Tuning,
     pub(crate) verify: bool,
     pub(crate) repetitions: u64,
     pub(crate) warmup: u64,
+    pub(crate) noise: Option<f64>,
+    pub(crate) time_limit: Duration,
+    pub(crate) flushes_l2: bool,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) output: Option<Output>,
 }
 
 impl Common {
     /// `phases` are the operator's own, and `all_phases` those of any operator.
-    pub(crate) fn parse(keys: &Keys, phases: &[&str], all_phases: &[&[&str]]) -> Result<Self> {
+    pub(crate) fn parse(point: &Point, phases: &[&str], all_phases: &[&[&str]]) -> Result<Self> {
+        let keys = &point.keys();
         let devices = keys.choice("devices", DEVICES)?.unwrap_or_default();
         let transfer = keys.choice("transfer", TRANSFERS)?.unwrap_or_default();
         let [cpus, gpus] = ["cpus", "gpus"].map(|key| match keys.get::<Vec<usize>>(key)? {
@@ -70,10 +87,11 @@ impl Common {
         execution = gpus?.into_iter().fold(execution, Execution::gpus);
         execution =
             keys.positive("threads")?.map(|threads| threads as usize).into_iter().fold(execution, Execution::threads);
-        execution =
-            keys.get::<Bytes>("gpu_memory")?.map(|bytes| bytes.0).into_iter().fold(execution, Execution::gpu_memory);
+        let gpu_memory = keys.get("gpu_memory")?.map(|Bytes(bytes)| bytes);
+        execution = gpu_memory.into_iter().fold(execution, Execution::gpu_memory);
         if let Some(placed) = keys.table("phases")? {
-            placed.allow(&[phases], all_phases)?;
+            let own = [phases];
+            placed.allow(if keys.varies("operator") { all_phases } else { &own }, all_phases)?;
             for phase in phases {
                 if let Some(devices) = placed.choice(phase, DEVICES)? {
                     execution = execution.phase(phase, devices);
@@ -87,13 +105,19 @@ impl Common {
         }
         Ok(Self {
             execution,
+            folder: point.folder.clone(),
+            gpu_memory,
             devices,
             transfer,
             first_gpu,
             tuning,
             verify: keys.get("verify")?.unwrap_or(true),
             repetitions: keys.positive("repetitions")?.unwrap_or(5),
-            warmup: keys.get("warmup")?.map_or(1, |Count(runs)| runs),
+            warmup: keys.get("warmup")?.unwrap_or(1),
+            noise: keys.get("noise")?.map(|Share(share)| share),
+            time_limit: keys.get("time_limit")?.unwrap_or(Duration::from_secs(10)),
+            flushes_l2: keys.get("flush_l2")?.unwrap_or(true),
+            output: Output::parse(keys, &point.folder)?,
             timeout: keys.get("timeout")?,
         })
     }

@@ -12,9 +12,9 @@ pub(crate) trait Parse: Sized {
     fn parse(node: &Node) -> Option<Self>;
 }
 
-/// One table of a point's keys.
+/// One table of a point's keys. Its errors give the file and the line.
 #[derive(Clone)]
-pub(crate) struct Keys<'a> {
+pub struct Keys<'a> {
     pub(crate) node: &'a Node,
     /// The dotted keys that lead here, with a final dot.
     prefix: String,
@@ -40,22 +40,59 @@ impl<'a> Keys<'a> {
         Ok(())
     }
 
+    /// Whether the key is there, and not merely as a default.
+    pub(crate) fn is_own(&self, key: &str) -> bool {
+        self.node.get(key).is_some_and(|node| node.layer != Layer::Defaults)
+    }
+
+    /// Whether a sweep or the command line gives the key.
+    pub(crate) fn varies(&self, key: &str) -> bool {
+        self.node.get(key).is_some_and(|node| node.layer >= Layer::Sweep)
+    }
+
+    /// Text in which each `{key}` stands for that key's value, made fit for the name of a file.
+    pub(crate) fn with_placeholders(&self, key: &str) -> Result<Option<String>> {
+        let Some(text) = self.get::<String>(key)? else { return Ok(None) };
+        let mut pieces = text.split('{');
+        let start = pieces.next().unwrap_or_default().to_owned();
+        let filled = pieces.try_fold(start, |filled, piece| {
+            let (name, rest) = piece.split_once('}').ok_or_else(|| self.error(key, "a `{` is never closed"))?;
+            let node = name.split('.').try_fold(self.node, Node::get).ok_or_else(|| {
+                let hint = suggestion(name, self.node.paths().iter().map(String::as_str));
+                self.error(key, format!("`{{{name}}}` is no key of this point; {hint}"))
+            })?;
+            let is_fit = |letter: char| letter.is_alphanumeric() || "+-_.^".contains(letter);
+            let value = crate::text::value(&node.to_json());
+            let words = value
+                .split(|letter| !is_fit(letter))
+                .map(|word| word.trim_matches('.'))
+                .filter(|word| !word.is_empty());
+            Ok(filled + &Vec::from_iter(words).join("_") + rest)
+        });
+        filled.map(Some)
+    }
+
     pub(crate) fn name(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
 
     /// An error at a key's value, or at the table if it has no such key.
-    pub(crate) fn error(&self, key: &str, message: impl std::fmt::Display) -> Failure {
+    pub fn error(&self, key: &str, message: impl std::fmt::Display) -> Failure {
         self.node.get(key).unwrap_or(self.node).error(format!("`{}`: {message}", self.name(key)))
     }
 
-    pub(crate) fn get<T: Parse>(&self, key: &str) -> Result<Option<T>> {
+    /// A key's value, as a `bool`, `u32`, `u64`, `usize`, `f64`, `String` or `Duration`, or as a `Vec` of
+    /// `u32`, `usize` or `String`. A whole number may be written as a count, such as `"2^20"`.
+    #[expect(private_bounds, reason = "the list of types is closed")]
+    pub fn get<T: Parse>(&self, key: &str) -> Result<Option<T>> {
         let wrong =
             |node: &Node| node.error(format!("`{}` must be {}, not {}", self.name(key), T::EXPECTED, node.to_json()));
         self.node.get(key).map(|node| T::parse(node).ok_or_else(|| wrong(node))).transpose()
     }
 
-    pub(crate) fn require<T: Parse>(&self, key: &str) -> Result<T> {
+    /// The same for a key that must be there.
+    #[expect(private_bounds, reason = "the list of types is closed")]
+    pub fn require<T: Parse>(&self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.missing(key))
     }
 
@@ -72,7 +109,7 @@ impl<'a> Keys<'a> {
     }
 
     /// One of some names, in any letter case.
-    pub(crate) fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    pub fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let choose = |text: String| {
             let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
             let unknown = || {
@@ -99,7 +136,7 @@ impl<'a> Keys<'a> {
 struct IsTable;
 
 macro_rules! parse {
-    ($($type:ty, $expected:literal, |$node:ident| $parse:expr;)+) => {$(
+    ($($type:ty, $expected:expr, |$node:ident| $parse:expr;)+) => {$(
         impl Parse for $type {
             const EXPECTED: &str = $expected;
 
@@ -116,6 +153,7 @@ parse! {
     f64, "a number", |node| node.to_json().as_f64();
     String, "text", |node| node.to_json().as_str().map(str::to_owned);
     u32, "a whole number", |node| Count::parse(node)?.0.try_into().ok();
+    u64, Count::EXPECTED, |node| Some(Count::parse(node)?.0);
     usize, "a whole number", |node| Count::parse(node)?.0.try_into().ok();
     Vec<u32>, "a list of whole numbers", |node| list(node);
     Vec<usize>, "a list of whole numbers", |node| list(node);

@@ -105,6 +105,15 @@ impl Node {
         self.entries().iter().find(|entry| entry.0 == key).map(|entry| &entry.1)
     }
 
+    /// The dotted key of every value in it.
+    pub(super) fn paths(&self) -> Vec<String> {
+        let below = |(key, node): &(String, Self)| match node.entries() {
+            [] => vec![key.clone()],
+            _ => node.paths().iter().map(|path| format!("{key}.{path}")).collect(),
+        };
+        self.entries().iter().flat_map(below).collect()
+    }
+
     pub(crate) fn remove(&mut self, key: &str) -> Option<Self> {
         let Value::Table(entries) = &mut self.value else { return None };
         entries.extract_if(.., |entry| entry.0 == key).next().map(|entry| entry.1)
@@ -135,7 +144,8 @@ impl Node {
         self.merge(path.rsplit('.').fold(node, nest));
     }
 
-    fn holding(self, key: &str, inner: Self) -> Self {
+    /// A table from this place, with one entry.
+    pub(super) fn holding(self, key: &str, inner: Self) -> Self {
         Self { value: Value::Table(vec![(key.to_owned(), inner)]), ..self }
     }
 

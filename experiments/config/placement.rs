@@ -54,6 +54,10 @@ impl PlacementKeys {
         keys.table(key)?.map(parse).transpose()
     }
 
+    pub(crate) fn memory(&self) -> Memory {
+        self.placement.memory
+    }
+
     /// Unless the keys name its nodes, pageable memory is split evenly over those with workers.
     pub(crate) fn resolve(&self, runtime: &Runtime) -> Placement {
         let (placement, nodes) = (self.placement.clone(), runtime.topology().worker_nodes());

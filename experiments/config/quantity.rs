@@ -49,6 +49,28 @@ fn count(text: &str) -> Option<u64> {
     }
 }
 
+/// The number that a count or a size stands for.
+pub(crate) fn magnitude(text: &str) -> Option<u64> {
+    with_unit(text, BYTE_UNITS).or_else(|| count(text))
+}
+
+/// `0.02` or `"2%"`.
+pub(super) struct Share(pub(super) f64);
+
+pub(crate) fn parse_share(text: &str) -> Result<f64, String> {
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let share = number.trim().parse().map(|number: f64| number / whole).ok();
+    share.filter(|share| (0.0..1.0).contains(share)).ok_or_else(|| format!("must be {}", Share::EXPECTED))
+}
+
+impl Parse for Share {
+    const EXPECTED: &str = "a share below 1, such as 0.02 or \"2%\"";
+
+    fn parse(node: &Node) -> Option<Self> {
+        parse_share(&crate::text::value(&node.to_json())).ok().map(Self)
+    }
+}
+
 impl Parse for Count {
     const EXPECTED: &str = "a count, such as 1000, \"128M\" or \"2^27\"";
 
@@ -67,8 +89,7 @@ impl Parse for Bytes {
     const EXPECTED: &str = "a size, such as 4096 or \"4 GiB\"";
 
     fn parse(node: &Node) -> Option<Self> {
-        let sized = String::parse(node).and_then(|text| with_unit(&text, BYTE_UNITS));
-        sized.or_else(|| Some(Count::parse(node)?.0)).map(Self)
+        String::parse(node).and_then(|text| magnitude(&text)).or_else(|| u64::parse(node)).map(Self)
     }
 }
 

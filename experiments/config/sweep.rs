@@ -14,30 +14,27 @@ pub(super) const MOST_POINTS: usize = 100_000;
 pub(super) type Settings = Vec<(String, Node)>;
 
 /// Each axis is a list of alternatives.
-#[derive(Default)]
 pub(super) struct Sweep {
     axes: Vec<Vec<Settings>>,
 }
 
 impl Sweep {
-    /// Keys that the command line sets are no longer swept, and cases that differed only in them become one.
-    pub(super) fn parse(table: &Node, overridden: &Settings) -> Result<Self> {
-        let mut sweep = Self::default();
-        sweep.add_axes("", table)?;
-        for axis in &mut sweep.axes {
-            let mut seen = HashSet::new();
-            let is_overridden = |key: &String| overridden.iter().any(|setting| setting.0 == *key);
-            if axis.iter().flatten().any(|(key, _)| is_overridden(key)) {
-                axis.retain(|case| {
-                    let swept = case.iter().filter(|(key, _)| !is_overridden(key));
-                    seen.insert(Vec::from_iter(swept.map(|(key, node)| (key.clone(), node.to_json().to_string()))))
-                });
-            }
-        }
-        Ok(sweep)
+    /// Refuses more points than there is `room` for, as soon as the axes so far make them.
+    pub(super) fn parse(table: &Node, overridden: &Settings, room: usize) -> Result<Self> {
+        let mut sweep = Self { axes: Vec::new() };
+        sweep.add_axes("", table, overridden, room)?;
+        sweep.check(table, room).map(|()| sweep)
     }
 
-    fn add_axes(&mut self, prefix: &str, table: &Node) -> Result<()> {
+    fn check(&self, place: &Node, room: usize) -> Result<()> {
+        if self.len() > room {
+            Err(place.error(format!("the file has more than {MOST_POINTS} points")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn add_axes(&mut self, prefix: &str, table: &Node, overridden: &Settings, room: usize) -> Result<()> {
         for (key, node) in table.entries() {
             let path = format!("{prefix}{key}");
             let values = match &node.value {
@@ -45,7 +42,7 @@ impl Sweep {
                 Value::Table(_) if node.get("from").or(node.get("to")).is_some() => range(node)?,
                 // TOML reads an unquoted `right.theta` as a table.
                 Value::Table(_) => {
-                    self.add_axes(&format!("{path}."), node)?;
+                    self.add_axes(&format!("{path}."), node, overridden, room)?;
                     continue;
                 }
                 _ => return Err(node.error(format!("the axis `{path}` must be a list with a value in it, or a range"))),
@@ -55,7 +52,8 @@ impl Sweep {
                 other if path == "cases" => Err(other.error("each of `cases` must be a table")),
                 other => Ok(vec![(path.clone(), other)]),
             };
-            self.axes.push(values.into_iter().map(alternative).collect::<Result<_>>()?);
+            self.axes.push(still_swept(values.into_iter().map(alternative).collect::<Result<_>>()?, overridden));
+            self.check(node, room)?;
         }
         Ok(())
     }
@@ -75,6 +73,19 @@ impl Sweep {
             alternatives.cloned().collect()
         })
     }
+}
+
+/// Keys that the command line sets are no longer swept, and cases that differed only in them become one.
+fn still_swept(mut axis: Vec<Settings>, overridden: &Settings) -> Vec<Settings> {
+    let mut seen = HashSet::new();
+    let is_overridden = |key: &String| overridden.iter().any(|setting| setting.0 == *key);
+    if axis.iter().flatten().any(|(key, _)| is_overridden(key)) {
+        axis.retain(|case| {
+            let swept = case.iter().filter(|(key, _)| !is_overridden(key));
+            seen.insert(Vec::from_iter(swept.map(|(key, node)| (key.clone(), node.to_json().to_string()))))
+        });
+    }
+    axis
 }
 
 struct Number(f64);
@@ -126,7 +137,7 @@ mod tests {
     }
 
     fn points_under(text: &str, overridden: Settings) -> Result<serde_json::Value> {
-        let sweep = Sweep::parse(&Node::parse_file("test", text)?, &overridden)?;
+        let sweep = Sweep::parse(&Node::parse_file("test", text)?, &overridden, MOST_POINTS)?;
         let values = |settings: Settings| {
             settings.iter().map(|(key, node)| format!("{key}={}", node.to_json())).collect::<Vec<_>>().join(" ")
         };

@@ -1,113 +1,83 @@
 //! From Arrow arrays to the columns of a relation.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
-use arrow_array::{Array, ArrayRef, BooleanArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, UInt64Array};
+use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::{ArrowError, DataType};
 use crosslane_operators::{Column, Value};
 use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::{Buffer, Placement};
 use rayon::prelude::*;
 
-use super::{Batch, with_number};
-use crate::failure::Result;
+use super::{Attribute, types, with_number};
+use crate::failure::{Failure, Result};
 
-/// The type that a column of integers or dates has as a key.
-pub(crate) fn key_type(stored: &DataType) -> Option<DataType> {
-    use DataType::*;
-    match stored {
-        Int8 | Int16 | Int32 | Date32 => Some(Int32),
-        Boolean | UInt8 | UInt16 | UInt32 => Some(UInt32),
-        Int64 | UInt64 => Some(stored.clone()),
-        Dictionary(_, values) if values.is_integer() => key_type(values),
-        _ => None,
-    }
+/// A value that the type cannot hold is an error, and never becomes null.
+pub(super) fn cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    arrow_cast::cast_with_options(column, to, &arrow_cast::CastOptions { safe: false, ..Default::default() })
 }
 
-/// The type in which two integer types, or two float types, compare exactly. No type holds both `i64`
-/// and `u64`, but a negative key equals no `u64`, so it may become null and join nothing.
-pub(crate) fn common_key_type(left: &DataType, right: &DataType) -> DataType {
-    match (left, right) {
-        _ if left == right => left.clone(),
-        _ if left.is_floating() => DataType::Float64,
-        (DataType::UInt64, _) | (_, DataType::UInt64) => DataType::UInt64,
-        _ => DataType::Int64,
-    }
-}
-
-/// The decimal places of a column that can be summed.
-pub(crate) fn summable_scale(stored: &DataType) -> Option<i8> {
-    use DataType::*;
-    match stored {
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
-        Dictionary(_, values) => summable_scale(values),
-        other => other.is_integer().then_some(0),
-    }
-}
-
-/// The type in which a value column moves. A decimal moves as its digits, and any other column
-/// that is not a number as the index of each row.
-pub(crate) fn value_type(stored: &DataType) -> DataType {
-    match key_type(stored) {
-        Some(integer) => integer,
-        None if summable_scale(stored).is_some() => DataType::Int64,
-        None if *stored == DataType::Float64 => DataType::Float64,
-        None if stored.is_floating() => DataType::Float32,
-        None => DataType::UInt32,
-    }
-}
-
-/// Gives the columns the types in which they move. A key that does not fit is an error if `is_strict`, and else null.
-pub(super) fn convert(
-    batch: &Batch,
-    first_row: usize,
-    key_type: &DataType,
-    is_strict: bool,
-) -> Result<Batch, ArrowError> {
-    let value = |column: &ArrayRef| -> Result<ArrayRef, ArrowError> {
-        let stored = column.data_type();
-        match (self::key_type(stored), summable_scale(stored)) {
-            (Some(integer), _) => arrow_cast::cast(column, &integer),
-            (None, Some(scale)) => {
-                let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
-                let wide = arrow_cast::cast_with_options(column, &DataType::Decimal128(38, scale), &strict)?;
-                let too_long = |_| ArrowError::CastError("a decimal's digits do not fit 64 bits".to_owned());
-                let digits = wide
-                    .as_primitive::<Decimal128Type>()
-                    .try_unary::<_, Int64Type, _>(|digits| digits.try_into().map_err(too_long))?;
-                Ok(std::sync::Arc::new(digits))
-            }
-            _ if stored.is_floating() => arrow_cast::cast(column, &value_type(stored)),
-            _ => Ok(std::sync::Arc::new(UInt32Array::from_iter_values(
-                (first_row..first_row + column.len()).map(|row| row as u32),
-            ))),
+/// A column in its [`types::number_type`], unless it has none, or is a decimal whose digits pass 64 bits.
+pub(super) fn numbers(column: &dyn Array) -> Option<ArrayRef> {
+    let column = cast(column, &types::plain(column.data_type())).ok()?;
+    match types::summable_scale(column.data_type()) {
+        Some(scale) if column.data_type().is_decimal() => {
+            let wide = cast(&column, &DataType::Decimal128(38, scale)).ok()?;
+            Some(Arc::new(wide.as_primitive::<Decimal128Type>().try_unary::<_, Int64Type, _>(i64::try_from).ok()?))
         }
+        _ => cast(&column, &types::number_type(column.data_type())?).ok(),
+    }
+}
+
+/// Undoes [`numbers`] for an aggregate. Decimals get all the digits that it may need, and narrow numbers stay widened.
+pub(crate) fn restored(numbers: ArrayRef, stored: &DataType) -> Result<ArrayRef> {
+    let restored = match (types::plain(stored), types::summable_scale(stored)) {
+        (decimal, Some(scale)) if decimal.is_decimal() => {
+            let digits = numbers.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
+            digits.with_precision_and_scale(38, scale).map(|decimals| Arc::new(decimals) as ArrayRef)
+        }
+        (other, _) if other.is_temporal() || other == DataType::Boolean => cast(&numbers, &other),
+        _ => Ok(numbers),
     };
-    // Arrow has no direct cast from a date to an unsigned integer.
-    let options = arrow_cast::CastOptions { safe: !is_strict, ..Default::default() };
-    let keys = arrow_cast::cast_with_options(&value(&batch[0])?, key_type, &options);
-    std::iter::once(keys).chain(batch[1..].iter().map(value)).collect()
+    restored.map_err(|error| Failure::Failed(error.to_string()))
+}
+
+pub(super) fn row_numbers(rows: std::ops::Range<usize>) -> ArrayRef {
+    Arc::new(UInt64Array::from_iter_values(rows.map(|row| row as u64)))
+}
+
+/// A value column in the type in which it moves.
+pub(super) fn moved(column: &dyn Array, attribute: &Attribute, first_row: usize) -> Result<ArrayRef, ArrowError> {
+    match numbers(column) {
+        Some(numbers) => Ok(numbers),
+        None if attribute.is_aggregated => {
+            Err(ArrowError::CastError(format!("{attribute}, whose digits do not fit 64 bits")))
+        }
+        None => cast(&row_numbers(first_row..first_row + column.len()), &types::value_type(column.data_type())),
+    }
 }
 
 /// Copies arrays of `T`, end to end, into one buffer.
 pub(crate) fn place<T: Value>(runtime: &Runtime, placement: &Placement, arrays: &[ArrayRef]) -> Result<Buffer<T>> {
-    const BYTES_PER_TASK: usize = 4 << 20;
-    let data: Vec<_> = arrays.iter().map(|array| array.to_data()).collect();
+    let data = Vec::from_iter(arrays.iter().map(|array| array.to_data()));
     let parts =
         data.iter().map(|data| &data.buffers()[0][data.offset() * size_of::<T>()..][..data.len() * size_of::<T>()]);
     let mut buffer = runtime.buffer::<T>(data.iter().map(|data| data.len()).sum(), placement)?.into_bytes();
-    let mut start = 0;
-    for part in parts {
-        match buffer.as_mut_slice() {
-            Ok(target) => {
-                (target[start..start + part.len()].par_chunks_mut(BYTES_PER_TASK).zip(part.par_chunks(BYTES_PER_TASK)))
-                    .for_each(|(to, from)| to.copy_from_slice(from))
-            }
-            Err(_) => buffer.write(start, part)?,
-        }
-        start += part.len();
-    }
+    concatenate(&Vec::from_iter(parts), &mut buffer)?;
     Ok(buffer.cast()?)
+}
+
+fn concatenate(parts: &[&[u8]], buffer: &mut Buffer<u8>) -> crosslane_runtime::Result<()> {
+    let Ok(mut rest) = buffer.as_mut_slice() else {
+        let starts = super::starts(parts.iter().map(|part| part.len()));
+        return parts.iter().zip(starts).try_for_each(|(&part, start)| buffer.write(start, part));
+    };
+    let targets = Vec::from_iter(parts.iter().filter_map(|part| rest.split_off_mut(..part.len())));
+    targets.into_par_iter().zip(parts).for_each(|(target, part)| target.copy_from_slice(part));
+    Ok(())
 }
 
 pub(super) fn place_column(
@@ -120,7 +90,12 @@ pub(super) fn place_column(
     if arrays.iter().all(|array| array.null_count() == 0) {
         return Ok(column);
     }
-    let validity =
-        BooleanArray::from_iter(arrays.iter().flat_map(|array| (0..array.len()).map(|row| Some(array.is_valid(row)))));
-    Ok(column.with_validity(validity.values().values().to_vec())?)
+    let mut validity = BooleanBufferBuilder::new(column.len());
+    for array in arrays {
+        match array.nulls() {
+            Some(nulls) => validity.append_buffer(nulls.inner()),
+            None => validity.append_n(array.len(), true),
+        }
+    }
+    Ok(column.with_validity(validity.as_slice().to_vec())?)
 }

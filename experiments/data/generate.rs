@@ -34,17 +34,10 @@ enum Distribution {
 
 /// What a source's place in its operator gives it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Defaults {
-    pub(crate) seed: u64,
-    pub(crate) domain: Option<u64>,
-    pub(crate) takes_floats: bool,
-    pub(crate) write_rate: Option<f64>,
-}
-
-impl Defaults {
-    pub(crate) fn new(seed: u64) -> Self {
-        Self { seed, domain: None, takes_floats: false, write_rate: None }
-    }
+pub(super) struct Defaults {
+    pub(super) seed: u64,
+    pub(super) domain: Option<u64>,
+    pub(super) write_rate: Option<f64>,
 }
 
 #[derive(Clone, Debug)]

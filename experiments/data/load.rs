@@ -1,134 +1,160 @@
-//! From a described source to a relation in memory.
+//! From described sources to relations in memory.
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
+use std::time::{Duration, Instant};
+
+use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_schema::{ArrowError, DataType};
 use crosslane_operators::{Chunk, Relation, Value};
-use crosslane_runtime::memory::Memory;
-use crosslane_runtime::{Error, Runtime};
+use crosslane_runtime::Runtime;
+use crosslane_runtime::memory::View;
 use rayon::prelude::*;
 
-use super::{Batch, Number, Origin, Source, columns, null_keys};
+use super::source::Source;
+use super::{Batch, Inputs, Role, Table, columns, null_keys, starts, types};
 use crate::failure::{Failure, Result};
 
-/// What an operator that goes by the order of keys needs of its sources.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ordered {
-    pub(crate) is_descending: bool,
-    pub(crate) must_be_sorted: bool,
-    /// Part of a key's bits could not keep nulls last.
-    pub(crate) has_bit_range: bool,
+/// The relations of some [`Inputs`], in their order and their placements.
+pub struct Loaded<K> {
+    relations: Vec<Relation<K>>,
+    keyless: Vec<Relation<K>>,
+    inputs: Inputs,
+    /// For each source, if there is to be an `output`.
+    originals: Vec<Original>,
 }
 
-impl Source {
-    /// Refuses sources that cannot all be loaded, before any time goes into one of them.
-    pub(crate) fn check_room(runtime: &Runtime, sources: &[&Self], key_type: &DataType) -> Result<()> {
-        let (mut placed, mut largest) = (0u64, 0);
-        for source in sources {
-            let types =
-                source.fields[1..].iter().map(|field| columns::value_type(field.data_type())).chain([key_type.clone()]);
-            let row_bytes: usize = types.filter_map(|moved| moved.primitive_width()).sum();
-            let (bytes, placement) =
-                (source.estimated_rows().saturating_mul(row_bytes as u64), source.placement.resolve(runtime));
-            runtime.buffer::<u8>(0, &placement)?;
-            placed = placed.saturating_add(if placement.memory.is_host_accessible() { bytes } else { 0 });
-            // Each source passes through Arrow arrays on its way.
-            largest = largest.max(bytes);
+struct Original {
+    stored: Vec<Batch>,
+    /// Encoded, for each batch.
+    keys: Vec<ArrayRef>,
+}
+
+impl<K: Value> Loaded<K> {
+    /// Also gives the part of the time that went into encoding keys.
+    pub(crate) fn new(inputs: &Inputs, runtime: &Runtime) -> Result<(Self, Duration)> {
+        if K::TYPE != inputs.key_type() {
+            let cause = format!("the operator takes keys of {:?}, and these are {:?}", K::TYPE, inputs.key_type());
+            return Err(Failure::BadInput(cause));
         }
-        let (needed, free) = (placed.saturating_add(largest), runtime.free_host_memory());
-        if needed > free { Err(Error::out_of_memory(Memory::Pageable, needed, free).into()) } else { Ok(()) }
-    }
-
-    /// The relation with keys of `key_type`, which `K` must be. Apart from it, and with unspecified
-    /// keys, the rows that have no key, or one that the type cannot hold.
-    pub(crate) fn load<K: Value>(&self, runtime: &Runtime, key_type: &DataType) -> Result<(Relation<K>, Relation<K>)> {
-        let split: Result<Vec<_>, _> =
-            self.batches(key_type, false)?.into_par_iter().map(null_keys::split_rows).collect();
-        let (keyed, keyless) = split.map_err(|error| self.refuse(error))?.into_iter().unzip();
-        Ok((self.place(runtime, keyed)?, self.place(runtime, keyless)?))
-    }
-
-    /// Every row of each named source. Null keys equal each other and follow all others.
-    pub(crate) fn load_ordered<K: Number>(
-        runtime: &Runtime,
-        sources: &[(&str, Self)],
-        key_type: &DataType,
-        needs: Ordered,
-    ) -> Result<Vec<Relation<K>>> {
-        let mut all = Vec::new();
-        for (name, source) in sources {
-            let (batches, key) = (source.batches(key_type, true)?, source.fields[0].name());
-            if needs.has_bit_range && batches.iter().any(|batch| batch[0].null_count() > 0) {
-                return Err(Failure::BadInput(format!("`{key}` has nulls, which have no bits for a `bit_range`")));
+        inputs.check_room(runtime)?;
+        let stored = inputs.sources.iter().map(Source::read).collect::<Result<Vec<_>>>()?;
+        let (start, keys) = (Instant::now(), inputs.encoding.encode(&inputs.sources, &stored)?);
+        let (encoding, mut loaded) = (start.elapsed(), Self::empty(inputs));
+        for ((source, stored), keys) in inputs.sources.iter().zip(stored).zip(keys) {
+            let original = Original { stored, keys };
+            let types = Vec::from_iter(source.values().iter().map(|column| types::value_type(column.data_type())));
+            loaded.add(runtime, source, &types, original.moved(source).map_err(|error| source.refuse(error))?)?;
+            if inputs.keeps_originals {
+                loaded.originals.push(original);
+            } else {
+                original.stored.into_par_iter().zip(original.keys).for_each(drop);
             }
-            if let Some(disorder) = needs.must_be_sorted.then(|| first_disorder::<K>(&batches)).flatten() {
-                return Err(Failure::BadInput(format!("`{name}` must be sorted by `{key}`, but {disorder}")));
-            }
-            all.push(batches);
         }
-        let mut keys = Vec::from_iter(all.iter_mut().flatten().map(|batch| &mut batch[0]));
-        null_keys::put_last::<K>(&mut keys, needs.is_descending)?;
-        sources.iter().zip(all).map(|((_, source), batches)| source.place(runtime, batches)).collect()
+        Ok((loaded, encoding))
     }
 
-    /// A key that the type cannot hold is an error if `is_strict`, and else null.
-    fn batches(&self, key_type: &DataType, is_strict: bool) -> Result<Vec<Batch>> {
-        let stored = match &self.origin {
-            Origin::Generated(generator) => vec![generator.columns()],
-            Origin::Tpch { table, scale, columns } => table.batches(*scale, columns, Ok)?,
-            Origin::File { file, columns } => file.batches(columns)?,
-        };
-        let starts = starts_of(&stored).1;
-        let converted = stored
-            .into_par_iter()
-            .zip(starts)
-            .map(|(batch, start)| columns::convert(&batch, start, key_type, is_strict));
-        converted.collect::<Result<_, _>>().map_err(|error| self.refuse(error))
+    fn empty(inputs: &Inputs) -> Self {
+        Self { relations: Vec::new(), keyless: Vec::new(), inputs: inputs.clone(), originals: Vec::new() }
     }
 
-    fn refuse(&self, error: ArrowError) -> Failure {
-        Failure::BadInput(format!("in the source with the key `{}`: {error}", self.fields[0].name()))
+    fn add(&mut self, runtime: &Runtime, source: &Source, types: &[DataType], batches: Vec<Batch>) -> Result<()> {
+        let split: Result<(Vec<_>, Vec<_>), _> = batches.into_par_iter().map(null_keys::split_rows).collect();
+        let (keyed, keyless) = split.map_err(|error| source.refuse(error))?;
+        self.relations.push(place(runtime, source, types, &keyed)?);
+        self.keyless.push(place(runtime, source, types, &keyless)?);
+        Ok(())
     }
 
-    fn place<K: Value>(&self, runtime: &Runtime, batches: Vec<Batch>) -> Result<Relation<K>> {
-        let ((rows, starts), placement) = (starts_of(&batches), self.placement.resolve(runtime));
-        let chunk = |index: usize| -> Result<Chunk<K>> {
-            let wanted = rows * index / self.chunks..rows * (index + 1) / self.chunks;
-            let parts = |column: usize| -> Vec<ArrayRef> {
-                let parts = batches.iter().zip(&starts).map(|(batch, &start)| {
-                    let [begin, end] =
-                        [wanted.start, wanted.end].map(|row| row.saturating_sub(start).min(batch[0].len()));
-                    (begin < end).then(|| batch[column].slice(begin, end - begin))
-                });
-                parts.flatten().collect()
+    /// One for each source.
+    pub fn relations(&self) -> &[Relation<K>] {
+        &self.relations
+    }
+
+    /// For each source of a join, the rows whose key is null. They are not in [`Loaded::relations`], and
+    /// their keys here are unspecified.
+    pub fn keyless(&self) -> &[Relation<K>] {
+        &self.keyless
+    }
+
+    /// The memory of all relations, for [`Bench::time`](crate::Bench::time).
+    pub fn views(&self) -> Vec<View<'_, u8>> {
+        self.relations.iter().flat_map(Relation::views).collect()
+    }
+
+    /// The same keys in the same places, with each row's number as its one value. The numbers run on
+    /// from one source to the next, except in a join.
+    pub(crate) fn numbered(&self, runtime: &Runtime) -> Result<Self> {
+        let (mut numbered, mut first) = (Self::empty(&self.inputs), 0);
+        for (source, original) in self.inputs.sources.iter().zip(&self.originals) {
+            let starts = starts(original.keys.iter().map(|keys| keys.len()));
+            let number = |(keys, rows): (&ArrayRef, &[usize])| {
+                vec![keys.clone(), columns::row_numbers(first + rows[0]..first + rows[1])]
             };
-            let values = self.fields.iter().enumerate().skip(1);
-            let values = values.map(|(column, field)| {
-                columns::place_column(runtime, &placement, &parts(column), &columns::value_type(field.data_type()))
-            });
-            Ok(Chunk::new(columns::place(runtime, &placement, &parts(0))?, values.collect::<Result<Vec<_>>>()?)?)
-        };
-        Ok(Relation::new((0..self.chunks).map(chunk).collect::<Result<Vec<_>>>()?)?)
-    }
-}
-
-/// The total rows, and the first row of each batch.
-fn starts_of(batches: &[Batch]) -> (usize, Vec<usize>) {
-    let mut rows = 0;
-    let starts = batches.iter().map(|batch| (rows, rows += batch[0].len()).0).collect();
-    (rows, starts)
-}
-
-/// Describes the first row whose key is less than the one before it.
-fn first_disorder<K: Number>(batches: &[Batch]) -> Option<String> {
-    let place = |key: Option<K>| (key.is_none(), key.map(K::rank));
-    let show = |key: Option<K>| key.map_or("null".to_owned(), |key| format!("{key:?}"));
-    let (mut before, mut row) = (Some(K::from_rank(0)), 0u64);
-    for key in batches.iter().flat_map(|batch| batch[0].as_primitive::<K::Arrow>()) {
-        if place(key) < place(before) {
-            return Some(format!("row {row}, counting from 0, has {} after {}", show(key), show(before)));
+            let batches = original.keys.par_iter().zip(starts.par_windows(2)).map(number).collect();
+            numbered.add(runtime, source, &[DataType::UInt64], batches)?;
+            first += if self.inputs.role == Role::Joined { 0 } else { starts[starts.len() - 1] };
         }
-        (before, row) = (key, row + 1);
+        Ok(numbered)
     }
-    None
+
+    /// Of its one source.
+    pub(crate) fn all_rows(&self) -> Table {
+        self.pick(&[UInt64Array::from_iter_values(0..self.relations[0].len())])
+    }
+
+    /// The rows that some [`Loaded::numbered`] ones stand for. A join gives numbers for each side.
+    pub(crate) fn pick(&self, numbers: &[UInt64Array]) -> Table {
+        let (sources, mut table) = (&self.inputs.sources, Table::default());
+        let stored =
+            |source: usize, column: usize| self.originals[source].stored.iter().map(move |batch| batch[column].clone());
+        for (side, (source, numbers)) in sources.iter().zip(numbers).enumerate() {
+            for (column, attribute) in source.attributes.iter().enumerate() {
+                if source.attributes[..column].iter().any(|earlier| earlier.position == attribute.position) {
+                    continue;
+                }
+                let mut field = attribute.field.clone();
+                let mut parts = Vec::from_iter(stored(side, column));
+                if self.inputs.has_aligned_values {
+                    parts.extend((1..sources.len()).flat_map(|later| stored(later, column)));
+                }
+                if let Some(common) =
+                    self.inputs.encoding.common.get(column).filter(|_| self.inputs.role != Role::Joined)
+                {
+                    field.set_data_type(common.clone());
+                }
+                table.add_picked(source.name, field, parts, numbers.clone());
+            }
+        }
+        table
+    }
+}
+
+impl Original {
+    /// Each batch's key, and its values in the types in which they move.
+    fn moved(&self, source: &Source) -> Result<Vec<Batch>, ArrowError> {
+        let moved = |((batch, keys), first_row): ((&Batch, &ArrayRef), usize)| {
+            let values = batch[source.keys().len()..].iter().zip(source.values());
+            let values = values.map(|(column, attribute)| columns::moved(column, attribute, first_row));
+            std::iter::once(Ok(keys.clone())).chain(values).collect()
+        };
+        let starts = starts(self.keys.iter().map(|keys| keys.len()));
+        self.stored.par_iter().zip(&self.keys).zip(starts).map(moved).collect()
+    }
+}
+
+fn place<K: Value>(runtime: &Runtime, source: &Source, types: &[DataType], batches: &[Batch]) -> Result<Relation<K>> {
+    let (starts, placement) = (starts(batches.iter().map(|batch| batch[0].len())), source.placement.resolve(runtime));
+    let chunk = |index: usize| -> Result<Chunk<K>> {
+        let wanted = [index, index + 1].map(|index| starts[batches.len()] * index / source.chunks);
+        let parts = |column: usize| -> Vec<ArrayRef> {
+            let parts = batches.iter().zip(&starts).map(|(batch, &start)| {
+                let [begin, end] = wanted.map(|row| row.saturating_sub(start).min(batch[0].len()));
+                (begin < end).then(|| batch[column].slice(begin, end - begin))
+            });
+            parts.flatten().collect()
+        };
+        let values =
+            (1..).zip(types).map(|(column, moved)| columns::place_column(runtime, &placement, &parts(column), moved));
+        Ok(Chunk::new(columns::place(runtime, &placement, &parts(0))?, values.collect::<Result<Vec<_>>>()?)?)
+    };
+    Ok(Relation::new((0..source.chunks).map(chunk).collect::<Result<Vec<_>>>()?)?)
 }

@@ -24,7 +24,7 @@ pub(super) fn split_rows(batch: Batch) -> Result<(Batch, Batch), ArrowError> {
 
 /// For the operators that go by order: null becomes the order's last key. If that key is in use, those
 /// after the last unused one each step back by one, which changes no comparison.
-pub(super) fn put_last<K: Number>(columns: &mut [&mut ArrayRef], is_descending: bool) -> Result<()> {
+pub(super) fn put_last<K: Number>(columns: &mut [ArrayRef], is_descending: bool) -> Result<()> {
     if columns.iter().all(|column| column.null_count() == 0) {
         return Ok(());
     }
@@ -46,7 +46,7 @@ pub(super) fn put_last<K: Number>(columns: &mut [&mut ArrayRef], is_descending: 
     };
     columns.par_iter_mut().for_each(|column| {
         let keys = column.as_primitive::<K::Arrow>().iter().map(encode);
-        **column = Arc::new(PrimitiveArray::<K::Arrow>::from_iter_values(keys));
+        *column = Arc::new(PrimitiveArray::<K::Arrow>::from_iter_values(keys));
     });
     Ok(())
 }
@@ -65,9 +65,9 @@ mod tests {
         let expected =
             [(false, [max - 1, max, max - 2, max - 3, min, 0]), (true, [max, min, max - 1, max - 3, min + 1, 0])];
         for (is_descending, expected) in expected {
-            let mut column: ArrayRef = Arc::new(Int32Array::from_iter(keys));
-            put_last::<i32>(&mut [&mut column], is_descending).unwrap();
-            assert_eq!(column.as_primitive::<Int32Type>(), &Int32Array::from_iter_values(expected));
+            let mut columns: [ArrayRef; 1] = [Arc::new(Int32Array::from_iter(keys))];
+            put_last::<i32>(&mut columns, is_descending).unwrap();
+            assert_eq!(columns[0].as_primitive::<Int32Type>(), &Int32Array::from_iter_values(expected));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `crosslane topology`.
 
 mod advice;
+mod description;
 mod tree;
 
 use std::path::Path;
@@ -9,8 +10,9 @@ use crosslane_runtime::Runtime;
 use crosslane_runtime::topology::Topology;
 use serde_json::{Value, json};
 
-use crate::cli::print;
+pub(crate) use self::description::{describe, nvml};
 use crate::failure::Result;
+use crate::text::print;
 
 /// A GPU on the bus, or one that only CUDA knows of, as in some virtual machines.
 struct GpuEntry {
@@ -20,21 +22,24 @@ struct GpuEntry {
     cuda: Option<(usize, String, u64)>,
 }
 
-pub(crate) fn show(as_json: bool, xml: Option<&Path>) -> Result<()> {
-    let runtime = Runtime::with_topology(xml.map_or_else(Topology::detect, Topology::from_xml)?);
+/// The GPUs, and the advice for this very machine.
+fn survey(runtime: &Runtime, is_this_machine: bool) -> (Vec<GpuEntry>, Vec<String>) {
     let on_bus = runtime.topology().gpus().iter();
     let mut gpus = Vec::from_iter(on_bus.map(|gpu| GpuEntry { pci: gpu.pci.clone(), node: gpu.node, cuda: None }));
-    let mut advice = Vec::new();
-    if xml.is_none() {
-        advice = advice::gather(&runtime);
-        for gpu in runtime.open_gpus() {
-            let properties = gpu.properties();
-            gpus.retain(|entry| entry.pci != properties.pci);
-            let cuda = Some((gpu.ordinal(), properties.name.clone(), properties.memory_bytes));
-            gpus.push(GpuEntry { pci: properties.pci.clone(), node: gpu.node(), cuda });
-        }
-        gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
+    let advice = if is_this_machine { advice::gather(runtime) } else { return (gpus, Vec::new()) };
+    for gpu in runtime.open_gpus() {
+        let properties = gpu.properties();
+        gpus.retain(|entry| entry.pci != properties.pci);
+        let cuda = Some((gpu.ordinal(), properties.name.clone(), properties.memory_bytes));
+        gpus.push(GpuEntry { pci: properties.pci.clone(), node: gpu.node(), cuda });
     }
+    gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
+    (gpus, advice)
+}
+
+pub(crate) fn show(as_json: bool, xml: Option<&Path>) -> Result<()> {
+    let runtime = Runtime::with_topology(xml.map_or_else(Topology::detect, Topology::from_xml)?);
+    let (gpus, advice) = survey(&runtime, xml.is_none());
     if as_json {
         return print(to_json(runtime.topology(), &gpus, &advice));
     }

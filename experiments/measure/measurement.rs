@@ -7,15 +7,15 @@ use crosslane_runtime::memory::{Location, Residence};
 use crosslane_runtime::schedule::{Processor, Report};
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::Seconds;
 
+/// A field that a line lacks takes its default, so that adding one leaves stored results readable.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Measurement {
-    #[serde(skip)]
-    pub(crate) verdict: Option<Verdict>,
     pub(crate) input_rows: u64,
     pub(crate) input_bytes: u64,
-    pub(crate) result: serde_json::Value,
+    pub(crate) result: serde_json::Map<String, serde_json::Value>,
     pub(crate) seconds: Seconds,
     /// These and the next five are those of the median sample.
     pub(crate) phases: Vec<Phase>,
@@ -29,18 +29,16 @@ pub(crate) struct Measurement {
     pub(crate) ceiling: Option<Ceiling>,
     #[serde(rename = "setup_seconds")]
     pub(crate) setup: Setup,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Seconds {
-    pub(crate) median: f64,
-    pub(crate) samples: Vec<f64>,
+    pub(crate) flushed_l2: bool,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) output: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Phase {
     pub(crate) name: String,
     pub(crate) seconds: f64,
+    #[serde(default)]
     pub(crate) workers: Vec<Worker>,
 }
 
@@ -76,22 +74,22 @@ pub(crate) struct Ceiling {
 
 /// Seconds that are in no sample.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Setup {
     pub(crate) load: f64,
+    pub(crate) encode: f64,
     pub(crate) compile: f64,
     pub(crate) pool_growth: f64,
     pub(crate) verify: f64,
+    pub(crate) output: f64,
 }
 
 impl Measurement {
     /// Fills in the times, and returns the report of the median sample.
     pub(super) fn summarise(&mut self, mut samples: Vec<(Duration, Report)>) -> Report {
-        self.seconds.samples = samples.iter().map(|sample| sample.0.as_secs_f64()).collect();
+        self.seconds = Seconds::of(samples.iter().map(|sample| sample.0.as_secs_f64()).collect());
         samples.sort_by_key(|sample| sample.0);
-        let (lower, upper) = ((samples.len() - 1) / 2, samples.len() / 2);
-        self.seconds.median = (samples[lower].0 + samples[upper].0).as_secs_f64() / 2.0;
-
-        let report = samples.swap_remove(lower).1;
+        let report = samples.swap_remove((samples.len() - 1) / 2).1;
         let phases = report.phases.iter().filter(|phase| !phase.time.is_zero());
         self.phases = phases
             .map(|phase| Phase {
@@ -106,6 +104,21 @@ impl Measurement {
         self.transfers = report.transfers.iter().map(ToString::to_string).collect();
         self.decisions = report.decisions.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         report
+    }
+
+    pub(crate) fn rows_per_second(&self) -> f64 {
+        self.input_rows as f64 / self.seconds.median
+    }
+
+    pub(crate) fn bytes_per_second(&self) -> f64 {
+        self.input_bytes as f64 / self.seconds.median
+    }
+
+    /// Two workers on one GPU count together.
+    pub(crate) fn rows_by_device(&self) -> BTreeMap<&str, u64> {
+        let mut rows = BTreeMap::new();
+        self.workers.iter().for_each(|worker| *rows.entry(worker.device.as_str()).or_default() += worker.rows);
+        rows
     }
 
     /// Counts other bytes than those of the input toward the rate.

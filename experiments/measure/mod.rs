@@ -1,169 +1,191 @@
-//! Times an operator, and keeps everything else out of its samples.
+//! Measures one point: loads its data, times its operator, verifies the result and writes its rows.
 
 mod ceiling;
+mod kept;
+mod l2;
 mod measurement;
+mod sampling;
+mod seconds;
+mod throttling;
+mod timeline;
 
-use std::any::Any;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
 use crosslane_operators::{Relation, Value};
-use crosslane_runtime::memory::{Location, Memory, Placement, Pool, Residence, View};
-use crosslane_runtime::schedule::{Devices, Report};
+use crosslane_runtime::memory::{Memory, Residence};
+use crosslane_runtime::schedule::Devices;
 use crosslane_runtime::{Error, Runtime};
+use serde::{Deserialize, Serialize};
 
-use self::ceiling::Ceilings;
+pub(crate) use self::kept::Kept;
 pub(crate) use self::measurement::Measurement;
-use self::measurement::{Scratch, Setup};
+pub(crate) use self::seconds::Seconds;
+pub(crate) use self::timeline::Span;
 use crate::config::Common;
-use crate::failure::Result;
+use crate::data::{Inputs, Loaded, Table, value_arrays};
+use crate::failure::{Failure, Result};
 
 /// What a reference found wrong, if anything.
-pub(crate) type Verdict = Result<(), String>;
+pub type Verdict = Result<(), String>;
 
-pub(crate) fn compare<T: PartialEq + std::fmt::Debug>(found: T, expected: T) -> Verdict {
+/// The verdict on a result that must equal the reference's.
+pub fn compare<T: PartialEq + std::fmt::Debug>(found: T, expected: T) -> Verdict {
     if found == expected { Ok(()) } else { Err(format!("the result is {found:?}, and the reference {expected:?}")) }
 }
 
-/// What lasts from one point to the next.
-#[derive(Default)]
-pub(crate) struct Kept {
-    ceilings: Ceilings,
-    /// The data that was loaded last, and what identifies it.
-    data: Option<(String, Rc<dyn Any>)>,
+/// What a run wants of each point, beside its samples.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Purpose {
+    pub(crate) is_profile: bool,
+    pub(crate) wants_timeline: bool,
 }
 
-/// Measures one point.
-pub(crate) struct Bench<'a> {
-    pub(crate) runtime: &'a Runtime,
-    pub(crate) common: &'a Common,
+/// All that came of a point.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Ran {
+    pub(crate) measurement: Measurement,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) timeline: Vec<Span>,
+}
+
+/// Measures one point. A [`Workload`](crate::Workload) has it load, time, record, verify and write, in that order.
+pub struct Bench<'a> {
+    /// The machine.
+    pub runtime: &'a Runtime,
+    /// The point's devices and tuning.
+    pub common: &'a Common,
+    pub(crate) measurement: Measurement,
+    verdict: Option<Verdict>,
+    timeline: Vec<Span>,
     kept: &'a mut Kept,
-    profile: bool,
-    so_far: Measurement,
+    purpose: Purpose,
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(runtime: &'a Runtime, common: &'a Common, kept: &'a mut Kept, profile: bool) -> Result<Self> {
+    pub(crate) fn new(runtime: &'a Runtime, common: &'a Common, kept: &'a mut Kept, purpose: Purpose) -> Result<Self> {
         if matches!(common.devices, Devices::Gpu | Devices::CpuAndGpu) {
             runtime.check_cuda()?;
             runtime.gpu(common.first_gpu)?;
         }
-        Ok(Self { runtime, common, kept, profile, so_far: Measurement::default() })
+        Ok(Self {
+            runtime,
+            common,
+            measurement: Measurement::default(),
+            verdict: None,
+            timeline: Vec::new(),
+            kept,
+            purpose,
+        })
     }
 
-    /// Loads data, unless the last point loaded the same.
+    /// Loads the relations, unless an earlier point left the same. `K` must be their [`Inputs::key_type`].
+    pub fn load<K: Value>(&mut self, inputs: &Inputs) -> Result<Rc<Loaded<K>>> {
+        let (runtime, mut encoding) = (self.runtime, Default::default());
+        let load = || Loaded::new(inputs, runtime).map(|(loaded, time)| (loaded, encoding = time).0);
+        let loaded = self.load_shared(inputs.identity(), inputs.held_between_points(), load)?;
+        self.measurement.setup.encode = encoding.as_secs_f64();
+        self.measurement.setup.load -= encoding.as_secs_f64();
+        self.measurement.input_rows = loaded.relations().iter().chain(loaded.keyless()).map(Relation::len).sum();
+        self.measurement.warnings.extend(inputs.warnings());
+        inputs.names().zip(loaded.relations()).for_each(|(name, relation)| self.note_relation(name, relation));
+        Ok(loaded)
+    }
+
+    /// `host_bytes` is the size of data that may stay while other points run.
     pub(crate) fn load_shared<T: 'static>(
         &mut self,
         identity: String,
+        host_bytes: Option<u64>,
         load: impl FnOnce() -> Result<T>,
     ) -> Result<Rc<T>> {
-        let same =
-            self.kept.data.as_ref().filter(|data| data.0 == identity).and_then(|data| data.1.clone().downcast().ok());
-        let data = same.map_or_else(|| self.load(load).map(Rc::new), Ok)?;
-        self.kept.data = Some((identity, data.clone()));
+        let data = self.kept.take(&identity, self.runtime).map_or_else(|| self.load_alone(load).map(Rc::new), Ok)?;
+        self.kept.keep(identity, host_bytes, data.clone());
         Ok(data)
     }
 
-    pub(crate) fn load<T>(&mut self, load: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.kept.data.take().is_some() {
-            self.runtime.trim();
-        }
+    pub(crate) fn load_alone<T>(&mut self, load: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.kept.make_room(self.runtime);
         let (_span, start) = (tracing::info_span!("load").entered(), Instant::now());
-        load().inspect(|_| self.so_far.setup.load += start.elapsed().as_secs_f64())
+        load().inspect(|_| self.measurement.setup.load += start.elapsed().as_secs_f64())
     }
 
-    /// Records where a relation landed, and returns its memory for [`Bench::time`].
-    pub(crate) fn input<'r, K: Value>(&mut self, name: &str, relation: &'r Relation<K>) -> Vec<View<'r, u8>> {
-        self.so_far.note_placement(name, relation.chunks().iter().map(|chunk| chunk.keys().residence()));
-        relation.views().collect()
+    /// Records where a relation's keys landed, or its first values if it has no keys.
+    pub(crate) fn note_relation<K: Value>(&mut self, name: &str, relation: &Relation<K>) {
+        let first_columns = relation.chunks().iter().map(|chunk| match size_of::<K>() {
+            0 => chunk.values()[0].bytes().residence(),
+            _ => chunk.keys().residence(),
+        });
+        self.measurement.note_placement(name, first_columns);
     }
 
     pub(crate) fn note_placement(&mut self, name: &str, residence: Residence) {
-        self.so_far.note_placement(name, [residence].into_iter());
+        self.measurement.note_placement(name, [residence].into_iter());
     }
 
-    /// Runs the warm-ups and the samples, and returns the last output.
-    pub(crate) fn time<T>(
-        &mut self,
-        inputs: &[View<u8>],
-        mut operator: impl FnMut() -> Result<(T, Report)>,
-    ) -> Result<(T, Measurement)> {
-        let (warmup, repetitions) = if self.profile { (0, 1) } else { (self.common.warmup, self.common.repetitions) };
-        let (pools, mut setup, mut scratch) = (self.pools(), self.so_far.setup, Scratch::default());
-        let (mut samples, mut last) = (Vec::new(), None);
-        for run in 0u64.. {
-            drop(last.take());
-            let mut unified = inputs.iter().filter(|input| input.placement().memory == Memory::Unified);
-            unified.try_for_each(|input| input.prefetch(Location::Host))?;
-            pools.iter().for_each(|(_, pool)| pool.reset_peak());
-            let held: Vec<_> = pools.iter().map(|(_, pool)| pool.usage().current).collect();
-            let (compiled, grown) = (self.runtime.compile_time(), growth_time(&pools));
-
-            let ((output, report), time) = self.sample(&mut operator)?;
-
-            let (compile, growth) = (self.runtime.compile_time() - compiled, growth_time(&pools) - grown);
-            setup = Setup {
-                compile: setup.compile + compile.as_secs_f64(),
-                pool_growth: setup.pool_growth + growth.as_secs_f64(),
-                ..setup
-            };
-            let host = pools.iter().zip(held).filter(|((memory, _), _)| *memory != Memory::Device);
-            scratch = Scratch {
-                host: host.map(|((_, pool), held)| pool.usage().peak - held).sum(),
-                gpu: report.peak_gpu_bytes,
-            };
-            // Set-up overlaps with other workers' work, so its time cannot be subtracted: the run is
-            // made again. Growth in a later run is a cost that the operator would go on having.
-            let was_set_up = !compile.is_zero() || (run == 0 && !growth.is_zero());
-            if self.profile || (run >= warmup && !was_set_up) {
-                samples.push((time, report));
-            }
-            last = Some(output);
-            if samples.len() as u64 == repetitions {
-                break;
-            }
-        }
-
-        let mut measurement = Measurement { setup, scratch_bytes: scratch, ..std::mem::take(&mut self.so_far) };
-        measurement.input_bytes = inputs.iter().map(|input| input.len() as u64).sum();
-        let report = measurement.summarise(samples);
-        if !self.profile {
-            measurement.ceiling =
-                self.kept.ceilings.for_run(self.runtime, self.common, inputs, &report, measurement.seconds.median);
-        }
-        Ok((last.expect("there is at least one repetition"), measurement))
+    /// Adds a field to the point's `result`.
+    ///
+    /// # Panics
+    /// If the value has no JSON.
+    pub fn record(&mut self, name: &str, value: impl Serialize) {
+        self.measurement.result.insert(name.to_owned(), serde_json::json!(value));
     }
 
-    fn sample<T>(&self, operator: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
-        let timed = || {
-            let start = Instant::now();
-            operator().map(|output| (output, start.elapsed()))
-        };
-        match self.profile.then(|| self.runtime.gpu(self.common.first_gpu)) {
-            Some(Ok(gpu)) => gpu.profile(timed)?,
-            _ => timed(),
-        }
-    }
-
-    fn pools(&self) -> Vec<(Memory, &'a Pool)> {
-        let on_gpus = self.runtime.open_gpus().map(|gpu| Placement::device(gpu.ordinal()));
-        let placements = [Placement::pageable(), Placement::pinned()].into_iter().chain(on_gpus);
-        placements.filter_map(|placement| Some((placement.memory, self.runtime.pool(&placement).ok()?))).collect()
-    }
-
-    /// Runs the reference, unless verification is off.
-    pub(crate) fn verify(&self, measurement: &mut Measurement, check: impl FnOnce() -> Result<Verdict>) -> Result<()> {
-        if self.common.verify && !self.profile {
-            let start = Instant::now();
-            measurement.verdict = Some(check()?);
-            measurement.setup.verify = start.elapsed().as_secs_f64();
+    /// Runs a reference, unless verification is off. If any finds something wrong, the point fails.
+    pub fn verify(&mut self, check: impl FnOnce() -> Result<Verdict>) -> Result<()> {
+        if self.common.verify && !self.purpose.is_profile {
+            let (start, verdict) = (Instant::now(), check()?);
+            self.verdict = Some(self.verdict.take().unwrap_or(Ok(())).and(verdict));
+            self.measurement.setup.verify += start.elapsed().as_secs_f64();
         }
         Ok(())
     }
-}
 
-fn growth_time(pools: &[(Memory, &Pool)]) -> Duration {
-    pools.iter().map(|(_, pool)| pool.usage().growth_time).sum()
+    /// Writes the point's `output`, if it has one. Without this call, that holds the fields of its `result`.
+    ///
+    /// `run` gets the same keys with each row's number as their one value, and gives the operator's rows
+    /// for those. Every column of the sources is then fetched by these numbers, whatever its type.
+    pub fn write_rows<K: Value>(
+        &mut self,
+        loaded: &Loaded<K>,
+        run: impl FnOnce(&mut Self, &Loaded<K>) -> Result<Vec<Relation<K>>>,
+    ) -> Result<()> {
+        self.write(|bench| bench.picked(loaded, run))
+    }
+
+    pub(crate) fn picked<K: Value>(
+        &mut self,
+        loaded: &Loaded<K>,
+        run: impl FnOnce(&mut Self, &Loaded<K>) -> Result<Vec<Relation<K>>>,
+    ) -> Result<Table> {
+        let rows = run(self, &loaded.numbered(self.runtime)?)?;
+        let sides = rows.first().map_or(1, |first| first.value_types().len());
+        let numbers = value_arrays(rows, &vec![DataType::UInt64; sides])?;
+        Ok(loaded.pick(&Vec::from_iter(numbers.iter().map(|numbers| numbers.as_primitive().clone()))))
+    }
+
+    pub(crate) fn write(&mut self, table: impl FnOnce(&mut Self) -> Result<Table>) -> Result<()> {
+        let Some(output) = &self.common.output else { return Ok(()) };
+        let (start, verifying) = (Instant::now(), self.measurement.setup.verify);
+        output.write(table(self)?)?;
+        self.measurement.output = Some(output.path.display().to_string());
+        self.measurement.setup.output = start.elapsed().as_secs_f64() - (self.measurement.setup.verify - verifying);
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Ran> {
+        if self.measurement.seconds.samples.is_empty() {
+            return Err(Failure::Failed("its operator timed nothing".to_owned()));
+        }
+        if self.measurement.output.is_none() {
+            self.write(|Self { measurement: Measurement { result, .. }, .. }| {
+                Ok(Table::of_records(&Vec::from_iter(result.keys().map(String::as_str)), &[result.clone().into()]))
+            })?;
+        }
+        Ok(Ran { measurement: self.measurement, verdict: self.verdict, timeline: self.timeline })
+    }
 }
 
 /// Makes room for a reference's own vectors, which come from no pool, or says that there is none.
@@ -171,32 +193,8 @@ pub(crate) fn expect_room(runtime: &Runtime, bytes: u64) -> Result<()> {
     let free = runtime.free_host_memory();
     if bytes > free {
         let cause = Error::out_of_memory(Memory::Pageable, bytes, free);
-        return Err(Error::unavailable(format!("cannot verify the result: {cause}"), "set `verify = false`").into());
+        return Err(Failure::OutOfMemory(format!("cannot verify the result: {cause}; set `verify = false`")));
     }
     runtime.trim();
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use crosslane_runtime::memory::Numa;
-
-    use super::*;
-
-    #[test]
-    fn a_first_run_that_grows_a_pool_is_not_a_sample() {
-        let config = "[[experiment]]\ndevices = 'cpu'\nwarmup = 0\nrepetitions = 2";
-        let point = &crate::config::points("test".as_ref(), config, &[], None).unwrap()[0];
-        let (runtime, common) = (Runtime::new().unwrap(), Common::parse(&point.keys(), &[], &[]).unwrap());
-        for expected_runs in [3, 2] {
-            let (mut kept, mut runs) = (Kept::default(), 0);
-            let allocate = || {
-                runs += 1;
-                Ok((runtime.buffer::<u8>(1, &Placement::pageable().numa(Numa::Interleave))?, Report::default()))
-            };
-            let (_, measurement) =
-                Bench::new(&runtime, &common, &mut kept, false).unwrap().time(&[], allocate).unwrap();
-            assert_eq!((runs, measurement.seconds.samples.len()), (expected_runs, 2));
-        }
-    }
 }

@@ -31,6 +31,8 @@ struct DeviceArray {
   }
 };
 
+inline size_t loaded_bytes = 0;
+
 template <class T>
 DeviceArray<T> load_column(const std::string& path) {
   std::ifstream file(path, std::ios::binary | std::ios::ate);
@@ -39,7 +41,18 @@ DeviceArray<T> load_column(const std::string& path) {
   file.seekg(0).read(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
   DeviceArray<T> column(values.size());
   check(cudaMemcpy(column.data, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
+  loaded_bytes += values.size() * sizeof(T);
   return column;
+}
+
+// By the rule of experiments/measure/l2.rs, so that both sides start alike.
+inline void flush_l2() {
+  int l2_bytes;
+  check(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0));
+  if (loaded_bytes >= 4 * size_t(l2_bytes)) return;
+  static const DeviceArray<char> filler(2 * size_t(l2_bytes));
+  check(cudaMemset(filler.data, 0, filler.length));
+  check(cudaDeviceSynchronize());
 }
 
 // The median wall time from a call to its finished work, after a warm-up.
@@ -48,6 +61,7 @@ double median_seconds(Work work) {
   constexpr int WARMUP = 2, REPETITIONS = 9;
   std::vector<double> samples;
   for (int run = 0; run < WARMUP + REPETITIONS; ++run) {
+    flush_l2();
     const auto start = std::chrono::steady_clock::now();
     work();
     check(cudaGetLastError());

@@ -4,40 +4,27 @@
 //! The two exchange lines of JSON over a socket that is the child's standard input. Its standard
 //! output stays free for profilers, which print there.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crosslane_runtime::Runtime;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::config::Point;
+use super::worker::{Reply, Request, send};
 use crate::failure::{Failure, Result};
-use crate::measure::{Bench, Kept, Measurement, Verdict};
-use crate::workloads;
+use crate::measure::Ran;
+use crate::plan::Step;
+use crate::signals;
 
-pub(super) type Reply = Result<(Measurement, Option<Verdict>)>;
+/// How often a wait looks for a signal, and moves the progress bar.
+const TICK: Duration = Duration::from_millis(100);
 
-struct Channel(BufReader<UnixStream>);
-
-impl Channel {
-    fn send(&mut self, message: &impl Serialize) -> std::io::Result<()> {
-        self.0.get_mut().write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())
-    }
-
-    /// `None` once the other end has gone.
-    fn receive<T: DeserializeOwned>(&mut self) -> std::io::Result<Option<T>> {
-        (&mut self.0).lines().next().map(|line| Ok(serde_json::from_str(&line?)?)).transpose()
-    }
-}
-
-/// The parent's end. The process starts on demand, and again after a fault, a crash or a timeout.
+/// The process starts on demand, and again after a fault, a crash or a timeout.
 pub(super) struct Child {
     profile: bool,
-    running: Option<(process::Child, Channel)>,
+    running: Option<(process::Child, BufReader<UnixStream>)>,
 }
 
 impl Child {
@@ -45,35 +32,72 @@ impl Child {
         Self { profile, running: None }
     }
 
-    pub(super) fn run(&mut self, point: &Point, timeout: Option<Duration>) -> Reply {
-        let failed = |cause: String| (Err(Failure::Failed(cause)), false);
-        let (reply, is_healthy) = match self.exchange(point, timeout) {
-            Ok(Some(answer)) => answer,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                self.running.iter_mut().for_each(|(process, _)| drop(process.kill()));
-                failed(format!("it passed its timeout of {:?}", timeout.unwrap_or_default()))
-            }
-            Ok(None) => failed(format!(
-                "its process ended ({})",
-                self.stop().map_or("unknown status".to_owned(), |status| status.to_string())
-            )),
-            Err(error) => failed(format!("could not reach the worker process: {error}")),
+    pub(super) fn run(&mut self, step: &Step, wants_timeline: bool, tick: &dyn Fn()) -> Result<Ran> {
+        step.footprint.clone().map_err(Failure::Skipped)?;
+        let start = Instant::now();
+        let go_on = || match step.timeout {
+            _ if signals::exit_status().is_some() => Err("it was interrupted".to_owned()),
+            Some(timeout) if start.elapsed() >= timeout => Err(format!("it passed its timeout of {timeout:?}")),
+            timeout => Ok((timeout.map_or(TICK, |timeout| timeout.saturating_sub(start.elapsed())), tick()).0),
         };
+        let request = Request::Run { point: step.point.clone(), wants_timeline };
+        let Reply { ran, is_healthy } = self.ask(&request, &go_on).map_err(Failure::Failed)?;
         if !is_healthy {
             self.stop();
         }
-        reply
+        ran
     }
 
-    fn exchange(&mut self, point: &Point, timeout: Option<Duration>) -> std::io::Result<Option<(Reply, bool)>> {
+    /// The child does it, so that this process never holds a GPU. Null if it cannot.
+    pub(super) fn describe(&mut self) -> serde_json::Value {
+        self.ask(&Request::Describe, &|| Ok(TICK)).unwrap_or_default()
+    }
+
+    /// `go_on` gives the longest time to wait before it is asked again, or why to kill the child.
+    fn ask<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        go_on: &dyn Fn() -> Result<Duration, String>,
+    ) -> Result<T, String> {
+        match self.exchange(request, go_on) {
+            Ok(Some(answer)) => Ok(answer),
+            Ok(None) => Err(format!(
+                "its process ended ({})",
+                self.stop().map_or("unknown status".to_owned(), |status| status.to_string())
+            )),
+            Err(error) => {
+                self.running.iter_mut().for_each(|(process, _)| drop(process.kill()));
+                self.stop();
+                Err(if error.kind() == ErrorKind::Other {
+                    error.to_string()
+                } else {
+                    format!("could not reach the worker process: {error}")
+                })
+            }
+        }
+    }
+
+    /// `None` if the child has gone.
+    fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        go_on: &dyn Fn() -> Result<Duration, String>,
+    ) -> std::io::Result<Option<T>> {
         let running = self.running.take().map_or_else(|| self.start(), Ok)?;
-        let (_, channel) = self.running.insert(running);
-        channel.0.get_ref().set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_micros(1))))?;
-        channel.send(point)?;
-        channel.receive()
+        let ((_, channel), mut line) = (self.running.insert(running), Vec::new());
+        send(channel.get_ref(), request)?;
+        loop {
+            let wait = go_on().map_err(std::io::Error::other)?;
+            channel.get_ref().set_read_timeout(Some(wait.clamp(Duration::from_micros(1), TICK)))?;
+            match channel.read_until(b'\n', &mut line) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+                Ok(_) => return Ok(line.ends_with(b"\n").then(|| serde_json::from_slice(&line)).transpose()?),
+            }
+        }
     }
 
-    fn start(&self) -> std::io::Result<(process::Child, Channel)> {
+    fn start(&self) -> std::io::Result<(process::Child, BufReader<UnixStream>)> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(std::env::current_exe()?);
         command
@@ -81,7 +105,7 @@ impl Child {
             .args(self.profile.then_some("--profile"))
             .stdin(OwnedFd::from(theirs))
             .stdout(std::io::stderr());
-        Ok((command.spawn()?, Channel(BufReader::new(ours))))
+        Ok((command.spawn()?, BufReader::new(ours)))
     }
 
     /// Closing the channel lets the child end by itself, which a profiler needs to write its report.
@@ -96,27 +120,4 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// The child's end.
-pub(crate) fn serve(profile: bool) -> Result<()> {
-    // SAFETY: the call only sets the signal that this process gets when its parent dies.
-    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
-    let broken = |error| Failure::Failed(format!("could not reach the parent process: {error}"));
-    let mut channel = Channel(BufReader::new(std::io::stdin().as_fd().try_clone_to_owned().map_err(broken)?.into()));
-    let (runtime, mut kept) = (Runtime::new()?, Kept::default());
-    while let Some(point) = channel.receive::<Point>().map_err(broken)? {
-        let _span = tracing::info_span!("experiment", name = point.experiment).entered();
-        let measured = workloads::parse(&point)
-            .and_then(|(common, workload)| workload.run(&mut Bench::new(&runtime, &common, &mut kept, profile)?));
-        let reply: Reply = measured.map(|mut measurement| {
-            let verdict = measurement.verdict.take();
-            (measurement, verdict)
-        });
-        runtime.trim();
-        // Under `auto` a point can succeed on the CPUs, and still leave a GPU faulted.
-        let is_healthy = runtime.open_gpus().all(|gpu| gpu.stream("health").and_then(|stream| stream.wait()).is_ok());
-        channel.send(&(reply, is_healthy)).map_err(broken)?;
-    }
-    Ok(())
 }

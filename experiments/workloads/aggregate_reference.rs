@@ -2,12 +2,11 @@
 
 use std::slice::from_ref;
 
-use arrow_schema::Field;
+use arrow_schema::DataType;
 use crosslane_operators::{Aggregate, Relation, Value};
 use rayon::prelude::*;
 
 use super::moved_rows::HostColumn;
-use crate::data::columns::value_type;
 use crate::data::{Number, with_number};
 use crate::failure::Result;
 use crate::measure::Verdict;
@@ -29,7 +28,7 @@ impl Aggregation {
     pub(super) fn check<K: Value, Out: Value>(
         self,
         input: &Relation<K>,
-        fields: &[Field],
+        types: &[DataType],
         heads: &[usize],
         output: &Relation<Out>,
     ) -> Result<Verdict> {
@@ -37,14 +36,11 @@ impl Aggregation {
         if output.len() != rows {
             return Ok(Err(format!("the result has {} rows, and the reference {rows}", output.len())));
         }
-        for (column, field) in (1..).zip(fields) {
+        for (column, moved) in (1..).zip(types) {
             let columns = [&HostColumn::of(from_ref(input), column)?, &HostColumn::of(from_ref(output), column)?];
-            let wrong = with_number!(
-                N = value_type(field.data_type()),
-                self.first_wrong::<N>(columns, heads, input.len() as usize)
-            );
+            let wrong = with_number!(N = moved, self.first_wrong::<N>(columns, heads, input.len() as usize));
             if let Some(row) = wrong {
-                return Ok(Err(format!("`{}` is wrong in the result's row {row}", field.name())));
+                return Ok(Err(format!("column {column} is wrong in the result's row {row}")));
             }
         }
         Ok(Ok(()))
@@ -112,7 +108,6 @@ impl<N: Number> Total<N> {
 
 #[cfg(test)]
 mod tests {
-    use arrow_schema::DataType;
     use crosslane_operators::{Chunk, Column};
 
     use super::*;
@@ -123,9 +118,8 @@ mod tests {
             Relation::from(Chunk::new(vec![0u32; values.len()], [Column::new(values.to_vec())]).unwrap())
         };
         let is_right = |aggregate, shape, found: &[f32]| {
-            let fields = [Field::new("x", DataType::Float32, false)];
             Aggregation { aggregate, shape }
-                .check(&relation(&[1.0, 2.0, 4.0]), &fields, &[0, 2], &relation(found))
+                .check(&relation(&[1.0, 2.0, 4.0]), &[DataType::Float32], &[0, 2], &relation(found))
                 .unwrap()
                 .is_ok()
         };

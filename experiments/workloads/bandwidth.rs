@@ -1,23 +1,22 @@
 //! `operator = "bandwidth"`: the rate at which one kind of processor gets through one buffer.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
 
 use crosslane_runtime::Error;
 use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::schedule::*;
 use rayon::prelude::*;
-use serde_json::json;
 
 use super::probe::{Probe, report};
 use super::touch::Touch;
 use super::{Operator, Workload};
 use crate::config::{Bytes, Common, Keys};
+use crate::data::Footprint;
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::Bench;
 
 pub(super) const OPERATOR: Operator =
-    Operator { keys: &["buffer", "bytes", "node", "access", "pattern", "access_bytes"], phases: &[], parse };
+    Operator::new("bandwidth", &["buffer", "bytes", "node", "access", "pattern", "access_bytes"], parse);
 
 struct Bandwidth {
     probe: Probe,
@@ -29,7 +28,7 @@ struct Bandwidth {
 /// The sum of the words read, and the buffers written.
 type Touched = (u64, Vec<Buffer<u64>>);
 
-fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let probe = Probe::parse(keys, common)?;
     let (reads, writes) = keys
         .choice("access", &[("read", (true, false)), ("write", (false, true)), ("copy", (true, true))])?
@@ -49,22 +48,25 @@ fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
 }
 
 impl Workload for Bandwidth {
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn footprint(&self, _: &Common) -> Footprint {
+        self.probe.footprint(1 + u64::from(self.touch.writes))
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
         let cpus = self.probe.cpus(bench.runtime, bench.common)?;
         let source = self.probe.buffer(bench, |index| index)?;
         let is_in_place =
             !source.placement().memory.is_host_accessible() || bench.common.transfer == Transfer::ZeroCopy;
-        let ((sum, written), mut measurement) = match cpus {
+        let (sum, written) = match cpus {
             None if !is_in_place => self.by_transfer(bench, &source)?,
             cpus => self.in_place(bench, &source, cpus.as_deref())?,
         };
 
         let (words, Touch { reads, writes, .. }) = (self.probe.words as u64, self.touch);
-        measurement.input_rows = words / self.touch.random_run.unwrap_or(1) as u64;
-        measurement.set_bytes(8 * words * (u64::from(reads) + u64::from(writes)));
-        measurement.result =
-            json!({ "bytes_per_second": (measurement.input_bytes as f64 / measurement.seconds.median).round() as u64 });
-        bench.verify(&mut measurement, || {
+        bench.measurement.input_rows = words / self.touch.random_run.unwrap_or(1) as u64;
+        bench.measurement.set_bytes(8 * words * (u64::from(reads) + u64::from(writes)));
+        bench.record("bytes_per_second", bench.measurement.bytes_per_second().round() as u64);
+        bench.verify(|| {
             let mut start = 0;
             for buffer in &written {
                 if !buffer.to_vec()?.par_iter().enumerate().all(|(index, &word)| word == start + index as u64) {
@@ -74,42 +76,39 @@ impl Workload for Bandwidth {
             }
             let is_right = if writes { start == words } else { sum == (words / 2).wrapping_mul(words - 1) };
             Ok(if is_right { Ok(()) } else { Err("some words were missed".to_owned()) })
-        })?;
-        Ok(measurement)
+        })
     }
 }
 
 impl Bandwidth {
-    fn in_place(
-        &self,
-        bench: &mut Bench,
-        source: &Buffer<u64>,
-        cpus: Option<&[usize]>,
-    ) -> Result<(Touched, Measurement)> {
+    fn in_place(&self, bench: &mut Bench, source: &Buffer<u64>, cpus: Option<&[usize]>) -> Result<Touched> {
         let (runtime, common, touch) = (bench.runtime, bench.common, self.touch);
         let mut target = if touch.writes { self.probe.buffer(bench, |_| u64::MAX)? } else { Buffer::from(Vec::new()) };
         let report = report(runtime, common, cpus, source.len() as u64);
         let inputs = [source.view().as_bytes()];
-        let (sum, measurement) = if let Some(cpus) = cpus {
+        let sum = if let Some(cpus) = cpus {
             bench.time(&inputs, || {
-                Ok((touch.on_cpus(runtime, cpus, source.as_slice()?, target.as_mut_slice()?)?, report.clone()))
+                Ok(Outcome::new(
+                    touch.on_cpus(runtime, cpus, source.as_slice()?, target.as_mut_slice()?)?,
+                    report.clone(),
+                ))
             })?
         } else {
             let gpu = runtime.gpu(common.first_gpu)?;
             let (stream, mut total) = (gpu.stream("bandwidth")?, runtime.buffer(1, &Placement::device(gpu.ordinal()))?);
-            let ((), measurement) = bench.time(&inputs, || {
+            bench.time(&inputs, || {
                 gpu.scope(|scope| {
                     let buffers = (scope.lend(source).launchable()?, scope.lend_mut(&mut target).launchable()?);
                     touch.queue(scope.queue_on(&stream)?, buffers, 0, scope.lend_mut(&mut total).launchable()?)
                 })?;
-                Ok(((), report.clone()))
+                Ok(Outcome::new((), report.clone()))
             })?;
-            (total.to_vec()?[0], measurement)
+            total.to_vec()?[0]
         };
-        Ok(((sum, vec![target]), measurement))
+        Ok((sum, vec![target]))
     }
 
-    fn by_transfer(&self, bench: &mut Bench, source: &Buffer<u64>) -> Result<(Touched, Measurement)> {
+    fn by_transfer(&self, bench: &mut Bench, source: &Buffer<u64>) -> Result<Touched> {
         if self.touch.random_run.is_some() {
             return Err(Error::unavailable(
                 "a transfer moves host memory in order",
@@ -125,11 +124,7 @@ impl Bandwidth {
             .fold(bench.common.execution.clone(), Execution::morsel_rows);
         let (demand, phase) =
             (Demand::new("bandwidth", &["access"]).inputs(inputs), Transfers { source, touch: self.touch });
-        bench.time(&inputs, || {
-            Ok(runtime
-                .execute(&execution, &demand, |job| job.run(&phase))
-                .map(|outcome| (outcome.value, outcome.report))?)
-        })
+        bench.time(&inputs, || runtime.execute(&execution, &demand, |job| job.run(&phase)))
     }
 }
 

@@ -1,40 +1,30 @@
 //! `operator = "unique-by-key"`, `"reduce-by-key"` and `"scan-by-key"`.
 
-use std::path::Path;
-
-use crosslane_operators::{Aggregate, Reduce, Relation, Scan, Unique};
+use arrow_array::ArrayRef;
+use arrow_schema::DataType;
+use crosslane_operators::{Aggregate, Reduce, Relation, Scan, Unique, Value};
 use rayon::prelude::*;
 
 use super::aggregate_reference::{Aggregation, Shape};
-use super::ordered::{self, Inputs};
-use super::{Operator, Workload, moved_rows};
+use super::{Operator, Workload, moved_rows, moving};
 use crate::config::{Common, Keys};
-use crate::data::columns::{key_type, summable_scale};
-use crate::data::{Number, Ordered, Source, with_number};
+use crate::data::{Inputs, Number, Table, columns, types, value_arrays, with_number};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::Bench;
 
-pub(super) const UNIQUE: Operator = Operator {
-    keys: &["input", "result_memory"],
-    phases: &["unique"],
-    parse: |keys, common, folder| parse(None, keys, common, folder),
-};
+pub(super) const UNIQUE: Operator =
+    Operator::new("unique-by-key", &["input", "result_memory"], |keys, common| parse(None, keys, common))
+        .phases(&["unique"]);
 
-pub(super) const REDUCE: Operator = Operator {
-    keys: &["input", "op", "result_memory"],
-    phases: &["reduce"],
-    parse: |keys, common, folder| parse(Some(Shape::Reduce), keys, common, folder),
-};
+pub(super) const REDUCE: Operator =
+    Operator::new("reduce-by-key", &["input", "op", "result_memory"], |keys, common| {
+        parse(Some(Shape::Reduce), keys, common)
+    })
+    .phases(&["reduce"]);
 
-pub(super) const SCAN: Operator = Operator {
-    keys: &["input", "op", "inclusive", "reverse", "result_memory"],
-    phases: &["scan", "carry"],
-    parse: |keys, common, folder| {
-        let (is_inclusive, is_reversed) =
-            (keys.get("inclusive")?.unwrap_or(false), keys.get("reverse")?.unwrap_or(false));
-        parse(Some(Shape::Scan { is_inclusive, is_reversed }), keys, common, folder)
-    },
-};
+pub(super) const SCAN: Operator =
+    Operator::new("scan-by-key", &["input", "op", "inclusive", "reverse", "result_memory"], parse_scan)
+        .phases(&["scan", "carry"]);
 
 struct ByKeyWorkload {
     inputs: Inputs,
@@ -42,73 +32,107 @@ struct ByKeyWorkload {
     aggregation: Option<Aggregation>,
 }
 
-fn parse(shape: Option<Shape>, keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
-    let inputs = Inputs::parse(&["input"], keys, common, folder)?;
-    let aggregate =
-        |shape| parse_aggregate(keys, &inputs.sources[0].1).map(|aggregate| Aggregation { aggregate, shape });
+fn parse_scan(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
+    let (is_inclusive, is_reversed) = (keys.get("inclusive")?.unwrap_or(false), keys.get("reverse")?.unwrap_or(false));
+    parse(Some(Shape::Scan { is_inclusive, is_reversed }), keys, common)
+}
+
+fn parse(shape: Option<Shape>, keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
+    let mut inputs = Inputs::single(keys, common)?;
+    let aggregate = |shape| parse_aggregate(keys, &mut inputs).map(|aggregate| Aggregation { aggregate, shape });
     Ok(Box::new(ByKeyWorkload { aggregation: shape.map(aggregate).transpose()?, inputs }))
 }
 
-fn parse_aggregate(keys: &Keys, input: &Source) -> Result<Aggregate> {
+fn parse_aggregate(keys: &Keys, inputs: &mut Inputs) -> Result<Aggregate> {
     let names = [("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max)];
     let aggregate = keys.choice("op", &names)?.unwrap_or(Aggregate::Sum);
-    if input.fields.len() == 1 {
+    if inputs.values(0).is_empty() {
         return Err(keys.error("input", "it has no value column to aggregate"));
     }
-    for (name, stored) in input.fields[1..].iter().map(|field| (field.name(), field.data_type())) {
-        if summable_scale(stored).is_none()
-            && !stored.is_floating()
-            && (aggregate == Aggregate::Sum || key_type(stored).is_none())
-        {
-            let needed =
-                if aggregate == Aggregate::Sum { "a sum needs numbers" } else { "`op` needs numbers or dates" };
-            return Err(keys.error("input", format!("`{name}` holds {stored}, and {needed}")));
+    for column in inputs.values(0) {
+        let moved = types::number_type(column.data_type());
+        let is_summable =
+            types::summable_scale(column.data_type()).is_some() || moved.as_ref().is_some_and(DataType::is_floating);
+        match aggregate {
+            Aggregate::Sum if !is_summable => {
+                return Err(keys.error("input", format!("{column}, and a sum needs numbers")));
+            }
+            _ if moved.is_none() => {
+                return Err(keys.error("input", format!("{column}, and `op` needs numbers, dates or times")));
+            }
+            _ => {}
         }
     }
+    (0..inputs.values(0).len()).for_each(|column| inputs.aggregate(0, column));
     Ok(aggregate)
 }
 
 impl Workload for ByKeyWorkload {
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        self.inputs.named()
+    fn inputs(&self) -> Option<&Inputs> {
+        Some(&self.inputs)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_number!(K = &self.inputs.key_type, self.run_with::<K>(bench))
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        with_number!(K = self.inputs.number_type(), self.run_with::<K>(bench))
     }
 }
 
 impl ByKeyWorkload {
-    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, Common { execution, tuning, .. }) = (bench.runtime, bench.common);
-        let (inputs, placement) =
-            (&self.inputs.load::<K>(bench, Ordered::default())?, self.inputs.result_memory(bench));
-        let (input, fields) = (&inputs[0], &self.inputs.sources[0].1.fields[1..]);
+        let (loaded, placement, types) =
+            (bench.load::<K>(&self.inputs)?, self.inputs.result_memory(runtime), self.moved_types());
+        let placement = || placement.iter().cloned();
+        let unique = |inputs: &[Relation<K>]| {
+            placement()
+                .fold(Unique::new(&inputs[0]), Unique::result_memory)
+                .tuning(tuning.clone())
+                .run(runtime, execution)
+        };
+        let check_unique = |inputs: &[Relation<K>], output: &Relation<K>| {
+            moved_rows::check(inputs, &heads(&inputs[0])?, output, 1 + inputs[0].value_types().len())
+        };
         match self.aggregation {
-            None => {
-                let unique = placement.fold(Unique::new(input), Unique::result_memory).tuning(tuning.clone());
-                let timed = self.inputs.time(bench, inputs, || unique.run(runtime, execution))?;
-                ordered::finish(bench, timed, inputs, |output| {
-                    moved_rows::check(inputs, &heads(input)?, output, 1 + fields.len())
-                })
-            }
+            None => moving::measure(bench, &loaded, &unique, &check_unique),
             Some(aggregation @ Aggregation { aggregate, shape: Shape::Reduce }) => {
-                let reduce =
-                    placement.fold(Reduce::new(input, aggregate), Reduce::result_memory).tuning(tuning.clone());
-                let timed = self.inputs.time(bench, inputs, || reduce.run(runtime, execution))?;
-                ordered::finish(bench, timed, inputs, |output| {
-                    let heads = heads(input)?;
+                let reduce = placement().fold(Reduce::new(&loaded.relations()[0], aggregate), Reduce::result_memory);
+                let reduce = reduce.tuning(tuning.clone());
+                let totals = moving::time(bench, &loaded, &|_| reduce.run(runtime, execution), &|inputs, output| {
+                    let heads = heads(&inputs[0])?;
                     Ok(moved_rows::check(inputs, &heads, output, 1)?
-                        .and(aggregation.check(input, fields, &heads, output)?))
+                        .and(aggregation.check(&inputs[0], &types, &heads, output)?))
+                })?;
+                bench.write(|bench| {
+                    let heads = bench
+                        .picked(&loaded, |bench, numbered| moving::once(bench, numbered, &unique, &check_unique))?;
+                    self.with_totals(heads, totals)
                 })
             }
             Some(aggregation @ Aggregation { aggregate, shape: Shape::Scan { is_inclusive, is_reversed } }) => {
-                let scan = Scan::new(input, aggregate).inclusive(is_inclusive).reverse(is_reversed);
-                let scan = placement.fold(scan, Scan::result_memory).tuning(tuning.clone());
-                let timed = self.inputs.time(bench, inputs, || scan.run(runtime, execution))?;
-                ordered::finish(bench, timed, inputs, |output| aggregation.check(input, fields, &heads(input)?, output))
+                let scan = Scan::new(&loaded.relations()[0], aggregate).inclusive(is_inclusive).reverse(is_reversed);
+                let scan = placement().fold(scan, Scan::result_memory).tuning(tuning.clone());
+                let totals = moving::time(bench, &loaded, &|_| scan.run(runtime, execution), &|inputs, output| {
+                    aggregation.check(&inputs[0], &types, &heads(&inputs[0])?, output)
+                })?;
+                bench.write(|_| self.with_totals(loaded.all_rows(), totals))
             }
         }
+    }
+
+    fn moved_types(&self) -> Vec<DataType> {
+        self.inputs.values(0).iter().map(|column| types::value_type(column.data_type())).collect()
+    }
+
+    /// The keys of some rows, with totals in place of their values.
+    fn with_totals<K: Value>(&self, rows: Table, totals: Relation<K>) -> Result<Table> {
+        let totals: Vec<ArrayRef> = value_arrays(vec![totals], &self.moved_types())?;
+        self.inputs
+            .values(0)
+            .iter()
+            .zip(totals)
+            .try_fold(rows.truncated(self.inputs.key_columns()), |table, (column, totals)| {
+                Ok(table.with(column.name(), columns::restored(totals, column.data_type())?))
+            })
     }
 }
 

@@ -120,7 +120,7 @@ impl<'a> Call<'a> {
         &self,
         sides: [&Relation<K>; 2],
         summed: Option<(Side, usize)>,
-    ) -> Result<Outcome<Answer>> {
+    ) -> crosslane_runtime::Result<Outcome<Answer>> {
         let (join, Self { runtime, execution, .. }) = (self.join(sides), self);
         Ok(match summed {
             None => join.count(runtime, execution)?.map(|rows| (rows, None)),
@@ -134,7 +134,7 @@ impl<'a> Call<'a> {
         sides: [&Relation<K>; 2],
         wanted: Wanted,
         each: impl FnMut(Chunk<K>) -> crosslane_runtime::Result<()>,
-    ) -> Result<Outcome<(Answer, Option<Relation<K>>)>> {
+    ) -> crosslane_runtime::Result<Outcome<(Answer, Option<Relation<K>>)>> {
         let (are_positions, batch_rows) = match wanted {
             Wanted::Totals(summed) => {
                 return Ok(self

@@ -1,22 +1,21 @@
 //! `operator = "latency"`: one thread follows a random cycle of pointers through a buffer.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crosslane_runtime::gpu::{Grid, Source};
 use crosslane_runtime::memory::Placement;
+use crosslane_runtime::schedule::Outcome;
 use rayon::prelude::*;
-use serde_json::json;
 
 use super::probe::{Probe, report};
 use super::{Operator, Workload};
 use crate::config::{Bytes, Common, Keys};
+use crate::data::Footprint;
 use crate::data::random::Permutation;
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement, expect_room};
+use crate::measure::{Bench, expect_room};
 
-pub(super) const OPERATOR: Operator =
-    Operator { keys: &["buffer", "bytes", "node", "stride", "steps"], phases: &[], parse };
+pub(super) const OPERATOR: Operator = Operator::new("latency", &["buffer", "bytes", "node", "stride", "steps"], parse);
 
 const CHASE: &str = "
 using u64 = unsigned long long;
@@ -32,7 +31,7 @@ struct Latency {
     steps: u64,
 }
 
-fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let probe = Probe::parse(keys, common)?;
     let Bytes(stride) = keys.get("stride")?.unwrap_or(Bytes(128));
     if stride == 0 || !stride.is_multiple_of(8) || stride / 8 > probe.words as u64 {
@@ -42,7 +41,11 @@ fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
 }
 
 impl Workload for Latency {
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn footprint(&self, _: &Common) -> Footprint {
+        self.probe.footprint(1)
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, common, steps) = (bench.runtime, bench.common, self.steps);
         let cpus = self.probe.cpus(runtime, common)?;
         let stops = self.probe.words as u64 / self.stride_words;
@@ -66,7 +69,7 @@ impl Workload for Latency {
                 Some((gpu, gpu.stream("latency")?, kernel, runtime.buffer_from(&[stop_after(0)], &placement)?))
             }
         };
-        let ((), mut measurement) = bench.time(&[], || {
+        bench.time(&[], || {
             if let Some((gpu, stream, kernel, on_gpu)) = &mut on_gpu {
                 gpu.scope(|scope| {
                     let (next, position) = (scope.lend(&cycle).launchable()?, scope.lend_mut(on_gpu).launchable()?);
@@ -82,17 +85,13 @@ impl Workload for Latency {
                 runtime.on_cpus(&cpus[..1], chase)?;
             }
             walked += steps;
-            Ok(((), report.clone()))
+            Ok(Outcome::new((), report.clone()))
         })?;
 
-        measurement.input_rows = steps;
-        measurement.result =
-            json!({ "nanoseconds": (measurement.seconds.median / steps as f64 * 1e11).round() / 100.0 });
+        bench.measurement.input_rows = steps;
+        bench.record("nanoseconds", (bench.measurement.seconds.median / steps as f64 * 1e11).round() / 100.0);
         let is_right = position.into_inner() == stop_after(walked);
-        bench.verify(&mut measurement, || {
-            Ok(if is_right { Ok(()) } else { Err("the chase ended in the wrong place".to_owned()) })
-        })?;
-        Ok(measurement)
+        bench.verify(|| Ok(if is_right { Ok(()) } else { Err("the chase ended in the wrong place".to_owned()) }))
     }
 }
 

@@ -1,30 +1,25 @@
 //! `operator = "merge"`, and the four set operations.
 
-use std::path::Path;
-
 use crosslane_operators::SetOperation::{self, *};
 use crosslane_operators::{Merge, Relation};
 use rayon::prelude::*;
-use serde_json::json;
 
-use super::ordered::{self, Inputs};
-use super::{Operator, Parse, Workload, moved_rows};
+use super::{Operator, Parse, Workload, moved_rows, moving};
 use crate::config::{Common, Keys};
-use crate::data::columns::value_type;
-use crate::data::{Number, Ordered, Source, with_number};
+use crate::data::{Inputs, Number, Order, Role, with_number};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement, compare, expect_room};
+use crate::measure::{Bench, compare, expect_room};
 
-pub(super) const MERGE: Operator = operator(|keys, common, folder| parse(None, keys, common, folder));
-pub(super) const UNION: Operator = operator(|keys, common, folder| parse(Some(Union), keys, common, folder));
+pub(super) const MERGE: Operator = operator("merge", |keys, common| parse(None, keys, common));
+pub(super) const UNION: Operator = operator("union", |keys, common| parse(Some(Union), keys, common));
 pub(super) const INTERSECTION: Operator =
-    operator(|keys, common, folder| parse(Some(Intersection), keys, common, folder));
-pub(super) const DIFFERENCE: Operator = operator(|keys, common, folder| parse(Some(Difference), keys, common, folder));
+    operator("intersection", |keys, common| parse(Some(Intersection), keys, common));
+pub(super) const DIFFERENCE: Operator = operator("difference", |keys, common| parse(Some(Difference), keys, common));
 pub(super) const SYMMETRIC_DIFFERENCE: Operator =
-    operator(|keys, common, folder| parse(Some(SymmetricDifference), keys, common, folder));
+    operator("symmetric-difference", |keys, common| parse(Some(SymmetricDifference), keys, common));
 
-const fn operator(parse: Parse) -> Operator {
-    Operator { keys: &["left", "right", "count_only", "result_memory"], phases: &["merge"], parse }
+const fn operator(name: &'static str, parse: Parse) -> Operator {
+    Operator::new(name, &["left", "right", "count_only", "result_memory"], parse).phases(&["merge"])
 }
 
 struct MergeWorkload {
@@ -33,32 +28,25 @@ struct MergeWorkload {
     only_counts: bool,
 }
 
-fn parse(operation: Option<SetOperation>, keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
+fn parse(operation: Option<SetOperation>, keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
+    let role = Role::Ordered(Order { must_be_sorted: true, ..Order::default() });
     let (inputs, only_counts) =
-        (Inputs::parse(&["left", "right"], keys, common, folder)?, keys.get("count_only")?.unwrap_or(false));
-    let workload = MergeWorkload { inputs, operation, only_counts };
-    let [left, right] = [0, 1].map(|side| &workload.inputs.sources[side].1.fields[1..]);
-    // Text moves as row numbers, and a decimal as its digits, so the types that move can be equal where these are not.
-    let [left_types, right_types] = [left, right].map(|fields| {
-        let stored = fields.iter().map(|field| field.data_type());
-        Vec::from_iter(
-            stored.map(|stored| if stored.is_integer() { value_type(stored) } else { stored.clone() }.to_string()),
-        )
-    });
-    if workload.keeps_right() && !only_counts && left_types != right_types {
-        let [left, right] = [left_types, right_types].map(|types| types.join(", "));
-        return Err(keys.error("right", format!("its values are [{right}], and must be of the left's types, [{left}]")));
+        (Inputs::parse(&["left", "right"], role, keys, common)?, keys.get("count_only")?.unwrap_or(false));
+    let mut workload = MergeWorkload { inputs, operation, only_counts };
+    if workload.keeps_right() && (!only_counts || common.output.is_some()) {
+        let unlike = |cause| keys.error("right", format!("its values must be of the left's types, but {cause}"));
+        workload.inputs.align_values().map_err(unlike)?;
     }
     Ok(Box::new(workload))
 }
 
 impl Workload for MergeWorkload {
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        self.inputs.named()
+    fn inputs(&self) -> Option<&Inputs> {
+        Some(&self.inputs)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_number!(K = &self.inputs.key_type, self.run_with::<K>(bench))
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        with_number!(K = self.inputs.number_type(), self.run_with::<K>(bench))
     }
 }
 
@@ -67,28 +55,39 @@ impl MergeWorkload {
         !matches!(self.operation, Some(Intersection | Difference))
     }
 
-    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<Measurement> {
-        let (runtime, common) = (bench.runtime, bench.common);
-        let inputs = self.inputs.load::<K>(bench, Ordered { must_be_sorted: true, ..Ordered::default() })?;
-        let merge = self.operation.into_iter().fold(Merge::new(&inputs[0], &inputs[1]), Merge::operation);
-        let merge = self.inputs.result_memory(bench).fold(merge, Merge::result_memory).tuning(common.tuning.clone());
-        if self.only_counts {
-            let (rows, mut measurement) =
-                self.inputs.time(bench, &inputs, || merge.count(runtime, &common.execution))?;
-            measurement.result = json!({ "rows": rows });
-            measurement.set_bytes(measurement.input_rows * size_of::<K>() as u64);
-            let input_rows = measurement.input_rows;
-            bench.verify(&mut measurement, || {
-                expect_room(runtime, 24 * input_rows)?;
-                Ok(compare(rows, self.reference(&inputs)?.len() as u64))
-            })?;
-            return Ok(measurement);
-        }
-        let timed = self.inputs.time(bench, &inputs, || merge.run(runtime, &common.execution))?;
-        ordered::finish(bench, timed, &inputs, |output| {
+    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<()> {
+        let (runtime, common, loaded) = (bench.runtime, bench.common, bench.load::<K>(&self.inputs)?);
+        let placement = self.inputs.result_memory(runtime);
+        let run = |inputs: &[Relation<K>]| {
+            placement
+                .iter()
+                .cloned()
+                .fold(self.merge(inputs, common), Merge::result_memory)
+                .run(runtime, &common.execution)
+        };
+        let check = |inputs: &[Relation<K>], output: &Relation<K>| {
             let kept = &inputs[..1 + usize::from(self.keeps_right())];
-            moved_rows::check(kept, &self.reference(&inputs)?, output, 1 + inputs[0].value_types().len())
-        })
+            moved_rows::check(kept, &self.reference(inputs)?, output, 1 + inputs[0].value_types().len())
+        };
+        if !self.only_counts {
+            return moving::measure(bench, &loaded, &run, &check);
+        }
+        let (merge, input_rows) = (self.merge(loaded.relations(), common), bench.measurement.input_rows);
+        let rows = bench.time(&loaded.views(), || merge.count(runtime, &common.execution))?;
+        bench.record("rows", rows);
+        bench.measurement.set_bytes(input_rows * size_of::<K>() as u64);
+        bench.verify(|| {
+            expect_room(runtime, 24 * input_rows)?;
+            Ok(compare(rows, self.reference(loaded.relations())?.len() as u64))
+        })?;
+        bench.write_rows(&loaded, |bench, numbered| moving::once(bench, numbered, &run, &check))
+    }
+
+    fn merge<'a, K: Number>(&self, inputs: &'a [Relation<K>], common: &Common) -> Merge<'a, Relation<K>> {
+        self.operation
+            .into_iter()
+            .fold(Merge::new(&inputs[0], &inputs[1]), Merge::operation)
+            .tuning(common.tuning.clone())
     }
 
     /// The input row of each result row, by the definition, key by key. Ranges of keys go in parallel.

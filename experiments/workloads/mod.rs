@@ -10,7 +10,7 @@ mod joined_rows;
 mod latency;
 mod merge;
 mod moved_rows;
-mod ordered;
+mod moving;
 mod partition;
 mod plan_versions;
 mod probe;
@@ -22,63 +22,96 @@ mod tpch_q6;
 mod ycsb;
 mod ycsb_transactions;
 
-use std::path::Path;
-
 pub(crate) use self::touch::read_on_cpus;
 use crate::config::{COMMON_KEYS, Common, Keys, Point};
-use crate::data::Source;
+use crate::data::{Footprint, Inputs};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::Bench;
 
 /// A point whose keys have been checked.
-pub(crate) trait Workload {
+pub trait Workload {
     /// Loads the data, times the operator and verifies its result.
-    fn run(&self, bench: &mut Bench) -> Result<Measurement>;
+    fn run(&self, bench: &mut Bench) -> Result<()>;
 
-    /// The relations that it reads, by their keys.
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        Vec::new()
+    /// The relations that it reads, if any. No file of theirs can then be overwritten.
+    fn inputs(&self) -> Option<&Inputs> {
+        None
+    }
+
+    /// What `crosslane check` lists for it. By default that follows from its inputs.
+    fn footprint(&self, common: &Common) -> Footprint {
+        self.inputs().map(|inputs| inputs.footprint(common)).unwrap_or_default()
     }
 }
 
-/// Checks an operator's own keys. The folder is what paths are relative to.
-type Parse = fn(&Keys, &Common, &Path) -> Result<Box<dyn Workload>>;
+type Parse = fn(&Keys, &Common) -> Result<Box<dyn Workload>>;
 
-#[derive(Clone, Copy)]
-struct Operator {
+/// What an experiment's `operator` can name.
+#[derive(Clone, Copy, Debug)]
+pub struct Operator {
+    name: &'static str,
     keys: &'static [&'static str],
     phases: &'static [&'static str],
     parse: Parse,
 }
 
-const OPERATORS: &[(&str, Operator)] = &[
-    ("join", join::OPERATOR),
-    ("partition", partition::OPERATOR),
-    ("sort", sort::OPERATOR),
-    ("merge", merge::MERGE),
-    ("union", merge::UNION),
-    ("intersection", merge::INTERSECTION),
-    ("difference", merge::DIFFERENCE),
-    ("symmetric-difference", merge::SYMMETRIC_DIFFERENCE),
-    ("unique-by-key", by_key::UNIQUE),
-    ("reduce-by-key", by_key::REDUCE),
-    ("scan-by-key", by_key::SCAN),
-    ("plan-versions", plan_versions::OPERATOR),
-    ("ycsb", ycsb::OPERATOR),
-    ("tpch-q6", tpch_q6::OPERATOR),
-    ("tpch-q12", tpch_q12::OPERATOR),
-    ("bandwidth", bandwidth::OPERATOR),
-    ("latency", latency::OPERATOR),
+impl Operator {
+    /// With its own keys, beside those that every operator has. `parse` checks them for each point before any
+    /// runs, so it should be quick.
+    pub const fn new(
+        name: &'static str,
+        keys: &'static [&'static str],
+        parse: fn(&Keys, &Common) -> Result<Box<dyn Workload>>,
+    ) -> Self {
+        Self { name, keys, phases: &[], parse }
+    }
+
+    /// Names the phases that the key `phases` can place.
+    pub const fn phases(self, phases: &'static [&'static str]) -> Self {
+        Self { phases, ..self }
+    }
+}
+
+const BUILT_IN: &[Operator] = &[
+    join::OPERATOR,
+    partition::OPERATOR,
+    sort::OPERATOR,
+    merge::MERGE,
+    merge::UNION,
+    merge::INTERSECTION,
+    merge::DIFFERENCE,
+    merge::SYMMETRIC_DIFFERENCE,
+    by_key::UNIQUE,
+    by_key::REDUCE,
+    by_key::SCAN,
+    plan_versions::OPERATOR,
+    ycsb::OPERATOR,
+    tpch_q6::OPERATOR,
+    tpch_q12::OPERATOR,
+    bandwidth::OPERATOR,
+    latency::OPERATOR,
 ];
 
-pub(crate) fn parse(point: &Point) -> Result<(Common, Box<dyn Workload>)> {
-    let keys = point.keys();
-    let (all_keys, all_phases): (Vec<_>, Vec<_>) =
-        OPERATORS.iter().map(|(_, operator)| (operator.keys, operator.phases)).unzip();
-    keys.allow(&[COMMON_KEYS, &all_keys.concat()], &[])?;
-    let operator = keys.choice("operator", OPERATORS)?.ok_or_else(|| keys.missing("operator"))?;
-    keys.allow(&[COMMON_KEYS, operator.keys], &all_keys)?;
-    let common = Common::parse(&keys, operator.phases, &all_phases)?;
-    let workload = (operator.parse)(&keys, &common, &point.folder)?;
-    Ok((common, workload))
+/// All that one program has, by name.
+pub(crate) struct Operators(Vec<(&'static str, Operator)>);
+
+impl Operators {
+    pub(crate) fn with(own: &[Operator]) -> Self {
+        Self(own.iter().chain(BUILT_IN).map(|operator| (operator.name, *operator)).collect())
+    }
+
+    pub(crate) fn parse(&self, point: &Point) -> Result<(Common, Box<dyn Workload>)> {
+        let keys = point.keys();
+        let (all_keys, all_phases): (Vec<_>, Vec<_>) =
+            self.0.iter().map(|(_, operator)| (operator.keys, operator.phases)).unzip();
+        keys.allow(&[COMMON_KEYS, &all_keys.concat()], &[])?;
+        let operator = keys.choice("operator", &self.0)?.ok_or_else(|| keys.missing("operator"))?;
+        // Operators that are swept share one table, from which each takes its own keys.
+        if !keys.varies("operator") {
+            keys.allow(&[COMMON_KEYS, operator.keys], &all_keys)?;
+        }
+        let common = Common::parse(point, operator.phases, &all_phases)?;
+        let workload = (operator.parse)(&keys, &common)?;
+        Ok((common, workload))
+    }
 }

@@ -1,82 +1,82 @@
 //! `operator = "partition"`.
 
-use std::path::Path;
+use std::sync::Arc;
 
+use arrow_array::UInt32Array;
 use crosslane_operators::{Key, Partition, Partitioned, Relation};
 use rayon::prelude::*;
-use serde_json::json;
 
 use super::{Operator, Workload};
-use crate::config::{Common, Keys, PlacementKeys};
+use crate::config::{Common, Keys};
 use crate::data::random::random;
-use crate::data::{Defaults, Source, with_integer};
-use crate::failure::{Failure, Result};
-use crate::measure::{Bench, Measurement, Verdict, expect_room};
+use crate::data::{Inputs, Role, with_integer};
+use crate::failure::Result;
+use crate::measure::{Bench, Verdict, expect_room};
 
 pub(super) const OPERATOR: Operator =
-    Operator { keys: &["input", "bits", "hash", "result_memory"], phases: &["partition"], parse };
+    Operator::new("partition", &["input", "bits", "hash", "result_memory"], parse).phases(&["partition"]);
 
 struct PartitionWorkload {
-    input: Source,
+    inputs: Inputs,
     bits: u32,
     hashed: bool,
-    result_memory: Option<PlacementKeys>,
 }
 
-fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let bits = keys.require("bits")?;
     let none = Relation::<u32>::from(Vec::new());
     Partition::new(&none, bits).tuning(common.tuning.clone()).check().map_err(|error| keys.error("bits", error))?;
-    Ok(Box::new(PartitionWorkload {
-        input: Source::parse(&keys.require_table("input")?, common, folder, Defaults::new(1))?,
-        bits,
-        hashed: keys.get("hash")?.unwrap_or(false),
-        result_memory: PlacementKeys::parse_table(keys, "result_memory", common)?,
-    }))
+    let inputs = Inputs::parse(&["input"], Role::Keyed, keys, common)?;
+    Ok(Box::new(PartitionWorkload { inputs, bits, hashed: keys.get("hash")?.unwrap_or(false) }))
 }
 
 impl Workload for PartitionWorkload {
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        vec![("input", &self.input)]
+    fn inputs(&self) -> Option<&Inputs> {
+        Some(&self.inputs)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_integer!(K = &self.input.key_type, self.run_with::<K>(bench))
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        with_integer!(K = self.inputs.number_type(), self.run_with::<K>(bench))
     }
 }
 
 impl PartitionWorkload {
-    fn run_with<K: Key + Into<i128>>(&self, bench: &mut Bench) -> Result<Measurement> {
-        let (runtime, common) = (bench.runtime, bench.common);
-        let loaded = bench.load_shared(self.input.identity.clone(), || {
-            Source::check_room(runtime, &[&self.input], &self.input.key_type)?;
-            self.input.load::<K>(runtime, &self.input.key_type)
-        })?;
-        let (input, nulls) = (&loaded.0, loaded.1.len());
-        if nulls > 0 {
-            let name = self.input.fields[0].name();
-            return Err(Failure::BadInput(format!("`{name}` is null in {nulls} rows, which belong to no partition")));
-        }
-        let inputs = bench.input("input", input);
+    fn run_with<K: Key>(&self, bench: &mut Bench) -> Result<()> {
+        let (runtime, common, loaded) = (bench.runtime, bench.common, bench.load::<K>(&self.inputs)?);
+        let placement = self.inputs.result_memory(runtime);
+        let run = |input: &Relation<K>| {
+            let partition = Partition::new(input, self.bits).hashed(self.hashed).tuning(common.tuning.clone());
+            placement.iter().cloned().fold(partition, Partition::result_memory).run(runtime, &common.execution)
+        };
+        let verify = |bench: &mut Bench, input: &Relation<K>, output: &Partitioned<K>| {
+            bench.verify(|| {
+                expect_room(runtime, input.bytes() + 8 * input.len()).and_then(|()| self.check(input, output))
+            })
+        };
+        let output = bench.time(&loaded.views(), || run(&loaded.relations()[0]))?;
+        bench.record("rows", output.relation().len());
+        bench.record("partitions", output.partitions());
+        bench.note_relation("result", output.relation());
+        verify(bench, &loaded.relations()[0], &output)?;
+        drop(output);
 
-        let mut partition = Partition::new(input, self.bits).hashed(self.hashed).tuning(common.tuning.clone());
-        partition =
-            self.result_memory.iter().map(|keys| keys.resolve(runtime)).fold(partition, Partition::result_memory);
-        let (output, mut measurement) = bench.time(&inputs, || {
-            Ok(partition.run(runtime, &common.execution).map(|outcome| (outcome.value, outcome.report))?)
-        })?;
-
-        measurement.input_rows = input.len();
-        measurement.result = json!({ "rows": output.relation().len(), "partitions": output.partitions() });
-        measurement.note_placement("result", output.relation().chunks().iter().map(|chunk| chunk.keys().residence()));
-        bench.verify(&mut measurement, || {
-            expect_room(runtime, input.bytes() + 8 * input.len())?;
-            self.check(input, &output)
-        })?;
-        Ok(measurement)
+        bench.write(|bench| {
+            let numbered = loaded.numbered(runtime)?;
+            let output = run(&numbered.relations()[0])?.value;
+            verify(bench, &numbered.relations()[0], &output)?;
+            let chunks = output.relation().chunks().iter().map(|chunk| chunk.values()[0].view::<u64>()?.to_vec());
+            let chunks = chunks.collect::<Result<Vec<_>, _>>()?;
+            let (rows, partitions): (Vec<_>, Vec<_>) = (0..output.partitions())
+                .flat_map(|partition| {
+                    let rows = output.partition(partition).zip(&chunks).flat_map(|((_, rows), numbers)| &numbers[rows]);
+                    rows.map(move |&row| (row, partition as u32))
+                })
+                .unzip();
+            Ok(loaded.pick(&[rows.into()]).with("partition", Arc::new(UInt32Array::from(partitions))))
+        })
     }
 
-    fn check<K: Key + Into<i128>>(&self, input: &Relation<K>, output: &Partitioned<K>) -> Result<Verdict> {
+    fn check<K: Key>(&self, input: &Relation<K>, output: &Partitioned<K>) -> Result<Verdict> {
         let chunks =
             output.relation().chunks().iter().map(|chunk| chunk.keys().to_vec()).collect::<Result<Vec<_>, _>>()?;
         let expected =
@@ -96,7 +96,7 @@ impl PartitionWorkload {
 }
 
 /// A sum of a hash of each whole row, which no reordering changes.
-fn checksum<K: Key + Into<i128>>(relation: &Relation<K>) -> Result<u64> {
+fn checksum<K: Key>(relation: &Relation<K>) -> Result<u64> {
     let mut total = 0u64;
     for chunk in relation.chunks() {
         let mut hashes: Vec<_> =

@@ -1,89 +1,82 @@
 //! `operator = "plan-versions"`.
 
-use std::path::Path;
+use std::sync::Arc;
 
+use arrow_array::Int32Array;
 use arrow_schema::DataType;
 use crosslane_operators::{Key, PlanVersions, Relation, VersionPlan};
 use rayon::prelude::*;
-use serde_json::json;
 
 use super::{Operator, Workload};
-use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::{Defaults, Source, columns, with_integer};
-use crate::failure::{Failure, Result};
-use crate::measure::{Bench, Measurement, Verdict, compare, expect_room};
+use crate::config::{Common, Keys};
+use crate::data::{Inputs, Role, types, with_integer};
+use crate::failure::Result;
+use crate::measure::{Bench, Verdict, compare, expect_room};
 
-pub(super) const OPERATOR: Operator =
-    Operator { keys: &["input", "records", "result_memory"], phases: &["partition", "plan", "restore"], parse };
+pub(super) const OPERATOR: Operator = Operator::new("plan-versions", &["input", "records", "result_memory"], parse)
+    .phases(&["partition", "plan", "restore"]);
 
 struct PlanWorkload {
-    input: Source,
+    inputs: Inputs,
     /// By default, as many as the operations need.
     records: Option<u64>,
-    result_memory: Option<PlacementKeys>,
 }
 
-fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
-    let defaults = Defaults { write_rate: Some(0.5), ..Defaults::new(1) };
-    let input = Source::parse(&keys.require_table("input")?, common, folder, defaults)?;
-    if !input
-        .fields
-        .get(1)
-        .is_some_and(|flags| flags.data_type().is_integer() || flags.data_type() == &DataType::Boolean)
-    {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
+    let inputs = Inputs::parse(&["input"], Role::Operations, keys, common)?;
+    let is_flag = |stored: &DataType| stored.is_integer() || matches!(stored, DataType::Boolean | DataType::Null);
+    if !inputs.values(0).first().is_some_and(|flags| is_flag(flags.data_type())) {
         return Err(keys.error("input", "the first of its `values` must be 1 for a write and 0 for a read"));
     }
-    let (records, result_memory) =
-        (keys.positive("records")?, PlacementKeys::parse_table(keys, "result_memory", common)?);
-    Ok(Box::new(PlanWorkload { input, records, result_memory }))
+    Ok(Box::new(PlanWorkload { inputs, records: keys.positive("records")? }))
 }
 
 impl Workload for PlanWorkload {
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        vec![("input", &self.input)]
+    fn inputs(&self) -> Option<&Inputs> {
+        Some(&self.inputs)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_integer!(K = &self.input.key_type, self.run_with::<K>(bench))
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        with_integer!(K = self.inputs.number_type(), self.run_with::<K>(bench))
     }
 }
 
 impl PlanWorkload {
-    fn run_with<K: Key>(&self, bench: &mut Bench) -> Result<Measurement> {
-        let (runtime, common, source) = (bench.runtime, bench.common, &self.input);
-        let loaded = bench.load_shared(format!("operations {}", source.identity), || {
-            Source::check_room(runtime, &[source], &source.key_type)?;
-            let (input, keyless) = source.load::<K>(runtime, &source.key_type)?;
-            if !keyless.is_empty() {
-                return Err(Failure::BadInput(format!(
-                    "`{}` has nulls, which name no record",
-                    source.fields[0].name()
-                )));
+    fn run_with<K: Key>(&self, bench: &mut Bench) -> Result<()> {
+        let (runtime, common, loaded) = (bench.runtime, bench.common, bench.load::<K>(&self.inputs)?);
+        let input = &loaded.relations()[0];
+        let records = match self.records {
+            Some(records) => records,
+            None => {
+                (input.keys_to_vec()?.into_par_iter().max().map_or(0, Into::into) + 1).clamp(0, u64::MAX.into()) as u64
             }
-            let highest = input.keys_to_vec()?.into_par_iter().max().map_or(0, Into::into);
-            Ok((input, u64::try_from(highest + 1).unwrap_or(u64::MAX)))
-        })?;
-        let (input, records) = (&loaded.0, self.records.unwrap_or(loaded.1));
-        let placement = self.result_memory.iter().map(|keys| keys.resolve(runtime));
+        };
+        let placement = self.inputs.result_memory(runtime).into_iter();
         let planner = placement
             .fold(PlanVersions::new(input, records), PlanVersions::result_memory)
             .tuning(common.tuning.clone());
-        let views = bench.input("input", input);
-        let (plans, mut measurement) = bench.time(&views, || {
-            Ok(planner.run(runtime, &common.execution).map(|outcome| (outcome.value, outcome.report))?)
-        })?;
+        let plan = bench.time(&loaded.views(), || planner.run(runtime, &common.execution))?.remove(0);
 
-        measurement.input_rows = input.len();
-        measurement.result = json!({ "rows": plans[0].versions.len(), "slots": plans[0].slots });
-        measurement.note_placement("result", [plans[0].versions.residence()].into_iter());
-        bench.verify(&mut measurement, || {
+        bench.record("rows", plan.versions.len());
+        bench.record("slots", plan.slots);
+        bench.note_placement("result", plan.versions.residence());
+        bench.verify(|| {
             expect_room(runtime, 64 * input.len())?;
-            let writes: Vec<bool> = with_integer!(F = &columns::value_type(source.fields[1].data_type()), {
+            let writes: Vec<bool> = with_integer!(F = &types::value_type(self.inputs.values(0)[0].data_type()), {
                 input.values_to_vec::<F>(0)?.into_iter().map(|flag| flag == 1).collect()
             });
-            check(input, &writes, &plans[0])
+            check(input, &writes, &plan)
         })?;
-        Ok(measurement)
+        bench.write(|_| {
+            let planned = plan
+                .versions
+                .to_vec()?
+                .into_iter()
+                .map(|planned| (i32::from(planned.source), i32::from(planned.version)));
+            let [sources, versions] =
+                <[Vec<_>; 2]>::from(planned.unzip()).map(|column| Arc::new(Int32Array::from(column)));
+            Ok(loaded.all_rows().with("source", sources).with("version", versions))
+        })
     }
 }
 

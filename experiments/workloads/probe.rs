@@ -6,6 +6,7 @@ use crosslane_runtime::{Error, Runtime};
 use rayon::prelude::*;
 
 use crate::config::{Bytes, Common, Keys, PlacementKeys};
+use crate::data::Footprint;
 use crate::failure::Result;
 use crate::measure::Bench;
 
@@ -28,11 +29,15 @@ impl Probe {
         Ok(Self { placement, words: bytes as usize / 8, node: keys.get("node")? })
     }
 
+    pub(super) fn footprint(&self, buffers: u64) -> Footprint {
+        Footprint::default().and((self.words as u64).saturating_mul(8 * buffers), self.placement.memory())
+    }
+
     /// A buffer whose word at each index is `word(index)`.
     pub(super) fn buffer(&self, bench: &mut Bench, word: impl Fn(u64) -> u64 + Sync) -> Result<Buffer<u64>> {
         const BLOCK_WORDS: usize = 1 << 24;
         let runtime = bench.runtime;
-        let buffer = bench.load(|| {
+        let buffer = bench.load_alone(|| {
             let mut buffer = runtime.buffer(self.words, &self.placement.resolve(runtime))?;
             let mut block = Vec::new();
             for start in (0..self.words).step_by(BLOCK_WORDS) {

@@ -1,23 +1,22 @@
 //! `operator = "sort"`.
 
 use std::ops::Range;
-use std::path::Path;
 
 use crosslane_operators::{Relation, Sort, SortAlgorithm};
 use rayon::prelude::*;
 
-use super::ordered::{self, Inputs};
-use super::{Operator, Workload, moved_rows};
+use super::{Operator, Workload, moved_rows, moving};
 use crate::config::{Common, Keys};
-use crate::data::{Number, Ordered, Source, with_number};
+use crate::data::{Inputs, Number, Order, Role, with_number};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement, Verdict};
+use crate::measure::{Bench, Verdict};
 
-pub(super) const OPERATOR: Operator = Operator {
-    keys: &["input", "order", "algorithm", "bit_range", "argsort", "result_memory"],
-    phases: &["partition", "sort", "merge"],
-    parse,
-};
+pub(super) const OPERATOR: Operator =
+    Operator::new("sort", &["input", "order", "algorithm", "bit_range", "argsort", "result_memory"], parse).phases(&[
+        "partition",
+        "sort",
+        "merge",
+    ]);
 
 struct SortWorkload {
     inputs: Inputs,
@@ -27,11 +26,13 @@ struct SortWorkload {
     is_argsort: bool,
 }
 
-fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload>> {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let algorithms = [("auto", SortAlgorithm::Auto), ("radix", SortAlgorithm::Radix), ("merge", SortAlgorithm::Merge)];
+    let is_descending = keys.choice("order", &[("ascending", false), ("descending", true)])?.unwrap_or(false);
+    let order = Order { is_descending, has_bit_range: keys.node.get("bit_range").is_some(), must_be_sorted: false };
     let workload = SortWorkload {
-        inputs: Inputs::parse(&["input"], keys, common, folder)?,
-        is_descending: keys.choice("order", &[("ascending", false), ("descending", true)])?.unwrap_or(false),
+        inputs: Inputs::parse(&["input"], Role::Ordered(order), keys, common)?,
+        is_descending,
         algorithm: keys.choice("algorithm", &algorithms)?.unwrap_or_default(),
         bits: match keys.get::<Vec<u32>>("bit_range")?.as_deref() {
             None => None,
@@ -42,18 +43,18 @@ fn parse(keys: &Keys, common: &Common, folder: &Path) -> Result<Box<dyn Workload
         },
         is_argsort: keys.get("argsort")?.unwrap_or(false),
     };
-    with_number!(K = &workload.inputs.key_type, workload.sort(&Relation::<K>::from(Vec::new())).check())
+    with_number!(K = workload.inputs.number_type(), workload.sort(&Relation::<K>::from(Vec::new())).check())
         .map_err(|error| keys.error("bit_range", error))?;
     Ok(Box::new(workload))
 }
 
 impl Workload for SortWorkload {
-    fn sources(&self) -> Vec<(&'static str, &Source)> {
-        self.inputs.named()
+    fn inputs(&self) -> Option<&Inputs> {
+        Some(&self.inputs)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
-        with_number!(K = &self.inputs.key_type, self.run_with::<K>(bench))
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        with_number!(K = self.inputs.number_type(), self.run_with::<K>(bench))
     }
 }
 
@@ -63,18 +64,14 @@ impl SortWorkload {
         self.bits.clone().into_iter().fold(sort, Sort::bits)
     }
 
-    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<Measurement> {
-        let (runtime, common) = (bench.runtime, bench.common);
-        let needs =
-            Ordered { is_descending: self.is_descending, has_bit_range: self.bits.is_some(), ..Ordered::default() };
-        let inputs = self.inputs.load::<K>(bench, needs)?;
-        let sort = self
-            .inputs
-            .result_memory(bench)
-            .fold(self.sort(&inputs[0]), Sort::result_memory)
-            .tuning(common.tuning.clone());
-        let timed = self.inputs.time(bench, &inputs, || sort.run(runtime, &common.execution))?;
-        ordered::finish(bench, timed, &inputs, |output| self.check(&inputs, output))
+    fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<()> {
+        let (runtime, common, loaded) = (bench.runtime, bench.common, bench.load::<K>(&self.inputs)?);
+        let placement = self.inputs.result_memory(runtime);
+        let run = |inputs: &[Relation<K>]| {
+            let sort = placement.iter().cloned().fold(self.sort(&inputs[0]), Sort::result_memory);
+            sort.tuning(common.tuning.clone()).run(runtime, &common.execution)
+        };
+        moving::measure(bench, &loaded, &run, &|inputs, output| self.check(inputs, output))
     }
 
     fn check<K: Number>(&self, inputs: &[Relation<K>], output: &Relation<K>) -> Result<Verdict> {

@@ -9,6 +9,7 @@ use crosslane_runtime::memory::{Buffer, Memory};
 use crosslane_runtime::{Error, Runtime};
 
 use crate::config::{Common, Keys, PlacementKeys};
+use crate::data::Footprint;
 use crate::data::columns::place;
 use crate::data::tpch::{Table, parse_scale};
 use crate::failure::Result;
@@ -41,6 +42,17 @@ impl Database {
         Ok(Self { scale: parse_scale(keys)?, placement: placement.transpose()?.unwrap_or_default() })
     }
 
+    /// Of so many columns of `lineitem`, beside which those of `orders` are small.
+    pub(super) fn footprint(&self, columns: usize) -> Footprint {
+        let bytes = self.most_bytes(Table::named("lineitem"), columns);
+        Footprint::default().and(bytes, Memory::Pageable).and(bytes, self.placement.memory())
+    }
+
+    fn most_bytes(&self, table: Table, columns: usize) -> u64 {
+        const MOST_BYTES_PER_VALUE: u64 = 5;
+        table.estimated_rows(self.scale) * columns as u64 * MOST_BYTES_PER_VALUE
+    }
+
     /// Generates a table, and passes each batch of the named columns to `convert`.
     pub(super) fn load<R: Send>(
         &self,
@@ -48,13 +60,9 @@ impl Database {
         (table, columns): (&str, &[&str]),
         convert: impl Fn(&[ArrayRef]) -> (Vec<ArrayRef>, R) + Sync,
     ) -> Result<Loaded<R>> {
-        /// Once converted, and once placed.
-        const MOST_BYTES_PER_VALUE: u64 = 2 * 5;
         let table = Table::named(table);
-        let (needed, free) = (
-            table.estimated_rows(self.scale) * columns.len() as u64 * MOST_BYTES_PER_VALUE,
-            runtime.free_host_memory(),
-        );
+        // Once converted, and once placed.
+        let (needed, free) = (2 * self.most_bytes(table, columns.len()), runtime.free_host_memory());
         if needed > free {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
         }

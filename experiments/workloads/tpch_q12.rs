@@ -14,14 +14,14 @@ use serde_json::json;
 
 use super::tpch::{self, Database, Loaded, YEAR};
 use super::{Operator, Workload};
+use crate::config::Common;
+use crate::data::{Footprint, Table};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::{Bench, compare};
 
-pub(super) const OPERATOR: Operator = Operator {
-    keys: tpch::KEYS,
-    phases: tpch::PHASES,
-    parse: |keys, common, _| Ok(Box::new(Q12(Database::parse(keys, common)?))),
-};
+pub(super) const OPERATOR: Operator =
+    Operator::new("tpch-q12", tpch::KEYS, |keys, common| Ok(Box::new(Q12(Database::parse(keys, common)?))))
+        .phases(tpch::PHASES);
 
 const LINE_COLUMNS: &[&str] = &["l_orderkey", "l_shipmode", "l_shipdate", "l_commitdate", "l_receiptdate"];
 const ORDER_COLUMNS: &[&str] = &["o_orderkey", "o_orderpriority"];
@@ -114,9 +114,13 @@ fn add(a: Counts, b: Counts) -> Counts {
 }
 
 impl Workload for Q12 {
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn footprint(&self, _: &Common) -> Footprint {
+        self.0.footprint(LINE_COLUMNS.len())
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, execution, database) = (bench.runtime, &bench.common.execution, &self.0);
-        let loaded = bench.load_shared(format!("q12 {database:?}"), || {
+        let loaded = bench.load_shared(format!("q12 {database:?}"), None, || {
             let lines = database.load(runtime, ("lineitem", LINE_COLUMNS), |batch| {
                 ([&[batch[0].clone(), encode(&batch[1], MODES)], &batch[2..]].concat(), passing_lines(batch))
             })?;
@@ -133,22 +137,22 @@ impl Workload for Q12 {
             ))
         })?;
         let (lineitem, order_keys, priorities, expected) = &*loaded;
-        let inputs = [bench.input("input", lineitem), vec![order_keys.view().as_bytes(), priorities.view()]].concat();
+        let inputs = Vec::from_iter(lineitem.views().chain([order_keys.view().as_bytes(), priorities.view()]));
+        bench.note_relation("input", lineitem);
 
         let query = Pipeline::new(lineitem, Counts::default(), count, add).share(order_keys).share(priorities);
         // SAFETY: the columns and the shared arrays are the kernel's, and those two are equally long.
         let query = query.on_gpu(unsafe { tpch::kernel("q12") });
-        let (counts, mut measurement) = bench
-            .time(&inputs, || Ok(query.run(runtime, execution).map(|outcome| (outcome.value, outcome.report))?))?;
+        let counts = bench.time(&inputs, || query.run(runtime, execution))?;
 
-        measurement.input_rows = lineitem.len() + order_keys.len() as u64;
+        let names @ [name, high, low] = ["l_shipmode", "high_line_count", "low_line_count"];
         let groups = ["MAIL", "SHIP"].into_iter().zip(counts).filter(|group| group.1 != [0, 0]);
         let groups =
-            Vec::from_iter(groups.map(
-                |(mode, [high, low])| json!({ "l_shipmode": mode, "high_line_count": high, "low_line_count": low }),
-            ));
-        measurement.result = json!({ "rows": groups.len(), "groups": groups });
-        bench.verify(&mut measurement, || Ok(crate::measure::compare(counts, *expected)))?;
-        Ok(measurement)
+            Vec::from_iter(groups.map(|(mode, counts)| json!({ name: mode, high: counts[0], low: counts[1] })));
+        bench.measurement.input_rows = lineitem.len() + order_keys.len() as u64;
+        bench.record("rows", groups.len());
+        bench.record("groups", &groups);
+        bench.verify(|| Ok(compare(counts, *expected)))?;
+        bench.write(|_| Ok(Table::of_records(&names, &groups)))
     }
 }

@@ -2,23 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int32Type};
+use arrow_array::{ArrayRef, Decimal128Array};
 use crosslane_operators::{Batch, Chunk, Pipeline, Relation};
-use serde_json::json;
 
 use super::join::decimal;
 use super::tpch::{self, Database, YEAR};
 use super::{Operator, Workload};
+use crate::config::Common;
+use crate::data::{Footprint, Table};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::{Bench, compare};
 
-pub(super) const OPERATOR: Operator = Operator {
-    keys: tpch::KEYS,
-    phases: tpch::PHASES,
-    parse: |keys, common, _| Ok(Box::new(Q6(Database::parse(keys, common)?))),
-};
+pub(super) const OPERATOR: Operator =
+    Operator::new("tpch-q6", tpch::KEYS, |keys, common| Ok(Box::new(Q6(Database::parse(keys, common)?))))
+        .phases(tpch::PHASES);
 
 const COLUMNS: &[&str] = &["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"];
 
@@ -54,9 +53,13 @@ fn convert(batch: &[ArrayRef]) -> (Vec<ArrayRef>, Option<i128>) {
 }
 
 impl Workload for Q6 {
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn footprint(&self, _: &Common) -> Footprint {
+        self.0.footprint(COLUMNS.len())
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, execution) = (bench.runtime, &bench.common.execution);
-        let loaded = bench.load_shared(format!("q6 {:?}", self.0), || {
+        let loaded = bench.load_shared(format!("q6 {:?}", self.0), None, || {
             let loaded = self.0.load(runtime, ("lineitem", COLUMNS), convert)?;
             let chunk = Chunk::<i32>::new(
                 self.0.buffer(runtime, &loaded, 0)?,
@@ -65,16 +68,18 @@ impl Workload for Q6 {
             Ok((Relation::from(chunk), loaded.0.iter().filter_map(|batch| batch.1).sum::<i128>()))
         })?;
         let (lineitem, expected) = &*loaded;
-        let inputs = bench.input("input", lineitem);
+        bench.note_relation("input", lineitem);
 
         // SAFETY: the relation has the kernel's four columns of `int`.
         let query = Pipeline::new(lineitem, 0, revenue, |a, b| a + b).on_gpu(unsafe { tpch::kernel("q6") });
-        let (revenue, mut measurement) = bench
-            .time(&inputs, || Ok(query.run(runtime, execution).map(|outcome| (outcome.value, outcome.report))?))?;
+        let revenue = i128::from(bench.time(&Vec::from_iter(lineitem.views()), || query.run(runtime, execution))?);
 
-        measurement.input_rows = lineitem.len();
-        measurement.result = json!({ "rows": 1, "sum": (revenue > 0).then(|| decimal(revenue.into(), 4)) });
-        bench.verify(&mut measurement, || Ok(crate::measure::compare(i128::from(revenue), *expected)))?;
-        Ok(measurement)
+        let sum = Some(revenue).filter(|&revenue| revenue > 0);
+        bench.measurement.input_rows = lineitem.len();
+        bench.record("rows", 1);
+        bench.record("sum", sum.map(|sum| decimal(sum, 4)));
+        bench.verify(|| Ok(compare(revenue, *expected)))?;
+        let column = Decimal128Array::from(vec![sum]).with_data_type(arrow_schema::DataType::Decimal128(38, 4));
+        bench.write(|_| Ok(Table::default().with("revenue", Arc::new(column))))
     }
 }

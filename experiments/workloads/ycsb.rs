@@ -1,6 +1,5 @@
 //! `operator = "ycsb"`: epochs of YCSB transactions, planned and executed.
 
-use std::path::Path;
 use std::time::Instant;
 
 use crosslane_operators::{Database, Epoch, Table};
@@ -8,20 +7,18 @@ use crosslane_runtime::memory::{Buffer, Memory, Placement};
 use crosslane_runtime::schedule::Devices;
 use crosslane_runtime::{Error, Runtime};
 use rayon::prelude::*;
-use serde_json::json;
 
 use super::ycsb_transactions::*;
 use super::{Operator, Workload};
-use crate::config::{Common, Count, Keys, PlacementKeys};
-use crate::data::zipf_keys;
+use crate::config::{Common, Keys, PlacementKeys};
+use crate::data::{Footprint, zipf_keys};
 use crate::failure::Result;
-use crate::measure::{Bench, Measurement};
+use crate::measure::{Bench, Seconds};
 
-pub(super) const OPERATOR: Operator = Operator {
-    keys: &["workload", "theta", "records", "transactions", "epochs", "seed", "plan_ahead", "table", "input"],
-    phases: &["plan", "execute"],
-    parse,
-};
+const KEYS: &[&str] =
+    &["workload", "theta", "records", "transactions", "epochs", "seed", "plan_ahead", "table", "input"];
+
+pub(super) const OPERATOR: Operator = Operator::new("ycsb", KEYS, parse).phases(&["plan", "execute"]);
 
 const MIXES: &[(&str, Mix)] = &[
     ("A", Mix { write_percent: 50, writes_read_first: false }),
@@ -54,7 +51,7 @@ struct Loaded {
     requests: Vec<Request>,
 }
 
-fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
+fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let theta = keys.get("theta")?.unwrap_or(0.0);
     if !(0.0..=100.0).contains(&theta) {
         return Err(keys.error("theta", "must be from 0 to 100"));
@@ -73,7 +70,7 @@ fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
         records: count("records", 1_000_000, u32::MAX.into())?,
         transactions: count("transactions", 100_000, 200_000_000)?,
         epochs: count("epochs", 10, 1_000_000)?,
-        seed: keys.get("seed")?.map_or(1, |Count(seed)| seed),
+        seed: keys.get("seed")?.unwrap_or(1),
         plans_ahead: keys.get("plan_ahead")?.unwrap_or(true),
         input: PlacementKeys::parse_table(keys, "input", common)?.unwrap_or(table.clone()),
         table,
@@ -81,67 +78,71 @@ fn parse(keys: &Keys, common: &Common, _: &Path) -> Result<Box<dyn Workload>> {
 }
 
 impl Workload for Ycsb {
-    fn run(&self, bench: &mut Bench) -> Result<Measurement> {
+    fn footprint(&self, _: &Common) -> Footprint {
+        self.memory()
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, common) = (bench.runtime, bench.common);
-        let Loaded { mut database, table, epochs, mut serial, requests } = bench.load(|| self.load(runtime))?;
+        let Loaded { mut database, table, epochs, mut serial, requests } = bench.load_alone(|| self.load(runtime))?;
         let execute = executor().plan_ahead(self.plans_ahead).tuning(common.tuning.clone());
-        let (executed, mut measurement) = bench.time(&[], || {
+        let executed = bench.time(&[], || {
             let mut all = Vec::new();
             let keep = |executed| {
                 all.push(executed);
                 Ok(())
             };
-            let report = execute.epochs(&mut database, &epochs, runtime, &common.execution, keep)?.report;
-            Ok((all, report))
+            Ok(execute.epochs(&mut database, &epochs, runtime, &common.execution, keep)?.map(|()| all))
         })?;
 
         let rate = |seconds: f64| (requests.len() as f64 / seconds).round();
         let chains =
             requests.par_chunks(self.transactions as usize).map(|epoch| longest_chain(self.records as usize, epoch));
-        let mut result = json!({
-            "transactions": requests.len(),
-            "transactions_per_second": rate(measurement.seconds.median),
-            "chained_transactions": chains.map(u64::from).sum::<u64>(),
-        });
-        for phase in &measurement.phases {
-            result[format!("{}_transactions_per_second", phase.name)] = rate(phase.seconds).into();
+        bench.measurement.input_rows = requests.len() as u64;
+        bench.record("transactions", requests.len());
+        bench.record("transactions_per_second", rate(bench.measurement.seconds.median));
+        bench.record("chained_transactions", chains.map(u64::from).sum::<u64>());
+        for phase in bench.measurement.phases.clone() {
+            bench.record(&format!("{}_transactions_per_second", phase.name), rate(phase.seconds));
         }
-        bench.verify(&mut measurement, || {
+        let mut times = Vec::new();
+        bench.verify(|| {
             // The database has been through every run, so the reference goes through as many.
-            let (mut expected, mut times) = (Vec::new(), Vec::new());
+            let mut expected = Vec::new();
             for _ in 0..database.epochs() / self.epochs {
                 let start = Instant::now();
                 expected = run_serially(serial.as_mut_slice()?, &requests);
-                times.push(start.elapsed());
+                times.push(start.elapsed().as_secs_f64());
             }
-            times.sort_unstable();
-            result["serial_transactions_per_second"] = rate(times[times.len() / 2].as_secs_f64()).into();
             let found = executed.iter().map(|epoch| epoch.to_vec()).collect::<Result<Vec<_>, _>>()?.concat();
-            Ok(
-                match (
-                    first_difference(&found, &expected),
-                    first_difference(&database.to_vec(table)?, serial.as_slice()?),
-                ) {
-                    (Some(transaction), _) => {
-                        Err(format!("transaction {transaction} read other values than it does serially"))
-                    }
-                    (_, Some(record)) => Err(format!("record {record} is not what serial execution leaves")),
-                    _ => Ok(()),
-                },
-            )
+            let transaction = first_difference(&found, &expected);
+            let record = first_difference(&database.to_vec(table)?, serial.as_slice()?);
+            Ok(match (transaction, record) {
+                (Some(transaction), _) => {
+                    Err(format!("transaction {transaction} read other values than it does serially"))
+                }
+                (_, Some(record)) => Err(format!("record {record} is not what serial execution leaves")),
+                _ => Ok(()),
+            })
         })?;
-        Ok(Measurement { input_rows: requests.len() as u64, result, ..measurement })
+        if !times.is_empty() {
+            bench.record("serial_transactions_per_second", rate(Seconds::of(times).median));
+        }
+        Ok(())
     }
 }
 
 impl Ycsb {
+    /// The reference's records with a copy to compare, the transactions, and the two versions.
+    fn memory(&self) -> Footprint {
+        let (twice, requests) = (2 * self.records * size_of::<Record>() as u64, 256 * self.transactions * self.epochs);
+        Footprint::default().and(twice + requests, Memory::Pageable).and(twice, self.table.memory())
+    }
+
     fn load(&self, runtime: &Runtime) -> Result<Loaded> {
         let (placement, transactions) = (self.table.resolve(runtime), self.transactions * self.epochs);
         let mut database = Database::new(runtime, &placement)?;
-        // The reference's records, a copy to compare, and perhaps the two versions.
-        let copies = if placement.memory.is_host_accessible() { 4 } else { 2 };
-        let (needed, free) =
-            (copies * self.records * size_of::<Record>() as u64 + 256 * transactions, runtime.free_host_memory());
+        let (needed, free) = (self.memory().host, runtime.free_host_memory());
         if needed > free {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
         }

@@ -109,5 +109,7 @@ pub const MARK_OPERATIONS: File = embed!("mark_operations.cu");
 pub const FIND_NEXT_WRITES: File = embed!("find_next_writes.cu");
 /// Gives those operations their versions.
 pub const RESOLVE_VERSIONS: File = embed!("resolve_versions.cu");
+/// Takes those versions to their places in a large plan.
+pub const PLACE_VERSIONS: File = embed!("place_versions.cu");
 /// Runs an epoch's transactions by that plan.
 pub const EXECUTE_EPOCH: File = embed!("execute_epoch.cu");

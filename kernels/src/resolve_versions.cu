@@ -1,4 +1,5 @@
-// Gives operations that are sorted by record their versions, and scatters those back into serial order.
+// Gives operations that are sorted by record their versions, and scatters those back into serial order,
+// or for a large plan into its windows.
 //
 // A write takes a slot if the next write is to the same record. So the nearest write on each side, and
 // the number of slots so far, settle every operation.
@@ -22,11 +23,26 @@ struct Summary {
   u32 has_faults;
 };
 
+// Claims a place for each of a tile's operations in the window of its position.
+template <class Tile>
+__device__ void claim_places(Windows windows, const Marked (&marked)[Tile::ITEMS], u32 length, u32 (&places)[Tile::ITEMS]) {
+  u32* counts = &dynamic_shared<u32>();
+  for (u32 window = threadIdx.x; window < Windows::MOST; window += Tile::THREADS) counts[window] = 0;
+  __syncthreads();
+  Tile::blocked(length, [&](u32 i, u32) { places[i] = atomicAdd(&counts[marked[i].position() >> windows.bits], 1); });
+  __syncthreads();
+  for (u32 window = threadIdx.x; window < Windows::MOST; window += Tile::THREADS)
+    if (counts[window] > 0) counts[window] = (window << windows.bits) + atomicAdd(&windows.filled[window], counts[window]);
+  __syncthreads();
+  Tile::blocked(length, [&](u32 i, u32) { places[i] += counts[marked[i].position() >> windows.bits]; });
+}
+
 // `next_writes` has an entry for each warp's rows.
-template <class Record, u32 THREADS, u32 ITEMS, u32 BLOCKS>
+template <class Record, bool HAS_WINDOWS, u32 THREADS, u32 ITEMS, u32 BLOCKS>
 __global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(const Record* sorted_records, const Marked* sorted, u32 rows,
                                                                     const u32* next_writes, TileStatus<Writes>* statuses,
-                                                                    const u32* has_faults, Versions* plan, Summary* summary) {
+                                                                    const u32* has_faults, Windows windows, Versions* plan,
+                                                                    Summary* summary) {
   using Tile = Items<THREADS, ITEMS>;
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, rows), mine = begin + threadIdx.x * ITEMS;
   Record records[ITEMS] = {};
@@ -54,6 +70,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(const Record
   const Writes in_tiles_before = look_back<Writes>(statuses, in_tile), before = Writes::combine(in_tiles_before, in_threads_before);
   if (blockIdx.x + 1 == gridDim.x && threadIdx.x == 0) *summary = {in_tiles_before.slots + in_tile.slots, *has_faults};
 
+  u32 places[ITEMS];
+  if constexpr (HAS_WINDOWS) claim_places<Tile>(windows, marked, length, places);
   is_met = before.end > 0;
   written = is_met ? sorted_records[before.end - 1] : 0;
   int slots = before.slots;
@@ -61,8 +79,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(const Record
     const bool is_write = marked[i].is_write(), is_replaced = replaced >> i & 1;
     const int source = !is_met || written != records[i] ? PREVIOUS : is_write || is_replaced ? slots - 1 : FINAL;
     const int version = !is_write ? source : is_replaced ? slots++ : FINAL;
-    // The plan already has what holds for an operation alone, and a random store is dear.
-    if (source != PREVIOUS || version >= 0) plan[marked[i].position()] = {source, version};
+    if constexpr (HAS_WINDOWS) windows.positions[places[i]] = marked[i].position(), windows.versions[places[i]] = {source, version};
+    else plan[marked[i].position()] = {source, version};
     if (is_write) is_met = true, written = records[i];
   });
 }

@@ -114,6 +114,19 @@ fn operations_need_flags_without_nulls() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_large_plan_goes_through_windows() {
+    for rows in [1 << 21, (1 << 21) + 1, 5_000_003] {
+        let records = Keys { pattern: Pattern::Dense, domain: 700_000 }.generate::<u32>(rows, 1);
+        let writes = Vec::from_iter((0..rows as u64).map(|row| scramble(row) as u8 % 2));
+        let setting = Setting::plain(Execution::on(Devices::Gpu), Placement::device(0));
+        let input = operations::<_, u8>(&setting, &records, &writes);
+        let plans = PlanVersions::new(&input, 1 << 23).run(&RUNTIME, &setting.execution).unwrap().value;
+        assert!(numbers(&plans[0]) == naive_plan(&records, &writes), "{rows} rows");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn beyond_a_gpus_budget_cpus_cut_the_operations() {
     let records = Keys { pattern: Pattern::Dense, domain: 100_000 }.generate::<u32>(400_000, 1);
     let writes = Vec::from_iter((0..400_000).map(|row| scramble(row) as u8 % 2));

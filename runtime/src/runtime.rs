@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::gpu::{Context, Gpu, driver};
 use crate::memory::{Buffer, HostAllocator, Memory, Placement, Pool};
-use crate::schedule::{Threads, Timings};
+use crate::schedule::{Threads, Timeline, Timings};
 use crate::topology::Topology;
 use crate::{Error, Pod, Result, require};
 
@@ -28,6 +28,7 @@ struct Shared {
     topology: Arc<Topology>,
     threads: Threads,
     timings: Timings,
+    timeline: Timeline,
     pageable: Pool,
     pinned: Pool,
     gpus: OnceLock<Vec<OnceLock<Gpu>>>,
@@ -48,6 +49,7 @@ impl Runtime {
             pageable: Pool::new(Memory::Pageable, host.clone()),
             pinned: Pool::new(Memory::Pinned, host),
             timings: Timings::default(),
+            timeline: Timeline::default(),
             gpus: OnceLock::new(),
             topology,
         }))
@@ -66,6 +68,16 @@ impl Runtime {
     /// Checks that there is a GPU, and an NVRTC whose kernels its driver accepts.
     pub fn check_cuda(&self) -> Result<()> {
         crate::gpu::check_driver_accepts_cubins()
+    }
+
+    /// The newest CUDA that the driver supports, as major and minor.
+    pub fn driver_version(&self) -> Result<(u32, u32)> {
+        driver::version().map(|version| (version as u32 / 1000, version as u32 % 1000 / 10))
+    }
+
+    /// The version of the NVRTC that compiles the kernels, as major and minor.
+    pub fn nvrtc_version(&self) -> Result<(u32, u32)> {
+        crate::gpu::nvrtc_version()
     }
 
     /// The GPU with this CUDA ordinal, in its primary context unless another was adopted.
@@ -161,6 +173,10 @@ impl Runtime {
 
     pub(crate) fn threads(&self) -> &Threads {
         &self.0.threads
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline {
+        &self.0.timeline
     }
 
     pub(crate) fn timings(&self) -> &Timings {

@@ -75,6 +75,23 @@ impl Project {
         self.0.path().join(name)
     }
 
+    pub(crate) fn put(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The names in one of its folders, hidden ones too, in order.
+    pub(crate) fn files(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().unwrap();
+        let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+
     /// Row groups of two rows make every file several batches.
     pub(crate) fn write(&self, name: &str, columns: Vec<(&str, ArrayRef)>) {
         let batch = RecordBatch::try_from_iter(columns).unwrap();
@@ -91,8 +108,28 @@ impl Project {
 
     pub(crate) fn command(&self) -> Command {
         let mut command = crosslane();
-        command.arg("run").arg(self.path("test.toml"));
+        command.current_dir(self.0.path()).arg("run").arg(self.path("test.toml"));
         command
+    }
+
+    /// Any command, from within the folder.
+    pub(crate) fn call(&self, arguments: &[&str]) -> Ran {
+        Ran::of(crosslane().current_dir(self.0.path()).args(arguments))
+    }
+
+    /// The lines that the one point writes as its `output`.
+    #[track_caller]
+    pub(crate) fn output(&self, arguments: &[&str]) -> Vec<String> {
+        self.run(&[arguments, &["--set=output=out.csv", "--overwrite"]].concat()).verified();
+        self.read("out.csv").lines().map(str::to_owned).collect()
+    }
+
+    /// The same with the rows in order, for an operator that gives them in none.
+    #[track_caller]
+    pub(crate) fn sorted_output(&self, arguments: &[&str]) -> Vec<String> {
+        let mut lines = self.output(arguments);
+        lines[1..].sort();
+        lines
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Ran {

@@ -11,10 +11,18 @@ struct alignas(8) Versions {
   int version;
 
   __device__ bool is_write() const { return source != version; }
-
-  // Of an operation on a record that no other writes.
-  __device__ static Versions alone(bool is_write) { return {PREVIOUS, is_write ? FINAL : PREVIOUS}; }
 };
+
+// Versions on their way to a plan that is too large for the L2 cache, grouped by the top bits of their
+// positions. Every position occurs once, so a window starts where its positions do.
+struct Windows {
+  static constexpr u32 MOST = 256;
+  u32* positions;
+  Versions* versions;
+  u32* filled;  // For each window. It must start as zero.
+  u64 bits;     // Of a position within its window.
+};
+static_assert(sizeof(Windows) == 32);
 
 // An operation on its way through the sort: its position, complemented if it writes.
 struct Marked {

@@ -109,5 +109,5 @@ pub(crate) fn queue<'s>(
 /// The kernels that an algorithm launches on large inputs.
 #[cfg(test)]
 pub(crate) fn instances(algorithm: &dyn Algorithm, hardware: Hardware) -> Vec<crate::kernel::Instance> {
-    rehearse(algorithm, hardware, &[1 << 20; 2]).unwrap().instances
+    rehearse(algorithm, hardware, &[1 << 22; 2]).unwrap().instances
 }

@@ -1,5 +1,7 @@
 //! Columnar, chunked relations.
 
+#[cfg(feature = "arrow")]
+mod arrow;
 mod column;
 mod erased;
 

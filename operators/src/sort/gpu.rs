@@ -16,6 +16,8 @@ pub(crate) struct GpuSort<'a> {
     pub(super) carrier: Carrier,
     /// Of a key's rank, for a radix sort.
     pub(super) radix_bits: Option<u32>,
+    /// Whether a radix sort may leave its low digits to `finish_buckets`, which one frequent key defeats.
+    pub(crate) tries_buckets: bool,
     /// For an argsort.
     pub(super) first_position: u64,
     pub(super) tuning: &'a Tuning,
@@ -49,7 +51,7 @@ unsafe impl Algorithm for GpuSort<'_> {
             spare: carrier.spare(launcher, length, unused)?,
         };
         match self.radix_bits {
-            Some(bits) => gpu_radix::sort(launcher, carrier, bits, &tables, self.tuning),
+            Some(bits) => gpu_radix::sort(launcher, carrier, (bits, self.tries_buckets), &tables, self.tuning),
             None => self.merge_sort(launcher, &tables),
         }?;
         carrier.finish(launcher, inputs, tables.output, output)?;
@@ -64,7 +66,7 @@ impl<'a> GpuSort<'a> {
     /// A radix sort by an order whose ranks have so many bits.
     pub(crate) fn radix(format: Format, (order, bits): (GpuFunction, u32), tuning: &'a Tuning) -> Self {
         let (widths, carrier) = (format.widths.clone(), Carrier::new(format, order));
-        Self { widths, carrier, radix_bits: Some(bits), first_position: 0, tuning }
+        Self { widths, carrier, radix_bits: Some(bits), tries_buckets: true, first_position: 0, tuning }
     }
 
     fn merge_sort(&self, launcher: &mut Launcher, tables: &Tables) -> Result<()> {
@@ -98,7 +100,14 @@ pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<crate::kernel:
     let instances = |(widths, (function, radix_bits), is_numbered): (Vec<_>, _, _)| {
         let carrier = Carrier::new(Format::new(widths.clone(), is_numbered), function);
         crate::gpu::instances(
-            &GpuSort { widths, carrier, radix_bits, first_position: 0, tuning: &Tuning::default() },
+            &GpuSort {
+                widths,
+                carrier,
+                radix_bits,
+                tries_buckets: true,
+                first_position: 0,
+                tuning: &Tuning::default(),
+            },
             hardware,
         )
     };

@@ -20,7 +20,7 @@ const BINS_BYTES: usize = 16400;
 pub(super) fn sort(
     launcher: &mut Launcher,
     carrier: &Carrier,
-    rank_bits: u32,
+    (rank_bits, tries_buckets): (u32, bool),
     tables: &Tables,
     tuning: &Tuning,
 ) -> Result<()> {
@@ -50,10 +50,13 @@ pub(super) fn sort(
     launcher.launch(
         instance,
         Grid::new(blocks, THREADS).shared_bytes(copies * histogram_bytes),
-        &[input, &(buckets.rows() as u32), &plan],
+        &[input, &(if tries_buckets { buckets.rows() as u32 } else { 0 }), &plan],
     )?;
 
     passes(launcher, input, 0)?;
+    if !tries_buckets {
+        return Ok(());
+    }
     let instance = carrier.instance(FINISH_BUCKETS, format_args!("{buckets}"));
     launcher.launch(instance, buckets.resident_grid(buckets.count(rows), hardware), &[output, &plan])?;
     passes(launcher, output, 1)

@@ -58,7 +58,7 @@ impl<'a> Plan<'a> {
     pub(super) fn on_gpu(&self, format: Format, first_position: u64) -> Result<GpuSort<'a>> {
         let radix_bits = if let Method::Radix(order) = self.method { Some(order.bits()) } else { None };
         let (widths, carrier) = (format.widths.clone(), Carrier::new(format, morsel::gpu_code(self.on_gpu.clone())?));
-        Ok(GpuSort { widths, carrier, radix_bits, first_position, tuning: &self.options.tuning })
+        Ok(GpuSort { widths, carrier, radix_bits, tries_buckets: true, first_position, tuning: &self.options.tuning })
     }
 
     pub(super) fn run(&self, job: &Job, input: &Source) -> Result<Vec<Columns>> {

@@ -18,7 +18,8 @@ use crate::tuning::Knob;
 use crate::{Tuning, Value, Versions};
 
 const THREADS: usize = 256;
-const USUAL_BLOCKS: usize = 4;
+/// For each multiprocessor. More gain little without skew, and under skew their polling slows the oldest transaction.
+const USUAL_BLOCKS: usize = 3;
 
 /// `Control` in kernels/src/device/transaction.cuh, whose first two are a fault and its transaction.
 const CONTROL_WORDS: usize = 33;

@@ -138,7 +138,8 @@ impl<'a, A: Value, O: Value> Execute<'a, A, O> {
             |planned| {
                 planned.add_to(&mut report);
                 let (_span, start) = (tracing::info_span!("phase", name = EXECUTE).entered(), Instant::now());
-                let (executed, taken) = self.execute(database, &planned, &mut executor, runtime, &executing)?;
+                let execute = || self.execute(database, &planned, &mut executor, runtime, &executing);
+                let (executed, taken) = runtime.activity("executor", EXECUTE, planned.epoch().len() as u64, execute)?;
                 report.add_phase(EXECUTE, start.elapsed(), taken);
                 each(executed)
             },

@@ -86,7 +86,8 @@ static NVRTC_VERSION: LazyLock<Result<(i32, i32)>> = LazyLock::new(|| {
     let wheel = cache::folder().map(|folder| folder.join("wheels/nvidia/cu13/lib"));
     let mut folders = wheel.into_iter().chain([toolkit.join("lib64")]);
     while !present() {
-        let remedy = "run `make setup`, or put CUDA's lib64 folder on LD_LIBRARY_PATH";
+        let remedy = "put CUDA's lib64 folder on LD_LIBRARY_PATH, or run \
+                      `pip install --target ~/.cache/crosslane/wheels 'nvidia-cuda-nvrtc==13.0.*'`";
         preload_nvrtc(folders.next().ok_or_else(|| Error::unavailable("NVRTC was not found (libnvrtc.so)", remedy))?);
     }
     let (mut major, mut minor) = (0, 0);
@@ -107,6 +108,10 @@ fn preload_nvrtc(folder: PathBuf) {
             unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
         }
     }
+}
+
+pub(crate) fn nvrtc_version() -> Result<(u32, u32)> {
+    NVRTC_VERSION.clone().map(|(major, minor)| (major as u32, minor as u32))
 }
 
 /// A driver loads the cubins of any NVRTC up to its own major version.

@@ -98,7 +98,7 @@ pub trait Lend: sealed::Sealed + Sized + 'static {
     /// # Safety
     /// `self` must be kept, unused, until the queue's stream has passed all work on the handles.
     #[doc(hidden)]
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>>;
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>>;
 
     #[doc(hidden)]
     fn into_finished(self) -> Result<Self::Finished>;
@@ -114,7 +114,8 @@ impl<T: Pod> Lend for Buffer<T> {
     type Handles<'scope> = Lent<'scope, T, Write>;
     type Finished = Self;
 
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+        self.make_writable();
         // SAFETY: passed on to the caller, who owns the buffer.
         Ok(unsafe { Lent::new(queue.gpu(), self.view(), None).writable() })
     }
@@ -130,7 +131,7 @@ impl<T: Pod> Lend for Arc<Buffer<T>> {
     type Handles<'scope> = Lent<'scope, T>;
     type Finished = Self;
 
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
         // SAFETY: passed on to the caller, whose reference keeps all writers away.
         Ok(unsafe { Lent::new(queue.gpu(), self.view(), None) })
     }
@@ -146,7 +147,7 @@ impl<R: Lend> Lend for Pending<R> {
     type Handles<'scope> = R::Handles<'scope>;
     type Finished = R::Finished;
 
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
         queue.stream().after(self.event())?;
         // SAFETY: the earlier work comes first, and the rest is passed on to the caller.
         unsafe { self.resources.lend(queue) }
@@ -163,7 +164,7 @@ impl<T: Pod> Lend for Arc<Pending<Vec<Buffer<T>>>> {
     type Handles<'scope> = Vec<Lent<'scope, T>>;
     type Finished = Self;
 
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
         queue.stream().after(self.event())?;
         // SAFETY: the earlier work comes first, and the caller's reference keeps later writers away.
         Ok(self.resources.iter().map(|buffer| unsafe { Lent::new(queue.gpu(), buffer.view(), None) }).collect())
@@ -180,9 +181,9 @@ impl<R: Lend> Lend for Vec<R> {
     type Handles<'scope> = Vec<R::Handles<'scope>>;
     type Finished = Vec<R::Finished>;
 
-    unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+    unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
         // SAFETY: passed on to the caller.
-        self.iter().map(|resource| unsafe { resource.lend(queue) }).collect()
+        self.iter_mut().map(|resource| unsafe { resource.lend(queue) }).collect()
     }
 
     fn into_finished(self) -> Result<Self::Finished> {
@@ -198,7 +199,7 @@ macro_rules! lend_tuple {
             type Handles<'scope> = ($($part::Handles<'scope>,)+);
             type Finished = ($($part::Finished,)+);
 
-            unsafe fn lend<'scope>(&self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
+            unsafe fn lend<'scope>(&mut self, queue: Queue<'scope>) -> Result<Self::Handles<'scope>> {
                 // SAFETY: passed on to the caller.
                 Ok(unsafe { ($(self.$index.lend(queue)?,)+) })
             }
@@ -236,7 +237,7 @@ impl Gpu {
     pub fn detach<R: Lend>(
         &self,
         stream: &Stream,
-        resources: R,
+        mut resources: R,
         work: impl for<'scope> FnOnce(Queue<'scope>, R::Handles<'scope>) -> Result<()>,
     ) -> Result<Pending<R>> {
         let ledger = Ledger::new(self);

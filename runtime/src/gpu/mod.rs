@@ -27,7 +27,7 @@ pub use queue::Queue;
 pub use scope::Scope;
 pub use stream::{Event, Stream};
 
-pub(crate) use compile::check_driver_accepts_cubins;
+pub(crate) use compile::{check_driver_accepts_cubins, nvrtc_version};
 pub(crate) use context::Context;
 pub(crate) use copy::{Endpoint, copy_async, copy_batch};
 pub(crate) use driver::cuda;

@@ -65,6 +65,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Lends a buffer for reading and writing.
     pub fn lend_mut<T: Pod>(&'scope self, buffer: &'scope mut Buffer<T>) -> Lent<'scope, T, Write> {
+        buffer.make_writable();
         // SAFETY: the exclusive borrow lasts until the streams have drained.
         unsafe { Lent::new(&self.ledger.gpu, buffer.view(), Some(self.ledger.add_buffer())).writable() }
     }

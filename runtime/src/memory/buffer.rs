@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::pool::Block;
-use super::{Charge, Location, Memory, Placement, View};
+use super::{ALIGNMENT, Charge, Location, Memory, Placement, View};
 use crate::gpu::{Context, Gpu};
 use crate::{Error, Pod, Result, require};
 
@@ -29,6 +29,8 @@ pub struct Buffer<T> {
     charges: Vec<Charge>,
     len: usize,
     site: Site,
+    /// Whether others read its elements too, so that it must copy them before it writes.
+    is_shared: bool,
     element: PhantomData<fn() -> T>,
 }
 
@@ -58,7 +60,29 @@ impl<T: Pod> Buffer<T> {
     /// The block must hold `len` aligned elements in the memory that `site` names, and nothing
     /// else may use it.
     pub(super) unsafe fn from_block(block: Block, len: usize, site: Site) -> Self {
-        Self { block, charges: Vec::new(), len, site, element: PhantomData }
+        Self { block, charges: Vec::new(), len, site, is_shared: false, element: PhantomData }
+    }
+
+    /// Wraps elements that others may go on reading, such as an `Arc<[T]>`, as pageable memory. They
+    /// are copied only if the buffer is written to.
+    pub fn shared(values: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
+        let owner = Arc::new(values);
+        let values = (*owner).as_ref();
+        let (address, len) = (values.as_ptr() as usize, values.len());
+        let (block, site) = (Block { address, owner: Box::new(owner) }, Site::new(Placement::pageable(), None));
+        // SAFETY: the owner stays where it is, unused, and nothing writes before `make_writable`.
+        Self { is_shared: true, ..unsafe { Self::from_block(block, len, site) } }
+    }
+
+    pub(crate) fn make_writable(&mut self) {
+        if let Some(bytes) = self.is_shared.then(|| self.view().as_bytes().as_slice().ok()).flatten() {
+            let alignment = ALIGNMENT.max(align_of::<T>());
+            let mut copy = vec![0u8; bytes.len() + alignment];
+            let start = copy.as_ptr().align_offset(alignment);
+            copy[start..][..bytes.len()].copy_from_slice(bytes);
+            self.block = Block { address: copy.as_mut_ptr() as usize + start, owner: Box::new(copy) };
+            self.is_shared = false;
+        }
     }
 
     /// Wraps device memory that the caller owns. Dropping the buffer does not free it.
@@ -110,6 +134,7 @@ impl<T: Pod> Buffer<T> {
     /// The elements, unless they are in device or hybrid memory.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         self.as_slice()?;
+        self.make_writable();
         // SAFETY: the host can reach the elements, and `&mut self` excludes every other user.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.address() as *mut T, self.len) })
     }
@@ -128,6 +153,7 @@ impl<T: Pod> Buffer<T> {
             source.len(),
             self.len
         );
+        self.make_writable();
         // SAFETY: `&mut self` gives us the target alone, so it does not overlap the source.
         unsafe { source.copy_to(self.view().slice(start..start + source.len())) }
     }
@@ -156,7 +182,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn retype<U>(self, len: usize) -> Buffer<U> {
-        Buffer { block: self.block, charges: self.charges, len, site: self.site, element: PhantomData }
+        let Self { block, charges, site, is_shared, .. } = self;
+        Buffer { block, charges, len, site, is_shared, element: PhantomData }
     }
 
     /// The runs of elements that each have one location, in order.

@@ -1,13 +1,13 @@
 //! Runs morsels on one CPU thread.
 
 use super::run::Shift;
-use super::{CpuTask, Destination, Morsel, Needs, Phase, Worker};
+use super::{CpuTask, Destination, Morsel, Needs, Phase};
 use crate::gpu::copy_async;
 use crate::memory::{ALIGNMENT, Buffer, Numa, Placement, View};
+use crate::topology::Cpu;
 use crate::{Result, Runtime};
 
-pub(super) fn work<P: Phase>(shift: &Shift<P>) -> Result<()> {
-    let Worker::Cpu { node } = shift.worker else { unreachable!("a CPU worker has a CPU") };
+pub(super) fn work<P: Phase>(shift: &Shift<P>, Cpu { id, node, .. }: Cpu) -> Result<()> {
     let (runtime, local) = (shift.job.runtime, Placement::pageable().numa(Numa::Node(node)));
     let near = shift.job.host_placement(node);
     let mut scratch = runtime.buffer::<u8>(0, &local)?;
@@ -33,7 +33,8 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>) -> Result<()> {
             outputs: outputs.iter_mut().map(Buffer::as_mut_slice).collect::<Result<_>>()?,
             scratch: &mut scratch.as_mut_slice()?[..needs.scratch],
         };
-        shift.phase.run(&morsel, task)?;
+        let compute = || shift.phase.run(&morsel, task);
+        runtime.activity(format_args!("node {node} cpu {id}"), shift.phase.name(), morsel.rows(), compute)?;
 
         for (output, (_, destination)) in outputs.iter_mut().zip(&needs.outputs) {
             if let Destination::Placed(placement) = destination

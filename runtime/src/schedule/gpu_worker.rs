@@ -2,11 +2,13 @@
 //! last is copied out, each on a stream of its own.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::crew::GpuSeat;
 use super::run::Shift;
+use super::timeline::GpuClock;
 use super::transfer::Mover;
-use super::{Destination, GpuTask, Morsel, Needs, Phase, Transfer};
+use super::{Activity, Destination, GpuTask, Morsel, Needs, Phase, Transfer};
 use crate::Result;
 use crate::gpu::{Event, Gpu, Ledger, Lent, Queue, Stream};
 use crate::memory::{ALIGNMENT, Buffer, Location, Memory, Placement, View, prefetch};
@@ -16,7 +18,7 @@ const ROLES: [&str; 3] = ["copy in", "compute", "copy out"];
 /// One morsel for each stream, and one more so that a late copy out does not stall the copies in.
 const MOST_IN_FLIGHT: usize = ROLES.len() + 1;
 
-pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
+pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat, name: &str) -> Result<()> {
     let _current = seat.gpu.context().enter()?;
     let [copy_in, compute, copy_out] = ROLES.map(|role| seat.gpu.take_stream(role));
     let mut worker = GpuWorker {
@@ -24,9 +26,14 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat) -> Result<()> {
         mover: Mover::new(shift.job.runtime, &seat.gpu, shift.job.execution.transfer),
         scratch: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
         in_flight: VecDeque::new(),
+        clock: None,
         shift,
         seat,
+        name,
     };
+    if shift.job.runtime.timeline().is_recording() {
+        worker.clock = Some(GpuClock::start(&worker.streams.compute)?);
+    }
     let mut needs = Needs::default();
     while let Some(morsel) = shift.next(|morsel| {
         needs = shift.phase.needs(morsel, shift.worker)?;
@@ -49,8 +56,11 @@ struct GpuWorker<'a, P: Phase> {
     /// Shared by all morsels, since their kernels run in turn.
     scratch: Buffer<u8>,
     in_flight: VecDeque<InFlight<P::Morsel>>,
+    /// Present while the runtime records a timeline.
+    clock: Option<GpuClock>,
     shift: &'a Shift<'a, P>,
     seat: &'a GpuSeat,
+    name: &'a str,
 }
 
 struct Streams<'a> {
@@ -67,6 +77,8 @@ struct InFlight<M> {
     inputs: Vec<Option<Buffer<u8>>>,
     outputs: Vec<Output>,
     done: Option<Event>,
+    /// For the timeline, by the role of a stream.
+    stamps: Vec<(&'static str, Range<Event>)>,
     _span: tracing::Span,
 }
 
@@ -155,10 +167,23 @@ impl<P: Phase> GpuWorker<'_, P> {
         let inputs = needs.inputs.iter().map(copy_of).collect::<Result<_>>()?;
         let outputs = self.allocate_outputs(needs)?;
         // From here on the buffers are in `self`, and outlive whatever is queued on them.
-        self.in_flight.push_back(InFlight { morsel, inputs, outputs, done: None, _span: span });
+        self.in_flight.push_back(InFlight { morsel, inputs, outputs, done: None, stamps: Vec::new(), _span: span });
         self.queue_uploads(needs)?;
+        let began = self.stamp(&self.streams.compute)?;
         self.queue_kernels(needs)?;
+        self.note("compute", began, self.stamp(&self.streams.compute)?);
         self.queue_downloads()
+    }
+
+    fn stamp(&self, stream: &Stream) -> Result<Option<Event>> {
+        self.clock.as_ref().map(|_| stream.timestamp()).transpose()
+    }
+
+    /// Of the newest morsel.
+    fn note(&mut self, role: &'static str, began: Option<Event>, ended: Option<Event>) {
+        if let (Some(newest), Some(began), Some(ended)) = (self.in_flight.back_mut(), began, ended) {
+            newest.stamps.push((role, began..ended));
+        }
     }
 
     fn allocate_outputs(&self, needs: &Needs) -> Result<Vec<Output>> {
@@ -190,6 +215,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         if needs.inputs.iter().all(|pieces| self.sole_method(pieces) == Some(Transfer::ZeroCopy)) {
             return Ok(());
         }
+        let began = self.stamp(stream)?;
         for (pieces, copy) in needs.inputs.iter().zip(&newest.inputs) {
             if let Some(copy) = copy {
                 // SAFETY: the phase's inputs outlive this worker, and the copy is new.
@@ -200,7 +226,8 @@ impl<P: Phase> GpuWorker<'_, P> {
                 unsafe { prefetch(stream.context(), stream.handle(), (pieces[0].address, pieces[0].len()), to) }?;
             }
         }
-        self.streams.compute.after(&stream.mark()?)
+        self.note("copy in", began, self.stamp(stream)?);
+        self.streams.compute.after(&self.streams.copy_in.mark()?)
     }
 
     fn queue_kernels(&self, needs: &Needs) -> Result<()> {
@@ -233,7 +260,9 @@ impl<P: Phase> GpuWorker<'_, P> {
             ..=FEW_BYTES => compute.clone(),
             _ => copy_out.after(&compute.mark()?).map(|()| copy_out.clone())?,
         };
+        let began = self.stamp(&stream)?.filter(|_| bytes > FEW_BYTES);
         self.download(newest, Some(&stream))?;
+        self.note("copy out", began, self.stamp(&stream)?);
         self.in_flight[newest].done = Some(stream.mark()?);
         Ok(())
     }
@@ -241,7 +270,8 @@ impl<P: Phase> GpuWorker<'_, P> {
     /// Downloads that occupy the feeder wait until their morsel retires, so that it can start others.
     /// With no stream, it makes those.
     fn download(&mut self, flight: usize, stream: Option<&Stream>) -> Result<()> {
-        for Output { on_gpu, target } in &self.in_flight[flight].outputs {
+        let InFlight { morsel, outputs, .. } = &self.in_flight[flight];
+        for Output { on_gpu, target } in outputs {
             if let Some(target) = target
                 && self.mover.blocks(target.placement()) == stream.is_none()
             {
@@ -253,7 +283,9 @@ impl<P: Phase> GpuWorker<'_, P> {
                 } else {
                     // The copy-out stream may already be waiting for later morsels.
                     let stream = self.seat.gpu.take_stream("stage out")?;
-                    download(&stream).and(stream.wait())?;
+                    let (worker, rows) = (format_args!("{} staged copy out", self.name), morsel.rows());
+                    let copy = || download(&stream).and(stream.wait());
+                    self.shift.job.runtime.activity(worker, self.shift.phase.name(), rows, copy)?;
                     self.seat.gpu.return_stream("stage out", stream);
                 }
             }
@@ -268,7 +300,12 @@ impl<P: Phase> GpuWorker<'_, P> {
     fn retire_oldest(&mut self) -> Result<()> {
         self.in_flight[0].done.as_ref().map_or(Ok(()), Event::wait)?;
         self.download(0, None)?;
-        if let Some(InFlight { morsel, outputs, .. }) = self.in_flight.pop_front() {
+        if let Some(InFlight { morsel, outputs, stamps, .. }) = self.in_flight.pop_front() {
+            for (clock, (role, stamps)) in self.clock.iter().cycle().zip(&stamps) {
+                let (worker, phase) = (format!("{} {role}", self.name), self.shift.phase.name());
+                let activity = Activity { worker, phase, rows: morsel.rows(), time: clock.read(stamps)? };
+                self.shift.job.runtime.timeline().add(activity);
+            }
             self.shift
                 .finish(morsel, outputs.into_iter().map(|output| output.target.unwrap_or(output.on_gpu)).collect());
         }

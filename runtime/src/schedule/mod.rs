@@ -19,6 +19,7 @@ mod run;
 #[cfg(test)]
 mod simulation;
 mod threads;
+mod timeline;
 mod transfer;
 
 pub use choose::Demand;
@@ -28,7 +29,9 @@ pub use phase::{CpuTask, Destination, Finished, GpuTask, Morsel, Needs, Phase, S
 pub use replicas::Replicas;
 pub use report::{Outcome, PhaseReport, Processor, Report};
 pub use rows::RowRange;
+pub use timeline::Activity;
 pub use transfer::Transfer;
 
 pub(crate) use choose::Timings;
 pub(crate) use threads::Threads;
+pub(crate) use timeline::Timeline;

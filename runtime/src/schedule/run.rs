@@ -103,12 +103,16 @@ pub(super) fn all_morsels<P: Phase>(
     let shared = Mutex::new(Shared { dispatcher, finished: Vec::new(), rows: vec![0; seats.len()], failure: None });
     let (start, span) = (Instant::now(), tracing::Span::current());
     let shift = |index, worker| Shift { job, phase, worker, index, start, shared: &shared };
-    let on_cpu =
-        |index: usize| span.in_scope(|| shift(index, Worker::Cpu { node: cpus[index].node }).guard(cpu_worker::work));
+    let on_cpu = |index: usize| {
+        let cpu = cpus[index];
+        span.in_scope(|| shift(index, Worker::Cpu { node: cpu.node }).guard(|shift| cpu_worker::work(shift, cpu)));
+    };
     let on_gpu = |index: usize| {
-        let seat = &gpus[index];
+        let (seat, ordinal) = (&gpus[index], gpus[index].gpu.ordinal());
+        let earlier = gpus[..index].iter().filter(|other| other.gpu.ordinal() == ordinal).count();
+        let name = if earlier == 0 { format!("gpu:{ordinal}") } else { format!("gpu:{ordinal}.{earlier}") };
         span.in_scope(|| {
-            shift(cpus.len() + index, Worker::Gpu(&seat.gpu)).guard(|shift| gpu_worker::work(shift, seat))
+            shift(cpus.len() + index, Worker::Gpu(&seat.gpu)).guard(|shift| gpu_worker::work(shift, seat, &name))
         });
     };
 

@@ -1,0 +1,93 @@
+//! Finds a file's delimiter and its header, below whatever stands above that.
+
+use csv::StringRecord;
+
+use super::rows::{filled, unpadded};
+use super::{Cause, Dialect, Selection};
+use crate::data::selection::fold;
+
+/// How far down a header is looked for.
+const MOST_TITLE_ROWS: usize = 100;
+
+pub(super) struct Header {
+    pub(super) delimiter: u8,
+    pub(super) names: Vec<String>,
+    /// Whether its names stand between spaces, so that those around its cells are no part of them either.
+    pub(super) is_padded: bool,
+    /// Where the rows begin.
+    pub(super) end: usize,
+}
+
+struct Candidate {
+    delimiter: u8,
+    record: StringRecord,
+    end: usize,
+}
+
+impl Header {
+    /// The header is the row that has most of the wanted names, under any delimiter. Of two such, it is the
+    /// wider, and then the first.
+    pub(super) fn find(text: &str, dialect: &Dialect, selection: &Selection) -> Result<Self, Cause> {
+        let start: usize = lines(text).take(dialect.skipped_lines.unwrap_or(0)).map(str::len).sum();
+        let rows = if dialect.has_header && dialect.skipped_lines.is_none() { MOST_TITLE_ROWS } else { 1 };
+        let mut candidates = Vec::new();
+        for &delimiter in &dialect.delimiters {
+            let (mut reader, mut record, most) =
+                (dialect.reader(&text[start..], delimiter), StringRecord::new(), candidates.len() + rows);
+            while candidates.len() < most && reader.read_record(&mut record)? {
+                let end = start + reader.position().byte() as usize;
+                candidates.extend((filled(&record) > 0).then(|| Candidate { delimiter, record: record.clone(), end }));
+            }
+        }
+        if !dialect.has_header {
+            return Self::unnamed(&candidates, start);
+        }
+        let wanted =
+            Vec::from_iter(selection.key.iter().chain(selection.values.iter().flatten()).map(|name| fold(name)));
+        let merit = |Candidate { record, end, .. }: &&Candidate| {
+            let found = wanted.iter().filter(|&wanted| record.iter().any(|name| fold(unpadded(name)) == *wanted));
+            (found.count(), filled(record), std::cmp::Reverse(*end))
+        };
+        let Candidate { delimiter, record, end } =
+            candidates.iter().rev().max_by_key(merit).ok_or("it has no header")?;
+        let cells = Vec::from_iter(record.iter().take(filled(record)));
+        let name = |(index, cell): (usize, &&str)| match unpadded(cell) {
+            "" => unnamed(index),
+            name => name.to_owned(),
+        };
+        let is_padded =
+            cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '));
+        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end: *end })
+    }
+
+    /// With no names to go by, the delimiter is the one that the first row has.
+    fn unnamed(first_rows: &[Candidate], end: usize) -> Result<Self, Cause> {
+        let Candidate { delimiter, record, .. } =
+            match Vec::from_iter(first_rows.iter().filter(|row| row.record.len() > 1))[..] {
+                [] => first_rows.first().ok_or("it has no rows")?,
+                [only] => only,
+                [first, second, ..] => {
+                    let [first, second] = [first, second].map(|row| char::from(row.delimiter));
+                    return Err(
+                        format!("its cells could be parted by {first:?} or by {second:?}; set `delimiter`").into()
+                    );
+                }
+            };
+        Ok(Self { delimiter: *delimiter, names: (0..record.len()).map(unnamed).collect(), is_padded: false, end })
+    }
+}
+
+fn unnamed(index: usize) -> String {
+    format!("column_{}", index + 1)
+}
+
+/// Each with its end, which is a line feed, a carriage return or both.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        let end = rest.find(['\r', '\n']).map_or(rest.len(), |at| at + 1 + usize::from(rest[at..].starts_with("\r\n")));
+        let (line, after) = rest.split_at(end);
+        rest = after;
+        Some(line).filter(|line| !line.is_empty())
+    })
+}

@@ -1,0 +1,126 @@
+//! Turns the key columns of an operator's sources into one column of numbers that compare as they do.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_cast::cast::can_cast_types;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_schema::{ArrowError, DataType};
+use rayon::prelude::*;
+
+use super::source::Source;
+use super::{Batch, Number, Role, columns, dictionary, null_keys, types, with_number};
+use crate::config::Keys;
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Debug)]
+pub(super) struct Encoding {
+    /// For each key column, the type that holds it in every source.
+    pub(super) common: Vec<DataType>,
+    /// The type of the numbers.
+    pub(super) moved: DataType,
+    role: Role,
+}
+
+impl Encoding {
+    pub(super) fn choose(keys: &Keys, sources: &[Source], role: Role) -> Result<Self> {
+        let (first, last) = (&sources[0], &sources[sources.len() - 1]);
+        let mut common = Vec::from_iter(first.keys().iter().map(|key| key.data_type().clone()));
+        for source in sources {
+            if source.keys().len() != common.len() {
+                let counts = (source.keys().len(), first.name, common.len());
+                let cause = format!("its key has {} columns, and that of `{}` {}", counts.0, counts.1, counts.2);
+                return Err(keys.error(source.name, cause));
+            }
+            for ((key, other), common) in source.keys().iter().zip(first.keys()).zip(&mut common) {
+                if key.data_type().is_nested() || (types::is_float(key.data_type()) && role.order().is_none()) {
+                    let kinds = "an integer, a decimal, a date, a time or text";
+                    return Err(keys.error(source.name, format!("{key}, and this operator's key must be {kinds}")));
+                }
+                let is_castable = |to: &DataType| can_cast_types(key.data_type(), to);
+                *common = types::common(common, key.data_type()).filter(is_castable).ok_or_else(|| {
+                    let cause = format!("the keys do not compare exactly: here {key}, and in `{}` {other}", first.name);
+                    keys.error(last.name, cause)
+                })?;
+            }
+        }
+        let rows = sources.iter().fold(0u64, |rows, source| rows.saturating_add(source.estimated_rows()));
+        let ranks = if rows < 1 << 31 { DataType::UInt32 } else { DataType::UInt64 };
+        Ok(Self { moved: Self::number_type(&common).unwrap_or(ranks), common, role })
+    }
+
+    fn number_type(common: &[DataType]) -> Option<DataType> {
+        if let [only] = common { types::number_type(only) } else { None }
+    }
+
+    pub(super) fn needs_dictionary(&self) -> bool {
+        Self::number_type(&self.common).is_none()
+    }
+
+    /// An array for each batch of each source. Where rows are ordered, none has nulls.
+    pub(super) fn encode(&self, sources: &[Source], stored: &[Vec<Batch>]) -> Result<Vec<Vec<ArrayRef>>> {
+        let name = sources[0].keys()[0].name();
+        let refuse = |error| Failure::BadInput(format!("in the key `{name}`: {error}"));
+        let mut all = self.numbers(&Vec::from_iter(stored.iter().flatten())).map_err(refuse)?;
+        if let Some(order) = self.role.order() {
+            if order.has_bit_range && all.iter().any(|keys| keys.null_count() > 0) {
+                return Err(Failure::BadInput(format!("`{name}` has nulls, which have no bits for a `bit_range`")));
+            }
+            with_number!(K = &self.moved, null_keys::put_last::<K>(&mut all, order.is_descending))?;
+        }
+        let encoded = Vec::from_iter(stored.iter().map(|batches| Vec::from_iter(all.drain(..batches.len()))));
+        for ((source, stored), keys) in sources.iter().zip(stored).zip(&encoded) {
+            self.check(source, stored, keys)?;
+        }
+        Ok(encoded)
+    }
+
+    fn numbers(&self, batches: &[&Batch]) -> Result<Vec<ArrayRef>, ArrowError> {
+        let in_common =
+            |batch: &&Batch| batch.iter().zip(&self.common).map(|(key, to)| columns::cast(key, to)).collect();
+        let keys: Vec<Batch> = batches.par_iter().map(in_common).collect::<Result<_, _>>()?;
+        let as_they_are =
+            (!self.needs_dictionary()).then(|| keys.par_iter().map(|keys| columns::numbers(&keys[0])).collect());
+        match as_they_are.flatten() {
+            Some(numbers) => Ok(numbers),
+            None if self.role.order().is_some_and(|order| order.has_bit_range) => {
+                Err(ArrowError::CastError("a `bit_range` needs one column of numbers that fit 64 bits".to_owned()))
+            }
+            None => {
+                let ranks = dictionary::ranks(&keys, &self.common, self.role)?;
+                ranks.into_par_iter().map(|ranks| columns::cast(&ranks, &self.moved)).collect()
+            }
+        }
+    }
+
+    fn check(&self, source: &Source, stored: &[Batch], keys: &[ArrayRef]) -> Result<()> {
+        let names = Vec::from_iter(source.keys().iter().map(|key| key.name())).join("`, `");
+        let nulls: usize = keys.iter().map(|keys| keys.null_count()).sum();
+        if nulls > 0 && self.role != Role::Joined {
+            return Err(Failure::BadInput(format!("`{names}` is null in {nulls} rows, and every row needs a key")));
+        }
+        let must_be_sorted = self.role.order().is_some_and(|order| order.must_be_sorted);
+        let Some(row) = must_be_sorted.then(|| with_number!(K = &self.moved, first_disorder::<K>(keys))).flatten()
+        else {
+            return Ok(());
+        };
+        let (starts, options) =
+            (super::starts(keys.iter().map(|keys| keys.len())), FormatOptions::new().with_null("null"));
+        let [key, before] = [row, row - 1].map(|row| {
+            let (batch, row) = super::locate(&starts, row);
+            let formatters =
+                stored[batch][..self.common.len()].iter().flat_map(|key| ArrayFormatter::try_new(key, &options));
+            Vec::from_iter(formatters.map(|formatter| formatter.value(row).to_string())).join(", ")
+        });
+        Err(Failure::BadInput(format!(
+            "`{}` must be sorted by `{names}`, but row {row}, counting from 0, has {key} after {before}",
+            source.name
+        )))
+    }
+}
+
+/// The first row whose key is less than the one before it.
+fn first_disorder<K: Number>(keys: &[ArrayRef]) -> Option<usize> {
+    let mut before = 0;
+    let mut ranks = keys.iter().flat_map(|keys| keys.as_primitive::<K::Arrow>().values()).map(|key| key.rank());
+    ranks.position(|rank| rank < std::mem::replace(&mut before, rank))
+}

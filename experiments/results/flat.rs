@@ -1,0 +1,56 @@
+//! Results as CSV, with a row for each point and a column for each dotted field.
+
+use serde_json::{Map, Value};
+
+use super::Record;
+use crate::text;
+
+pub(super) fn render(records: &[Record]) -> Vec<u8> {
+    let rows = Vec::from_iter(records.iter().map(cells));
+    let mut columns = Map::new();
+    for name in rows.iter().flat_map(Map::keys) {
+        columns.entry(name).or_insert(Value::Null);
+    }
+    let mut names = Vec::from_iter(columns.keys());
+    names.sort_by_key(|name| (*name != "experiment", !name.starts_with("parameters.")));
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let cell = |value: Option<&Value>| value.map(text::value).map(inert).unwrap_or_default();
+    let lines = rows.iter().map(|row| Vec::from_iter(names.iter().map(|&name| cell(row.get(name)))));
+    for line in [names.iter().map(|&name| name.clone()).collect()].into_iter().chain(lines) {
+        writer.write_record(line).expect("a vector takes every line");
+    }
+    writer.into_inner().expect("a vector takes every line")
+}
+
+fn cells(record: &Record) -> Map<String, Value> {
+    let mut fields = serde_json::json!(record);
+    if let Some(measured) = &record.measurement {
+        fields["rows_per_second"] = measured.rows_per_second().into();
+        fields["bytes_per_second"] = measured.bytes_per_second().into();
+        fields["phases"] = measured.phases.iter().map(|phase| (phase.name.as_str(), phase.seconds)).collect();
+        fields["workers"] = measured.rows_by_device().into_iter().collect();
+    }
+    let mut cells = Map::new();
+    fields.as_object().into_iter().flatten().for_each(|(name, value)| flatten(name.clone(), value, &mut cells));
+    cells
+}
+
+fn flatten(name: String, value: &Value, cells: &mut Map<String, Value>) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => {
+            fields.iter().for_each(|(field, value)| flatten(format!("{name}.{field}"), value, cells))
+        }
+        Value::Array(items) => {
+            drop(cells.insert(name, Vec::from_iter(items.iter().map(text::value)).join(" | ").into()))
+        }
+        _ => drop(cells.insert(name, value.clone())),
+    }
+}
+
+/// A spreadsheet would run text that begins as a formula does.
+fn inert(cell: String) -> String {
+    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
+    if is_formula && !cell.parse().is_ok_and(f64::is_finite) { format!("'{cell}") } else { cell }
+}

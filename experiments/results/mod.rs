@@ -1,0 +1,26 @@
+//! Results, and the folder that keeps them.
+
+mod flat;
+mod folder;
+mod journal;
+mod record;
+mod stored;
+mod trace;
+
+pub(crate) use self::folder::{Earlier, Folder};
+pub(crate) use self::record::{Record, Status, label};
+pub(crate) use self::stored::{Stored, Timelines};
+pub(crate) use self::trace::write_trace;
+
+/// The version of the format of a result folder and its lines.
+pub(crate) const SCHEMA: u32 = 1;
+
+const RESULTS: &str = "results.jsonl";
+const TIMELINES: &str = "timelines.jsonl";
+const FLAT: &str = "results.csv";
+const CONFIG: &str = "resolved.toml";
+const PROVENANCE: &str = "provenance.json";
+pub(crate) const REPORT: &str = "report.html";
+
+/// All that a run writes, or outdates.
+pub(crate) const FILES: [&str; 6] = [RESULTS, TIMELINES, FLAT, CONFIG, PROVENANCE, REPORT];

@@ -1,0 +1,67 @@
+//! Reads a folder of results, which a run may still be adding to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{PROVENANCE, RESULTS, Record, SCHEMA, TIMELINES, journal};
+use crate::failure::{Failure, Result};
+use crate::measure::Span;
+
+/// By the index of each point's record.
+pub(crate) type Timelines = BTreeMap<usize, Vec<Span>>;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct TimelineLine<Spans> {
+    pub(super) point: usize,
+    pub(super) spans: Spans,
+}
+
+pub(crate) struct Stored {
+    pub(crate) records: Vec<Record>,
+    /// Null where there is none, as beside lines that were saved from `--json`.
+    pub(crate) provenance: Value,
+}
+
+impl Stored {
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
+        let records = checked(journal::read(&folder.join(RESULTS))?.0, folder)?;
+        if records.is_empty() {
+            return Err(Failure::BadInput(format!("{} holds no results", folder.display())));
+        }
+        Ok(Self { records, provenance: provenance(folder)? })
+    }
+
+    pub(crate) fn timelines(folder: &Path) -> Result<Timelines> {
+        let path = folder.join(TIMELINES);
+        Ok(by_point(if path.exists() { journal::read(&path)?.0 } else { Vec::new() }))
+    }
+
+    /// Whether `--set` gave a key, which then is no axis.
+    pub(crate) fn was_set(&self, key: &str) -> bool {
+        let mut settings = self.provenance["set"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        settings.any(|setting| setting.split('=').next().map(str::trim) == Some(key))
+    }
+}
+
+/// A point that was begun again has two lines, of which the later counts.
+pub(super) fn by_point(lines: Vec<TimelineLine<Vec<Span>>>) -> Timelines {
+    lines.into_iter().map(|line| (line.point, line.spans)).collect()
+}
+
+pub(super) fn checked(records: Vec<Record>, folder: &Path) -> Result<Vec<Record>> {
+    if let Some(Record { schema, .. }) = records.iter().find(|record| record.schema > SCHEMA) {
+        let cause = format!("{} has results of schema {schema}, which needs a newer Crosslane", folder.display());
+        return Err(Failure::BadInput(cause));
+    }
+    Ok(records.into_iter().map(Record::tidied).collect())
+}
+
+pub(super) fn provenance(folder: &Path) -> Result<Value> {
+    let path = folder.join(PROVENANCE);
+    let damaged = |error: &dyn std::fmt::Display| Failure::BadInput(format!("cannot read {}: {error}", path.display()));
+    let text =
+        if path.exists() { std::fs::read(&path).map_err(|error| damaged(&error))? } else { return Ok(Value::Null) };
+    serde_json::from_slice(&text).map(Value::Object).map_err(|error| damaged(&error))
+}

@@ -1,0 +1,76 @@
+//! Numbers and names, as people read them.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::Value;
+
+use crate::failure::{Failure, Result};
+
+/// Prints a result. Unlike `println!`, it does not panic when a pipe has closed.
+pub(crate) fn print(text: impl Display) -> Result<()> {
+    writeln!(std::io::stdout(), "{text}").map_err(|error| Failure::Unwritable(format!("standard output: {error}")))
+}
+
+/// The columns of `numbers` go to the right.
+pub(crate) fn table(
+    header: &[&str],
+    numbers: std::ops::Range<usize>,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table
+        .column_iter_mut()
+        .take(numbers.end)
+        .skip(numbers.start)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.trim_fmt()
+}
+
+/// Keeps a name from moving the terminal's cursor.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub(crate) fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+/// Text goes without its quotes.
+pub(crate) fn value(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Such as `devices=gpu right.theta=0.5`.
+pub(crate) fn pairs<'a>(values: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
+    printable(&Vec::from_iter(values.into_iter().map(|(key, given)| format!("{key}={}", value(given)))).join(" "))
+}
+
+pub(crate) const TIME_UNITS: &[(f64, &str)] = &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
+pub(crate) const COUNT_UNITS: &[(f64, &str)] = &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, " ")];
+
+pub(crate) fn time(seconds: f64) -> String {
+    scaled(seconds, TIME_UNITS)
+}
+
+pub(crate) fn count(count: f64) -> String {
+    scaled(count, COUNT_UNITS)
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// The largest that fits, or else the last.
+pub(crate) fn unit<'a>(value: f64, units: &[(f64, &'a str)]) -> (f64, &'a str) {
+    *units.iter().find(|(size, _)| value >= *size).unwrap_or(&units[units.len() - 1])
+}
+
+/// With three significant digits.
+fn scaled(value: f64, units: &[(f64, &str)]) -> String {
+    let (size, name) = unit(value, units);
+    let places = [100.0, 10.0].iter().filter(|&&bound| value / size < bound).count();
+    format!("{:.places$} {name}", value / size)
+}
