@@ -13,9 +13,13 @@ FEATURES := $(if $(VENDORED),--features vendored-hwloc)
 HWLOC := $(if $(VENDORED),,hwloc)
 
 # Without a GPU, the tests that need one are reported as ignored.
-GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest)
+GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser)
 
-.PHONY: run test test-numa lint compare peers setup
+.PHONY: install run test test-numa test-report test-install lint compare loading peers setup
+
+install:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
+	cargo install --locked --path . $(FEATURES)
 
 run:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -29,6 +33,14 @@ test:
 test-numa:
 	@scripts/setup.sh hwloc qemu
 	scripts/test-numa.sh
+
+test-report:
+	@scripts/setup.sh hwloc chromium
+	cargo test --workspace --test command -- --ignored in_browser
+
+test-install:
+	@scripts/setup.sh hwloc
+	scripts/test-install.sh
 
 lint:
 	@scripts/setup.sh $(HWLOC) duckdb lint
@@ -44,6 +56,11 @@ compare: peers
 	cargo build --release --workspace $(FEATURES)
 	cp target/release/cpu_peers target/peers
 	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
+
+loading:
+	@scripts/setup.sh $(HWLOC) duckdb
+	cargo build --release $(FEATURES)
+	$(PYTHON) experiments/peers/loading.py target/release/crosslane
 
 peers: $(PEERS)
 

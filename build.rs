@@ -7,11 +7,18 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
 }
 
+/// `cargo package` notes the commit in a file.
+fn packaged_revision() -> Option<String> {
+    let noted = std::fs::read_to_string(".cargo_vcs_info.json").ok()?;
+    let commit = noted.split('"').find(|word| word.len() == 40)?;
+    Some(format!("{}{}", commit.get(..12)?, if noted.contains("\"dirty\": true") { "-dirty" } else { "" }))
+}
+
 fn main() {
     // A packaged crate has no repository, and must not report that of a folder around it.
     let git =
         |arguments| std::fs::exists(".git").ok().filter(|&exists| exists).and_then(|_| output_of("git", arguments));
-    let revision = git(&["describe", "--always", "--dirty", "--abbrev=12"]);
+    let revision = git(&["describe", "--always", "--dirty", "--abbrev=12"]).or_else(packaged_revision);
     let compiler = std::env::var("RUSTC").ok().and_then(|rustc| output_of(&rustc, &["--version"]));
     for (name, value) in [("REVISION", revision), ("COMPILER", compiler)] {
         println!("cargo::rustc-env=CROSSLANE_{name}={}", value.as_deref().unwrap_or("unknown"));

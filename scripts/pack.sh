@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs the command, the tests, the examples and the peers into target/crosslane-pack.tar.gz, for a
+# Packs the command, the tests, the examples and the peers into target/crosslane-pack.tar.xz, for a
 # GPU machine that has no Rust. Unpack it there, and run crosslane-pack/run-packed.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,7 +14,10 @@ mkdir -p $pack/{tests,examples,peers,experiments}
 built() { cargo "$@" --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'; }
 
 built test --workspace --no-run --lib --tests | grep /deps/ | xargs -d '\n' cp -t $pack/tests
-built build --workspace --release --bins --examples | xargs -d '\n' cp -t $pack/examples
+built build --workspace --release --bins | xargs -d '\n' cp -t $pack/examples
+# The root's example is a whole command, and so is among the tests.
+built build --workspace --release $(basename -s .rs {runtime,operators}/examples/*.rs | sed 's/^/--example=/') |
+    xargs -d '\n' cp -t $pack/examples
 mv $pack/examples/crosslane $pack
 cp target/peers/* $pack/peers
 mv $pack/examples/cpu_peers $pack/peers
@@ -22,5 +25,5 @@ strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments
 
-tar -C target -czf $pack.tar.gz crosslane-pack
-du -h $pack.tar.gz
+tar -C target -cf - --sort=name crosslane-pack | xz -T0 --lzma2=preset=1,dict=64MiB >$pack.tar.xz
+du -h $pack.tar.xz

@@ -15,7 +15,7 @@ run() {
 [ $# -gt 0 ] || set -- tests examples compare
 for step; do
     case $step in
-    tests) for test in tests/*; do run "$test" --include-ignored --skip in_guest --quiet; done ;;
+    tests) for test in tests/*; do run "$test" --include-ignored --skip in_guest --skip in_browser --quiet; done ;;
     examples) for example in examples/*; do run "$example"; done ;;
     compare) run python3 experiments/peers/compare.py ./crosslane peers ;;
     *) echo "unknown step: $step" >&2 && exit 2 ;;

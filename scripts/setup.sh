@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named prerequisites where they are missing, and says what it does.
-# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [nvcc] [duckdb] [lint] [qemu]
+# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [nvcc] [duckdb] [lint] [qemu] [chromium]
 set -euo pipefail
 
 cache=${CROSSLANE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/crosslane}
@@ -68,6 +68,7 @@ setup() {
         PYTHONPATH=$cache/wheels python3 -c 'import duckdb, numpy' 2>/dev/null ||
             wheel_install 'duckdb==2.0.*' numpy ;;
     lint) [ -d "$cache/wheels/mypy" ] || wheel_install ruff mypy ;;
+    chromium) has chromium || system_install "chromium fonts-liberation" "chromium liberation-sans-fonts" ;;
     qemu)
         has qemu-system-x86_64 && has cpio && has busybox && compgen -G '/boot/vmlinuz-*-cloud-amd64' >/dev/null ||
             system_install "qemu-system-x86 busybox-static cpio linux-image-cloud-amd64" \

@@ -1,5 +1,7 @@
 //! A command with operators of its own, some of which misbehave. This program is both that and its tests.
 
+#[path = "command/common.rs"]
+#[expect(dead_code, reason = "these tests use a part")]
 mod common;
 #[path = "../examples/my_join.rs"]
 #[expect(dead_code, unreachable_pub, reason = "it has a `main` of its own")]

@@ -71,7 +71,10 @@ impl ExperimentFile {
         match file.get("experiment").map(|node| &node.value) {
             Some(Value::List(tables)) if !tables.is_empty() && tables.iter().all(is_table) => parsed.add(tables)?,
             _ => {
-                return Err(file.get("experiment").unwrap_or(&file).error("expected at least one [[experiment]] table"));
+                return Err(file
+                    .get("experiment")
+                    .unwrap_or(&file)
+                    .error("expected at least one [[experiment]] table"));
             }
         }
         parsed.defaults.remove("sweep");

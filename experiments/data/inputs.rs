@@ -1,5 +1,6 @@
 //! The sources of one operator, and what it needs of them.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use arrow_schema::DataType;
@@ -122,8 +123,9 @@ impl Inputs {
         self.sources.iter().map(|source| source.name)
     }
 
+    /// Of the first source, each counted once.
     pub(crate) fn key_columns(&self) -> usize {
-        self.encoding.common.len()
+        BTreeSet::from_iter(self.sources[0].keys().iter().map(|key| key.position)).len()
     }
 
     pub(crate) fn values(&self, source: usize) -> &[Attribute] {
@@ -229,7 +231,7 @@ impl Inputs {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
         }
         let on_gpus = self.sources.iter().filter(|source| source.placement.memory() == Memory::Device);
-        let gpus = std::collections::BTreeSet::from_iter(on_gpus.map(|source| source.placement.resolve(runtime).gpu));
+        let gpus = BTreeSet::from_iter(on_gpus.map(|source| source.placement.resolve(runtime).gpu));
         let free = gpus.into_iter().map(|gpu| runtime.gpu(gpu)?.free_memory()).sum::<Result<u64, _>>()?;
         match self.placed().gpu {
             needed if needed > free => Err(Error::out_of_memory(Memory::Device, needed, free).into()),

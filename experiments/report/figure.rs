@@ -18,7 +18,7 @@ const LINE: i32 = 22;
 /// About that of a letter, since no font is at hand to measure.
 pub(super) const LETTER: i32 = 7;
 const FONT: (&str, i32) = ("sans-serif", 16);
-const GRID: RGBColor = RGBColor(228, 231, 235);
+pub(super) const GRID: RGBColor = RGBColor(228, 231, 235);
 
 /// Okabe and Ito's, which stay apart under colour blindness.
 pub(super) const COLOURS: [RGBColor; 8] = [

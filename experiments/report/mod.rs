@@ -1,5 +1,6 @@
 //! `crosslane report`: one page that needs no network and no script.
 
+mod axes;
 mod breakdown;
 mod figure;
 mod throughput;

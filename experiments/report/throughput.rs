@@ -2,26 +2,17 @@
 
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
-use plotters::style::text_anchor::HPos;
 use serde_json::Value;
 
-use super::figure::{self, COLOURS, Canvas, Chart, Figure, LETTER, Result, WIDTH, colour};
+use super::axes::{Axis, Height};
+use super::figure::{self, COLOURS, Chart, Figure, Result, WIDTH, colour};
 use super::{Experiment, MOST_FIGURES, group};
-use crate::config::magnitude;
 use crate::measure::Measurement;
 use crate::results::Record;
 use crate::text;
 
 const CAPTION: &str = "Medians, with whiskers to the slowest and the fastest sample.";
 const CEILING: &str = " The ceiling is the measured rate at which the input could merely be read.";
-
-/// The values of one axis, and where each stands.
-struct Axis {
-    name: String,
-    ticks: Vec<(String, f64)>,
-    /// Lines join numbers. Anything else gets bars.
-    is_numeric: bool,
-}
 
 struct Mark {
     x: f64,
@@ -83,53 +74,6 @@ fn plots(
     series.chunks(COLOURS.len()).filter_map(plot).collect()
 }
 
-impl Axis {
-    fn new(name: &str, values: impl Iterator<Item = Value>) -> Self {
-        const LOGARITHMIC_SPAN: f64 = 16.0;
-        let values = group(values, text::value);
-        let number = |value: &Value| value.as_f64().or_else(|| Some(magnitude(value.as_str()?)? as f64));
-        let numbers =
-            values.iter().map(|(_, same)| number(&same[0])).collect::<Option<Vec<_>>>().filter(|_| values.len() > 1);
-        let (is_numeric, mut name) = (numbers.is_some(), name.to_owned());
-        let mut places = numbers.unwrap_or_else(|| (0..values.len()).map(|index| index as f64).collect());
-        let (least, most) =
-            (places.iter().copied().fold(f64::MAX, f64::min), places.iter().copied().fold(f64::MIN, f64::max));
-        if least > 0.0 && most >= LOGARITHMIC_SPAN * least {
-            places.iter_mut().for_each(|place| *place = place.log2());
-            name += " (logarithmic)";
-        }
-        let mut ticks = Vec::from_iter(values.into_iter().map(|(label, _)| label).zip(places));
-        ticks.sort_by(|a, b| a.1.total_cmp(&b.1));
-        Self { name, ticks, is_numeric }
-    }
-
-    fn range(&self) -> std::ops::Range<f64> {
-        let (first, last) = (self.ticks[0].1, self.ticks[self.ticks.len() - 1].1);
-        let margin = if self.is_numeric && last > first { (last - first) / 20.0 } else { 0.5 };
-        first - margin..last + margin
-    }
-
-    /// As many as have room.
-    fn draw_labels(&self, canvas: &Canvas, chart: &Chart) -> Result<()> {
-        let (room, mut free_from) =
-            ((WIDTH - 90) / if self.is_numeric { 4 } else { self.ticks.len().min(12) as i32 }, i32::MIN);
-        for (label, place) in &self.ticks {
-            let label = match label.parse::<u64>() {
-                Ok(number @ 1024..) if number.is_power_of_two() => format!("2^{}", number.ilog2()),
-                _ => figure::shortened(label, room - LETTER),
-            };
-            let ((x, y), half) =
-                (figure::on_canvas(canvas, chart, (*place, 0.0)), LETTER * label.chars().count() as i32 / 2);
-            if x - half >= free_from {
-                canvas.draw(&PathElement::new([(x, y), (x, y + 5)], BLACK))?;
-                figure::label(canvas, &label, (x, y + 15), HPos::Center)?;
-                free_from = x + half + LETTER / 2;
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Metric {
     fn of(measured: &Measurement) -> Self {
         let has = |field| measured.result.contains_key(field);
@@ -167,49 +111,68 @@ impl Metric {
 
 fn draw(title: &str, axis: &Axis, metric: Metric, series: &[Series]) -> Result<Figure> {
     let marks = || series.iter().flat_map(|(_, marks)| marks);
-    let heights =
-        marks().flat_map(|mark| mark.extremes.into_iter().chain(mark.ceiling)).filter(|height| height.is_finite());
-    let (top, has_ceiling) = (heights.fold(1.0, f64::max), marks().any(|mark| mark.ceiling.is_some()));
+    let rates =
+        || marks().flat_map(|mark| mark.extremes.into_iter().chain(mark.ceiling)).filter(|rate| rate.is_finite());
+    let (lowest, top) = (rates().fold(f64::MAX, f64::min), rates().fold(1.0, f64::max));
     let (unit, unit_name) = metric.unit(top);
+    let height = Height::new(lowest..top, marks().map(|mark| mark.median).fold(0.0, f64::max), unit);
+
+    let has_ceiling = marks().any(|mark| mark.ceiling.is_some());
     let named = series.iter().enumerate().filter(|(_, (label, _))| !label.is_empty());
     let legend = named.map(|(index, (label, _))| (label.clone(), Some(colour(index))));
     let legend = Vec::from_iter(legend.chain(has_ceiling.then(|| ("ceiling".to_owned(), None))));
     let caption = format!("{CAPTION}{}", if has_ceiling { CEILING } else { "" });
 
     Figure::draw((title, &caption), &legend, 340, |canvas| {
-        let mut chart = figure::axes(canvas, 64, (axis.range(), 0.0..1.05 * top / unit))?;
-        let name = figure::shortened(&axis.name, WIDTH - 100);
-        figure::mesh(&mut chart).disable_x_mesh().x_labels(0).y_labels(8).x_desc(name).y_desc(unit_name).draw()?;
-        axis.draw_labels(canvas, &chart)?;
-        for (index, (_, marks)) in series.iter().enumerate() {
-            let (colour, width) = (
-                colour(index),
-                if axis.is_numeric {
-                    0.0
-                } else {
-                    (0.8 / series.len() as f64).min(0.1 * (1 + axis.ticks.len()) as f64)
-                },
-            );
-            let x = |mark: &Mark| mark.x + width * (index as f64 - (series.len() - 1) as f64 / 2.0);
-            let ceilings = marks.iter().filter_map(|mark| Some((x(mark), mark.ceiling? / unit)));
-            if axis.is_numeric {
-                let medians = marks.iter().map(|mark| (mark.x, mark.median / unit));
-                chart.draw_series(LineSeries::new(medians, colour.filled().stroke_width(2)).point_size(3))?;
-                chart.draw_series(DashedLineSeries::new(Vec::from_iter(ceilings), 6, 4, colour.into()))?;
-            } else {
-                let half = 0.46 * width;
-                chart.draw_series(marks.iter().map(|mark| {
-                    Rectangle::new([(x(mark) - half, 0.0), (x(mark) + half, mark.median / unit)], colour.filled())
-                }))?;
-                chart.draw_series(ceilings.map(|(x, y)| {
-                    DashedPathElement::new([(x - half, y), (x + half, y)], 6, 4, colour.stroke_width(2))
-                }))?;
+        let mut chart = figure::axes(canvas, 64, (axis.range(), height.range.clone()))?;
+        let (labels, name) = if height.is_logarithmic { (0, unit_name + " (logarithmic)") } else { (8, unit_name) };
+        let mut mesh = figure::mesh(&mut chart);
+        mesh.disable_x_mesh()
+            .x_labels(0)
+            .x_desc(figure::shortened(&axis.name, WIDTH - 100))
+            .y_labels(labels)
+            .y_desc(name)
+            .draw()?;
+        axis.draw_labels(canvas, &chart).and(height.draw_labels(canvas, &chart))?;
+        let width = (0.8 / series.len() as f64).min(0.1 * (1 + axis.ticks.len()) as f64);
+        series.iter().enumerate().try_for_each(|(index, (_, marks))| match axis.is_numeric {
+            true => draw_line(&mut chart, &height, marks, colour(index)),
+            false => {
+                let left = width * (index as f64 - series.len() as f64 / 2.0);
+                draw_bars(&mut chart, &height, marks, colour(index), [left + 0.04 * width, left + 0.96 * width])
             }
-            let whisker = if axis.is_numeric { colour } else { BLACK };
-            chart.draw_series(
-                marks.iter().map(|mark| PathElement::new(mark.extremes.map(|y| (x(mark), y.min(top) / unit)), whisker)),
-            )?;
-        }
-        Ok(())
+        })
     })
+}
+
+fn draw_line(chart: &mut Chart, height: &Height, marks: &[Mark], colour: RGBColor) -> Result<()> {
+    let medians = marks.iter().map(|mark| (mark.x, height.of(mark.median)));
+    let ceilings = Vec::from_iter(marks.iter().filter_map(|mark| Some((mark.x, height.of(mark.ceiling?)))));
+    chart.draw_series(LineSeries::new(medians, colour.filled().stroke_width(2)).point_size(3))?;
+    chart.draw_series(DashedLineSeries::new(ceilings, 6, 4, colour.into()))?;
+    chart.draw_series(marks.iter().map(|mark| mark.whisker(0.0, height, colour))).map(drop)
+}
+
+/// A bar's edges are at these distances from its mark.
+fn draw_bars(
+    chart: &mut Chart,
+    height: &Height,
+    marks: &[Mark],
+    colour: RGBColor,
+    [left, right]: [f64; 2],
+) -> Result<()> {
+    for mark in marks {
+        let corners = [(mark.x + left, height.range.start), (mark.x + right, height.of(mark.median))];
+        let ceiling = mark.ceiling.map(|ceiling| [left, right].map(|edge| (mark.x + edge, height.of(ceiling))));
+        chart.draw_series([Rectangle::new(corners, colour.filled())])?;
+        chart.draw_series(ceiling.map(|ends| DashedPathElement::new(ends, 6, 4, colour.stroke_width(2))))?;
+        chart.draw_series([mark.whisker(left.midpoint(right), height, BLACK)])?;
+    }
+    Ok(())
+}
+
+impl Mark {
+    fn whisker(&self, shift: f64, height: &Height, colour: RGBColor) -> PathElement<(f64, f64)> {
+        PathElement::new(self.extremes.map(|rate| (self.x + shift, height.of(rate))), colour)
+    }
 }

@@ -107,6 +107,7 @@ impl Folder {
     }
 
     fn begin(&mut self, mut provenance: Value) -> Result<()> {
+        let outdated: &[_] = if self.first_provenance.is_some() { &[REPORT] } else { &[REPORT, FLAT] };
         if let Some(mut first) = self.first_provenance.take() {
             let earlier = first["resumed"].as_array().cloned().unwrap_or_default();
             first["resumed"] = earlier.into_iter().chain([provenance]).collect();
@@ -117,7 +118,7 @@ impl Folder {
         let drafted = files.iter().try_for_each(|(path, text)| whole_file::draft(path, text));
         drafted.inspect_err(|_| files.iter().for_each(|(path, _)| whole_file::discard(path)))?;
         self.results.trim().and_then(|()| self.timelines.trim())?;
-        [FLAT, REPORT].into_iter().for_each(|outdated| drop(std::fs::remove_file(self.path.join(outdated))));
+        outdated.iter().for_each(|name| drop(std::fs::remove_file(self.path.join(name))));
         files.iter().try_for_each(|(path, _)| whole_file::publish(path))
     }
 

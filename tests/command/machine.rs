@@ -1,11 +1,10 @@
 //! `crosslane topology`, and machines whose CUDA is missing or wrong.
 
-mod common;
-
 use std::process::Command;
 
-use common::*;
 use serde_json::json;
+
+use crate::common::*;
 
 /// Builds a stand-in for one of NVIDIA's libraries.
 fn fake_library(project: &Project, name: &str, source: &str) {

@@ -1,7 +1,6 @@
 //! Runs the command as a user would.
 
-#![allow(dead_code, reason = "each test file uses a part")]
-
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Arc;
@@ -16,6 +15,13 @@ use tempfile::TempDir;
 /// A packed test runs far from where it was built, so the environment can say where things are.
 pub(crate) fn crosslane() -> Command {
     Command::new(std::env::var_os("CROSSLANE_BIN").unwrap_or(env!("CARGO_BIN_EXE_crosslane").into()))
+}
+
+/// Past it, writing fails as on a full disk.
+pub(crate) fn with_file_limit(command: &mut Command, bytes: u64) -> &mut Command {
+    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+    // SAFETY: `setrlimit` may be called between fork and exec.
+    unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_FSIZE, &limit))) }
 }
 
 pub(crate) fn configs() -> PathBuf {

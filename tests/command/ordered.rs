@@ -1,11 +1,10 @@
 //! Sort, merge, the set operations and the by-key operators, through the command.
 
-mod common;
-
 use std::sync::Arc;
 
 use arrow_array::*;
-use common::*;
+
+use crate::common::*;
 
 const SETS: &str = r#"["merge", "intersection", "union", "difference", "symmetric-difference"]"#;
 

@@ -1,8 +1,6 @@
 //! Version plans and YCSB, through the command.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 fn ycsb_equals_serial_execution(devices: &str) {
     let project = experiment(

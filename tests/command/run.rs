@@ -1,12 +1,14 @@
 //! `crosslane run`, end to end.
 
-mod common;
-
-use std::io::{BufRead, BufReader};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::FromRawFd;
 use std::process::Stdio;
+use std::ptr::{null, null_mut};
 
-use common::*;
 use serde_json::{Value, json};
+
+use crate::common::*;
 
 fn tpch_answers(devices: &str) {
     let config = r#"
@@ -114,7 +116,7 @@ fn mistakes_are_refused_with_their_place_and_the_nearest_name() {
         ("rows = 1000", "rows = 9, scale = 1", &["`left.scale` does not apply"]),
         ("right.value", "right.valeu", &["test.toml:7", "did you mean `right.value`"]),
         ("generate = \"unique\", rows = 1000", "tpch = 'orders', key = 'orderkey'", &["did you mean `o_orderkey`"]),
-        ("generate = \"unique\", rows = 1000", "tpch = 'orders', key = 'o_comment'", &["must be an integer"]),
+        ("generate = \"unique\", rows = 1000", "tpch = 'orders', key = 'o_comment'", &["holds text", "holds numbers"]),
         (
             "generate = \"unique\", rows = 1000",
             "file = 'absent.parquet', key = 'k'",
@@ -164,15 +166,74 @@ fn a_timeout_fails_its_own_point_alone() {
 }
 
 #[test]
-fn results_are_kept_and_never_overwritten_unasked() {
-    let project = Project::new(SMALL_JOIN);
-    let out = project.path("results").display().to_string();
-    let kept = || std::fs::read_to_string(project.path("results/results.jsonl")).unwrap();
-    let first = project.run(&["--out", &out]).stdout;
-    project.run(&["--out", &out]).assert_refused(&["--overwrite"]);
-    project.run(&["--out", &out, "--overwrite", "--set", "rows=1"]).assert_refused(&["rows"]);
-    assert_eq!(kept(), first);
-    assert_eq!(project.run(&["--out", &out, "--overwrite"]).stdout, kept());
+fn shards_take_every_point_once() {
+    let project = Project::new(&format!("{SMALL_JOIN}sweep.'right.rows' = [1, 2, 3, 4, 5]"));
+    assert_eq!(
+        ["1/2", "2/2", "6/6"].map(|shard| rows(&project.run(&["--shard", shard]))),
+        [&[1, 3, 5][..], &[2, 4], &[]]
+    );
+    for wrong in ["0/2", "3/2", "1/0", "2"] {
+        project.run(&["--shard", wrong]).assert_refused(&["I from 1 to N"]);
+    }
+}
+
+#[test]
+fn check_lists_points_and_their_memory_without_running_them() {
+    let project = Project::new(&format!("{SMALL_JOIN}verify = false\nsweep.'right.memory' = ['pageable', 'device']"));
+    let check = |more: &[&str]| {
+        project.call(
+            &[&["check", "test.toml", "--set=left.rows=0", "--set=right.rows=2^40", "--set=right.type=u64"], more]
+                .concat(),
+        )
+    };
+    let needs = Vec::from_iter(check(&["--json"]).records().into_iter().map(|point| point["memory_bytes"].clone()));
+    assert_eq!(needs, [json!({ "host": 48u64 << 40, "gpu": 0 }), json!({ "host": 16u64 << 40, "gpu": 16u64 << 40 })]);
+    assert!(check(&[]).stdout.contains("48.0 TiB"));
+    check(&["--set=knid=semi"]).assert_refused(&["did you mean `kind`"]);
+}
+
+#[test]
+fn data_is_loaded_once_for_all_points_that_share_it() {
+    let ran =
+        Project::new(&format!("{SMALL_JOIN}sweep = {{ kind = ['inner', 'left'], 'right.seed' = [5, 6] }}")).run(&[]);
+    let loads = Vec::from_iter(ran.verified().iter().map(|record| record["setup_seconds"]["load"] != 0.0));
+    assert_eq!(loads, [true, true, false, false]);
+}
+
+#[test]
+fn a_noise_target_that_cannot_be_met_ends_with_a_warning() {
+    let ran = Project::new(&format!("{SMALL_JOIN}noise = 1e-9\ntime_limit = '50 ms'")).run(&[]);
+    assert!(ran.verified()[0]["warnings"].to_string().contains("noisy") && ran.stderr.contains("raise `time_limit`"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_l2_is_flushed_for_small_inputs_on_a_gpu() {
+    let project = experiment(
+        "operator = 'sort'\nverify = false\ninput = { generate = 'uniform', rows = '1M', memory = 'device' }
+         sweep.cases = [{}, { flush_l2 = false }, { input.memory = 'pinned' }, { input.rows = '2^27' }]",
+    );
+    let records = project.run(&["--set=devices=gpu"]).records();
+    assert_eq!(Vec::from_iter(records.iter().map(|record| &record["flushed_l2"])), [true, false, false, false]);
+}
+
+#[test]
+fn a_terminal_gets_a_bar_with_the_time_left() {
+    let project = Project::new(&format!("{SMALL_JOIN}sweep.cases = [{{}}, {{ repetitions = '1G', timeout = 1 }}]"));
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: the pointers are to locals or null, and each descriptor gets one owner.
+    let (mut screen, terminal) = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()), 0);
+        (File::from_raw_fd(screen), File::from_raw_fd(terminal))
+    };
+    project.command().env("TERM", "xterm").stderr(terminal).output().unwrap();
+    let (mut shown, mut bytes) = (Vec::new(), [0; 4096]);
+    while !String::from_utf8_lossy(&shown).contains("error:") {
+        let count = screen.read(&mut bytes).unwrap();
+        shown.extend(&bytes[..count]);
+    }
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(shown.contains("1/2 about") && shown.contains("left") && !shown.contains("[1/2]"), "{shown}");
 }
 
 #[test]
@@ -210,6 +271,8 @@ fn every_config_runs() {
             "tpch-join" => &["--set=left.scale=0.01", "--set=right.scale=0.01"],
             "joins" => &["--set=left.rows=100k", "--set=right.rows=30k"],
             "partition" | "sort" | "by-key" => &["--set=input.rows=30k"],
+            "versions" => &["--set=input.rows=30k"],
+            "ycsb" => &["--set=records=2000", "--set=transactions=500"],
             "bandwidth" => &["--set=bytes=4 MiB"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
             other => panic!("{other} has no small size to be tested at"),

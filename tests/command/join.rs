@@ -1,8 +1,6 @@
 //! Joins of every kind and result, through the command.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 const KINDS: &str = "['inner', 'left', 'right', 'full', 'semi', 'anti']";
 

@@ -1,0 +1,15 @@
+//! The command, end to end.
+
+mod common;
+mod csv;
+mod files;
+mod folder;
+mod join;
+mod keys;
+mod machine;
+mod manual;
+mod ordered;
+mod output;
+mod run;
+mod seeing;
+mod transactions;

@@ -1,0 +1,165 @@
+//! `report`, `compare` and `--trace`.
+
+use std::process::Command;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+const HOSTILE: &str = "</svg><script>document.title = 'run'</script><img src=x>";
+
+fn reported() -> Project {
+    let sweep =
+        "sweep = { 'right.rows' = ['2^10', '2^16'], kind = ['inner', 'left'], 'left.numa' = ['interleave', 999] }";
+    let project = Project::new(&format!("{}{sweep}", SMALL_JOIN.replace("small", HOSTILE)));
+    project.run(&["--out=out"]);
+    assert_eq!(project.call(&["report", "out"]).stdout, "out/report.html\n");
+    project
+}
+
+#[test]
+fn the_report_has_every_kind_of_plot_and_needs_no_network() {
+    let page = reported().read("out/report.html");
+    for part in
+        ["right.rows (logarithmic)", "kind=left", "ceiling", "partition", "% of the rows", " cpu ", "the allowed nodes"]
+    {
+        assert!(page.contains(part), "{part}");
+    }
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("<img"));
+    let links = Vec::from_iter(page.split(" href=\"").skip(1).map(|link| link.split('"').next().unwrap()));
+    // Two axes with lines, the phases, the workers, and the timeline of each point that ran.
+    assert_eq!(links.len(), 2 + 1 + 1 + 4);
+    for link in links {
+        let svg = String::from_utf8(
+            BASE64_STANDARD.decode(link.strip_prefix("data:image/svg+xml;base64,").unwrap()).unwrap(),
+        );
+        assert!(svg.is_ok_and(|svg| svg.contains("xmlns=\"http://www.w3.org/2000/svg\"") && page.contains(&svg)));
+    }
+    Project::new("").call(&["report", "absent"]).assert_refused(&["absent/results.jsonl"]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn in_browser_every_plot_is_drawn_and_names_stay_text() {
+    let project = reported();
+    project.put("probe.html", include_str!("probe.html"));
+    let mut browser = Command::new("chromium");
+    browser.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]);
+    browser.args([
+        "--disable-quic",
+        "--disable-sync",
+        "--allow-file-access-from-files",
+        "--virtual-time-budget=10000",
+        "--dump-dom",
+    ]);
+    // SAFETY: the call has no preconditions.
+    browser.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
+    let ran = Ran::of(
+        browser.arg(format!("--user-data-dir={}", project.path("profile").display())).arg(project.path("probe.html")),
+    );
+    let found = ran.stdout.split(['⟦', '⟧']).nth(1).map(|found| BASE64_STANDARD.decode(found).unwrap());
+    let expected = json!({ "title": "Crosslane: out", "heading": HOSTILE, "drawn": 8, "saved": 8, "clipped": [] });
+    assert_eq!(serde_json::from_slice::<Value>(&found.expect(&ran.stderr)).unwrap(), expected);
+}
+
+/// The rows of the slices of each thread and phase.
+fn traced(project: &Project, arguments: &[&str]) -> std::collections::BTreeMap<(String, String), u64> {
+    project.run(&[arguments, &["--trace=trace.json"]].concat()).verified();
+    let trace: Value = serde_json::from_str(&project.read("trace.json")).unwrap();
+    let (mut rows, mut thread, mut end) = (std::collections::BTreeMap::new(), &Value::Null, 0.0);
+    for event in trace["traceEvents"].as_array().unwrap() {
+        if event["ph"] == "M" {
+            (thread, end) = (event, 0.0);
+            continue;
+        }
+        let [start, duration] = ["ts", "dur"].map(|field| event[field].as_f64().unwrap());
+        assert!(event["tid"] == thread["tid"] && start >= end - 1e-6, "{event} overlaps the slice before it");
+        end = start + duration;
+        let names = [&thread["args"]["name"], &event["name"]].map(|name| name.as_str().unwrap().to_owned());
+        *rows.entry(names.into()).or_default() += event["args"]["rows"].as_u64().unwrap();
+    }
+    rows
+}
+
+#[test]
+fn a_trace_has_every_morsel_once() {
+    let project = experiment(
+        "operator = 'partition'\nbits = 4\ninput = { generate = 'unique', rows = '100k' }\ntuning.morsel_rows = 999",
+    );
+    let rows = traced(&project, &[]);
+    assert!(rows.keys().all(|(thread, phase)| thread.contains(" cpu ") && phase == "partition"), "{rows:?}");
+    assert_eq!(rows.values().sum::<u64>(), 100_000);
+    project.run(&["--trace=trace.json"]).assert_refused(&["trace.json", "--overwrite"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_trace_of_a_gpu_has_its_copies() {
+    let project =
+        experiment("operator = 'partition'\nbits = 4\ninput = { generate = 'unique', rows = '4M', memory = 'pinned' }");
+    let rows = traced(&project, &["--set=devices=gpu", "--set=tuning.morsel_rows=300k"]);
+    let expected =
+        ["compute", "copy in", "copy out"].map(|role| ((format!("gpu:0 {role}"), "partition".to_owned()), 4_000_000));
+    assert_eq!(rows, expected.into());
+}
+
+#[test]
+fn compare_tells_a_change_from_noise() {
+    let project = Project::new("");
+    let store = |folder: &str, points: &[(u32, &str, &[f64])]| {
+        let line = |&(rows, status, samples): &(u32, &str, &[f64])| {
+            let seconds = json!({ "median": samples[samples.len() / 2], "samples": samples });
+            json!({ "schema": 1, "experiment": "e", "parameters": { "rows": rows }, "status": status, "seconds": seconds }).to_string() + "\n"
+        };
+        std::fs::create_dir(project.path(folder)).unwrap();
+        project.put(&format!("{folder}/results.jsonl"), String::from_iter(points.iter().map(line)));
+    };
+    let steady: &[f64] = &[0.99, 1.0, 1.01];
+    store("a", &[1, 2, 3, 4, 5, 6].map(|rows| (rows, "ok", steady)));
+    store(
+        "b",
+        &[
+            (7, "ok", steady),
+            (1, "ok", &[0.8]),
+            (2, "ok", &[1.1]),
+            (3, "ok", &[1.02]),
+            (4, "ok", &[0.9, 1.2, 1.6]),
+            (5, "failed", steady),
+        ],
+    );
+    store("c", &[(2, "ok", &[1.1])]);
+    store("d", &[(9, "ok", steady)]);
+
+    let ran = project.call(&["compare", "a", "b", "--json"]);
+    let verdicts = Value::from_iter(ran.records().iter().map(|record| record["verdict"].clone()));
+    assert_eq!(
+        verdicts,
+        json!(["faster", "slower", "within noise", "within noise", "ok, then failed", "only before", "only after"])
+    );
+    let failing = project.call(&["compare", "a", "b", "--fail-on-regression"]);
+    assert!(
+        (ran.status, failing.status) == (Some(0), Some(1))
+            && failing.stderr.contains("2 of 7")
+            && failing.stdout.contains("+10.0%")
+    );
+    assert_eq!(project.call(&["compare", "a", "c", "--fail-on-regression", "--threshold=15%"]).status, Some(0));
+    project.call(&["compare", "a", "d"]).assert_refused(&["no point in common"]);
+    project.put("d/results.jsonl", project.read("d/results.jsonl").replace("\"schema\":1", "\"schema\":2"));
+    project.call(&["compare", "d", "d"]).assert_refused(&["needs a newer Crosslane"]);
+}
+
+#[test]
+fn runs_that_differ_by_a_set_key_are_compared() {
+    let project = Project::new(&format!("{SMALL_JOIN}sweep.kind = ['inner', 'left']"));
+    project.run(&["--out=a", "--set=threads=1"]).verified();
+    project.run(&["--out=b", "--set=kind=left", "--set=scheme=chaining"]).verified();
+    let compared = project.call(&["compare", "a", "b", "--json"]).records();
+    assert_eq!(Vec::from_iter(compared.iter().map(|record| record["change"].is_f64())), [false, true]);
+}
