@@ -49,6 +49,9 @@ fn what_is_ambiguous_names_the_key_that_settles_it() {
         ("id,x\n7,a\n\"1,234\",b\n", "line 3 has `1,234`", "decimal=.", ["7,a", "1234,b"]),
         ("id,x\n01/02/2024,a\n02/01/2024,b\n", "two ways", "date_format=%m/%d/%Y", ["2024-01-02,a", "2024-02-01,b"]),
         ("id,x\n31/01/24,a\n1/1/99,b\n", "no century", "date_format=%d/%m/%y", ["1999-01-01,b", "2024-01-31,a"]),
+        ("id,x\n2,5\n1,6\n\n,Total:\n,\n", "line 5 begins with `Total:`", "skip_footer=1", ["1,6", "2,5"]),
+        ("id,x\ntotal,5\nsum,6", "line 3 begins with `sum`", "skip_footer=0", ["sum,6", "total,5"]),
+        ("id,x\n2,5\n1,6\nSource:\nus\n", "line 4 has 1 cells", "skip_footer=2", ["1,6", "2,5"]),
         ("id,x\nNULL,a\n10,b\n", "line 2 has `NULL`", "null=NULL", ["10,b", ",a"]),
         ("id,x\n2,\"a\n1,b\n", "line 2 opens a quote", "quote=false", ["1,b", "2,\"\"\"a\""]),
     ] {
@@ -120,6 +123,7 @@ fn each_spelling_gets_the_type_that_holds_it_exactly() {
 fn a_file_may_lack_a_header_or_rows() {
     let project = sort("header = false, skip_rows = 2", "A title\n\n2;b\n1;a\n");
     assert_eq!(project.output(&["--set=input.key=column_1"]), ["column_1,column_2", "1,a", "2,b"]);
+    assert_eq!(sort("skip_footer = '2^60'", "id,x\n1,a\n").output(&[]), ["id,x"]);
     assert_eq!(sort("", "id,x\n").output(&[]), ["id,x"]);
     assert_eq!(sort("", "id\n\"\"\n2\n\n").output(&[]), ["id", "2", "\"\""]);
 }

@@ -49,7 +49,7 @@ fn operations_from_a_file_are_planned_or_refused() {
     assert_eq!(run(records, flags, &[]).verified()[0]["result"]["slots"], 1);
     run(records, flags, &["--set", "records=4"]).assert_refused(&["operation 0", "record 4"]);
     run([4, -2, 4].map(Some), flags, &[]).assert_refused(&["operation 1", "record -2"]);
-    run([Some(4), None, Some(4)], flags, &[]).assert_refused(&["nulls"]);
+    run([Some(4), None, Some(4)], flags, &[]).assert_refused(&["`id` is null"]);
     run(records, [1, 0, 7].map(Some), &[]).assert_refused(&["operation 2", "neither"]);
     run(records, flags, &["--set", "input.values=[]"]).assert_refused(&["1 for a write"]);
 }

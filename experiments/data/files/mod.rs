@@ -16,8 +16,21 @@ use super::{Attribute, Batch, types};
 use crate::config::Keys;
 use crate::failure::{Failure, Result, suggestion};
 
-pub(super) const KEYS: &[&str] =
-    &["file", "key", "values", "delimiter", "header", "skip_rows", "null", "types", "quote", "decimal", "date_format"];
+pub(super) const KEYS: &[&str] = &[
+    "file",
+    "key",
+    "values",
+    "delimiter",
+    "header",
+    "skip_rows",
+    "skip_footer",
+    "null",
+    "types",
+    "quote",
+    "decimal",
+    "date_format",
+];
+const DIALECT_KEYS: &[&str] = KEYS.split_at(3).1;
 
 /// What is wrong with a file. Its name is added later.
 pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -85,7 +98,7 @@ impl File {
             let opened = match Format::of(&part).map_err(refuse)? {
                 Format::Text { delimiter } => csv::open(&part, csv::Dialect::parse(keys, delimiter)?, selection),
                 binary => {
-                    if let Some(key) = csv::KEYS.iter().find(|key| keys.is_own(key)) {
+                    if let Some(key) = DIALECT_KEYS.iter().find(|key| keys.is_own(key)) {
                         return Err(keys.error(key, "only CSV and TSV files take this"));
                     }
                     if binary == Format::Parquet {

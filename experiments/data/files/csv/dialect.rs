@@ -5,9 +5,6 @@ use arrow_schema::DataType;
 use crate::config::Keys;
 use crate::failure::Result;
 
-pub(in super::super) const KEYS: &[&str] =
-    &["delimiter", "header", "skip_rows", "null", "types", "quote", "decimal", "date_format"];
-
 /// A type that `types` gives a column.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Declared {
@@ -38,6 +35,7 @@ pub(in super::super) struct Dialect {
     pub(super) delimiters: Vec<u8>,
     pub(super) has_header: bool,
     pub(super) skipped_lines: Option<usize>,
+    pub(super) footer_lines: Option<usize>,
     pub(super) has_quotes: bool,
     /// What is null in every column, beside an empty cell.
     pub(super) nulls: Vec<String>,
@@ -71,6 +69,7 @@ impl Dialect {
             delimiters,
             has_header: keys.get("header")?.unwrap_or(true),
             skipped_lines: keys.get("skip_rows")?,
+            footer_lines: keys.get("skip_footer")?,
             has_quotes: keys.get("quote")?.unwrap_or(true),
             nulls: keys.get("null")?.unwrap_or_default(),
             types,

@@ -3,6 +3,7 @@
 //! A file is read twice: once to settle each column's type from all of its cells, and once to convert them.
 
 mod dialect;
+mod footer;
 mod header;
 mod rows;
 mod spelling;
@@ -17,7 +18,8 @@ use crosslane_runtime::memory::Memory;
 use crosslane_runtime::{Error, Runtime};
 use rayon::prelude::*;
 
-pub(super) use self::dialect::{Dialect, KEYS};
+pub(super) use self::dialect::Dialect;
+use self::footer::without_footer;
 use self::header::Header;
 use self::rows::Body;
 use self::survey::{Reading, Survey};
@@ -42,7 +44,7 @@ pub(super) fn open(path: &Path, dialect: Dialect, selection: &Selection) -> Resu
     for (name, kind) in &dialect.types {
         declared[find_column(name, &names).map_err(|error| format!("in `types`, {error}"))?] = Some(kind.clone());
     }
-    let body = Body::new(&text, &header, &dialect);
+    let body = Body::new(without_footer(&text, &header, &dialect)?, &header, &dialect);
     let surveys =
         || Vec::from_iter(attributes.iter().map(|column| Survey::new(&dialect, declared[column.position].clone())));
     let blocks = body.each_block(
@@ -72,7 +74,7 @@ pub(super) fn open(path: &Path, dialect: Dialect, selection: &Selection) -> Resu
 
 fn read(path: &Path, header: &Header, dialect: &Dialect, readings: &[(usize, Reading)]) -> Result<Vec<Batch>, Cause> {
     let bytes = std::fs::read(path)?;
-    Body::new(&decode(&bytes)?, header, dialect).each_block(
+    Body::new(without_footer(&decode(&bytes)?, header, dialect)?, header, dialect).each_block(
         || Vec::from_iter(readings.iter().map(|_| StringBuilder::new())),
         |builders, row| {
             for (builder, (position, reading)) in builders.iter_mut().zip(readings) {

@@ -81,7 +81,7 @@ impl<'a> Body<'a> {
             return Ok(names.len() == 1 && record.len() == 1 && record[0].is_empty());
         }
         if record.len() < names.len() || filled > names.len() {
-            let remedy = "if the file is whole, set `delimiter` or `skip_rows`";
+            let remedy = "if the file is whole, set `delimiter`, `skip_rows` or `skip_footer`";
             return Err(format!("has {} cells, and the header {}; {remedy}", record.len(), names.len()));
         }
         Ok(names.len() == 1 || names.iter().zip(record).any(|(name, cell)| name != unpadded(cell)))
