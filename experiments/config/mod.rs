@@ -14,3 +14,10 @@ pub(crate) use self::file::{ExperimentFile, Point};
 pub use self::keys::Keys;
 pub(crate) use self::placement::{KEYS as PLACEMENT_KEYS, PlacementKeys};
 pub(crate) use self::quantity::{Bytes, Count, magnitude, parse_share};
+
+/// For property tests that try the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

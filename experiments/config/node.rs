@@ -164,3 +164,43 @@ impl Node {
         Failure::BadInput(format!("{}: {message}", self.place))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn after(settings: &[String]) -> Result<serde_json::Value> {
+        let mut root = Node::parse_file("test", "")?;
+        for setting in settings {
+            let (key, node) = Node::parse_setting(setting)?;
+            root.set(&key, node);
+        }
+        Ok(root.to_json())
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn a_setting_gives_the_value_that_it_spells(text: String, numbers: Vec<i64>, word in "[a-e][a-z+=./^]{0,9}") {
+            let quoted = toml::Value::from(text.clone());
+            let settings = [format!("a.b={quoted}"), format!(" a.c = {numbers:?} "), format!("d={word}")];
+            prop_assert_eq!(after(&settings), Ok(json!({ "a": { "b": text, "c": numbers }, "d": word })));
+        }
+
+        #[test]
+        fn the_last_setting_holds_or_is_refused_by_name(keys in ["[ab.]{0,4}", "[ab.]{0,4}"], number: i64) {
+            let settings = [format!("{}=[1]", keys[0]), format!("{}={number}", keys[1])];
+            match keys.iter().position(|key| key.split('.').any(str::is_empty)) {
+                Some(bad) => prop_assert!(after(&settings).unwrap_err().to_string().contains(&settings[bad])),
+                None => {
+                    let all = after(&settings).unwrap();
+                    prop_assert_eq!(keys[1].split('.').fold(&all, |table, key| &table[key]), &json!(number));
+                }
+            }
+        }
+    }
+}

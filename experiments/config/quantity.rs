@@ -107,7 +107,6 @@ impl Parse for Duration {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -125,12 +124,23 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::config::seeded())]
 
         #[test]
         fn sizes_are_exact_or_refused(number: u64, shift in 0..64u32, unit in prop::sample::select(BYTE_UNITS)) {
             let number = number >> shift;
             prop_assert_eq!(with_unit(&format!("{number} {}", unit.0), BYTE_UNITS), number.checked_mul(unit.1));
+        }
+
+        #[test]
+        fn a_fraction_of_a_unit_is_whole_or_refused(whole in 0..1u64 << 40, digits in 0..10_000u64) {
+            let expected = digits.is_multiple_of(10).then(|| 1000 * whole + digits / 10);
+            prop_assert_eq!(count(&format!("{whole}.{digits:04}k")), expected);
+        }
+
+        #[test]
+        fn only_text_with_a_digit_is_a_number(text in "[0-9._^ kKMgiB-]{0,45}") {
+            prop_assert!(magnitude(&text).is_none() || text.contains(|letter: char| letter.is_ascii_digit()));
         }
     }
 }

@@ -88,13 +88,22 @@ fn still_swept(mut axis: Vec<Settings>, overridden: &Settings) -> Vec<Settings> 
     axis
 }
 
-struct Number(f64);
+#[derive(Clone, Copy)]
+struct Number {
+    near: f64,
+    whole: Option<i64>,
+}
 
 impl Parse for Number {
     const EXPECTED: &str = "a number, a count or a size";
 
     fn parse(node: &Node) -> Option<Self> {
-        f64::parse(node).or_else(|| Some(Bytes::parse(node)?.0 as f64)).map(Self)
+        let whole = match node.value {
+            Value::Float(near) => return Some(Self { near, whole: None }),
+            Value::Integer(whole) => whole,
+            _ => Bytes::parse(node)?.0.try_into().ok()?,
+        };
+        Some(Self { near: whole as f64, whole: Some(whole) })
     }
 }
 
@@ -102,18 +111,29 @@ impl Parse for Number {
 fn range(node: &Node) -> Result<Vec<Node>> {
     let keys = Keys::root(node);
     keys.allow(&[&["from", "to", "step", "factor"]], &[])?;
-    let (Number(from), Number(to)) = (keys.require("from")?, keys.require("to")?);
-    let (steps, value): (f64, Box<dyn Fn(f64) -> f64>) = match (keys.get("step")?, keys.get("factor")?) {
-        (Some(Number(step)), None) => ((to - from) / step, Box::new(move |index| from + index * step)),
-        (None, Some(Number(factor))) => ((to / from).log(factor), Box::new(move |index| from * factor.powf(index))),
+    let ends @ [Number { near: from, .. }, Number { near: to, .. }] = [keys.require("from")?, keys.require("to")?];
+    let (change, is_step) = match (keys.get::<Number>("step")?, keys.get("factor")?) {
+        (Some(step), None) => (step, true),
+        (None, Some(factor)) => (factor, false),
         _ => return Err(node.error("a range needs either `step` or `factor`")),
     };
+    let whole = ends[0].whole.zip(ends[1].whole);
+    let distance = whole.map_or(to - from, |(from, to)| (i128::from(to) - i128::from(from)) as f64);
+    let steps = if is_step { distance / change.near } else { (to / from).log(change.near) };
     if !steps.is_finite() || steps < 0.0 {
         return Err(node.error(format!("this range never gets from {from} to {to}")));
     }
     if steps >= MOST_POINTS as f64 {
         return Err(node.error(format!("this range has more than {MOST_POINTS} values")));
     }
+    // Floats would round a large seed.
+    if let Some(((from, to), change)) = whole.zip(change.whole).filter(|&(_, change)| is_step || change > 1) {
+        let next = if is_step { i64::checked_add } else { i64::checked_mul };
+        let values = std::iter::successors(Some(from), |&value| next(value, change));
+        let values = values.take_while(|value| (from.min(to)..=from.max(to)).contains(value));
+        return Ok(values.map(|value| node.with(Value::Integer(value))).collect());
+    }
+    let value = |index: f64| if is_step { from + index * change.near } else { from * change.near.powf(index) };
     let values = (0..=(steps + 1e-9) as usize).map(|index| {
         // Rounding makes three steps of 0.1 come to 0.3.
         let number: f64 = format!("{:.14e}", value(index as f64)).parse().unwrap_or(from);
@@ -128,6 +148,7 @@ fn range(node: &Node) -> Result<Vec<Node>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -179,6 +200,39 @@ mod tests {
             "{ from = 1, to = 2 }",
         ] {
             assert!(points(&format!("a = {axis}")).is_err(), "{axis}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn a_range_of_integers_is_exact(from in 0..1i64 << 62, shift in 0..62, step in 1..999i64, span in 0..999i64) {
+            let (from, to) = (from >> shift, (from >> shift) + span);
+            let up = (from..=to).step_by(step as usize).map(|value| format!("a={value}")).collect();
+            prop_assert_eq!(points(&format!("a = {{ from = {from}, to = {to}, step = {step} }}")), Ok(up));
+            let down = (from..=to).rev().step_by(step as usize).map(|value| format!("a={value}")).collect();
+            prop_assert_eq!(points(&format!("a = {{ from = {to}, to = {from}, step = -{step} }}")), Ok(down));
+        }
+
+        #[test]
+        fn a_range_of_powers_is_exact(from in 1..1000i64, factor in 2..12i64, past in 0..2i64) {
+            let powers = Vec::from_iter(std::iter::successors(Some(from), |value| value.checked_mul(factor)));
+            let (to, expected) = (powers[powers.len() - 1] - past, &powers[..powers.len() - past as usize]);
+            let expected = expected.iter().map(|value| format!("a={value}")).collect();
+            prop_assert_eq!(points(&format!("a = {{ from = {from}, to = {to}, factor = {factor} }}")), Ok(expected));
+        }
+
+        #[test]
+        fn a_sweep_has_every_combination_once_and_in_order(lengths in [1..5usize, 1..5, 1..5]) {
+            let [a, b, c] = lengths.map(|length| Vec::from_iter(0..length));
+            let mut expected = Vec::new();
+            for a in &a {
+                for b in &b {
+                    expected.extend(c.iter().map(|c| format!("a={a} b={b} c={c}")));
+                }
+            }
+            prop_assert_eq!(points(&format!("a = {a:?}\nb = {b:?}\nc = {c:?}")), Ok(json!(expected)));
         }
     }
 }
