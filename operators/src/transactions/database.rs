@@ -8,7 +8,8 @@ use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::{Result, Runtime, require};
 
 use super::Operation;
-use super::store::{LOADED_TAG, RawTable, Store, previous_side};
+use super::store::{RawTable, Store};
+use super::tag::{LOADED_TAG, previous_side};
 use crate::Value;
 
 /// Records go to and from a table's memory through a buffer of about this size.

@@ -10,9 +10,11 @@ mod fault;
 pub(crate) mod gpu;
 mod planner;
 mod store;
+mod tag;
 mod transaction;
 
 use std::borrow::Borrow;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use crosslane_runtime::memory::Placement;

@@ -1,25 +1,11 @@
 //! Where an epoch's operations find and put their versions. Mirrors kernels/src/device/store.cuh.
-//!
-//! Every version has a tag: twice the serial number of the transaction that wrote it, and one more
-//! once that has ended. Serial numbers go on from epoch to epoch, so a tag tells its epoch too, and
-//! none has to be cleared.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::tag::load_previous_side;
 use crate::{Version, Versions};
-
-/// Of a record as it was loaded. Its other version's is 0.
-pub(super) const LOADED_TAG: u64 = 1;
-
-/// Which of a record's two versions the epochs before `first_tag` left. A write to the other one
-/// does not change the answer.
-pub(super) fn previous_side(tags: [u64; 2], first_tag: u64) -> usize {
-    let [first, second] = tags.map(|tag| if tag < first_tag { tag } else { 0 });
-    usize::from(second > first)
-}
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -81,8 +67,8 @@ impl Store {
         let record = u64::from(record - table.first_record);
         // SAFETY: the same. While an epoch runs, tags are only ever used as atomics.
         let tag = |tags: u64, index: u64| unsafe { AtomicU64::from_ptr((tags + 8 * index) as *mut u64) };
-        let tags = [0, 1].map(|side| tag(table.tags, 2 * record + side).load(Relaxed));
-        let previous = previous_side(tags, self.first_tag) as u64;
+        let tags = [0, 1].map(|side| tag(table.tags, 2 * record + side));
+        let previous = load_previous_side(tags, self.first_tag) as u64;
         let place = |version: Version| {
             let side = previous ^ u64::from(version == Version::FINAL);
             let in_table =

@@ -1,12 +1,12 @@
 //! What a procedure on a CPU sees of its transaction. Mirrors kernels/src/device/transaction.cuh.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use super::cpu::Shared;
 use super::fault::Fault;
 use super::store::Step;
+use super::tag::{Progress, Tagger};
 use crate::cpu::{Isa, Vectorised, finish_streaming, prefetch_far};
 use crate::{Value, Version};
 
@@ -82,7 +82,7 @@ impl<'a> Transaction<'a> {
         if !step.is_write() {
             return Ok(source.bytes);
         }
-        target.tag.store(self.own_tag(), Relaxed);
+        self.tagger().claim(target.tag);
         let mut copy = target.bytes;
         if target.version == Version::FINAL && table.stride > 256 {
             self.stage.resize(self.stage.len().max(bytes / 16), 0);
@@ -110,8 +110,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn own_tag(&self) -> u64 {
-        self.shared.store.first_tag + 2 * self.number as u64
+    fn tagger(&self) -> Tagger {
+        Tagger::new(self.shared.store.first_tag, self.number)
     }
 
     fn wait_for(&mut self, tag: &AtomicU64) -> Result<(), Abort> {
@@ -119,13 +119,13 @@ impl<'a> Transaction<'a> {
         let mut since = None;
         loop {
             for _ in 0..SPINS_BETWEEN_CHECKS {
-                match tag.load(Acquire) {
-                    tag if tag >= self.shared.store.first_tag && tag % 2 == 1 => return Ok(()),
-                    tag if tag == self.own_tag() => {
+                match self.tagger().progress(tag) {
+                    Progress::Published => return Ok(()),
+                    Progress::Own => {
                         finish_streaming();
                         return Ok(());
                     }
-                    _ => self.has_waited = true,
+                    Progress::Pending => self.has_waited = true,
                 }
                 std::hint::spin_loop();
             }
@@ -153,7 +153,7 @@ impl<'a> Transaction<'a> {
         }
         self.flush();
         finish_streaming();
-        steps.iter().filter(|step| step.is_write()).for_each(|step| step.target.tag.store(self.own_tag() + 1, Release));
+        steps.iter().filter(|step| step.is_write()).for_each(|step| self.tagger().publish(step.target.tag));
         Ok(self.has_waited)
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each test file uses a part")]
 
+mod catalogue;
 mod joins;
 mod orders;
 mod values;
@@ -16,6 +17,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+pub(crate) use self::catalogue::{Inputs, catalogue};
 pub(crate) use self::joins::*;
 pub(crate) use self::orders::*;
 pub(crate) use self::values::*;

@@ -1,9 +1,10 @@
 //! Counts bytes against a limit, for pools and for GPU budgets.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::Memory;
+// Through the parent, so that tests/loom.rs can put loom's in its place.
+use super::{AtomicU64, Memory};
 use crate::{Error, Result};
 
 #[derive(Debug)]

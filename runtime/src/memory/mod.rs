@@ -16,6 +16,8 @@ mod residence;
 mod unified;
 mod view;
 
+use std::sync::atomic::AtomicU64;
+
 pub use buffer::Buffer;
 pub use placement::{Location, Memory, Numa, Pages, Placement};
 pub use pool::{Pool, Usage};

@@ -1,11 +1,12 @@
 //! Limits and statistics around any source of memory.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{ALIGNMENT, Buffer, Memory, Meter, Placement, Site};
 use crate::gpu::Context;
-use crate::{Pod, Result, require};
+use crate::{Error, Pod, Result, require};
 
 /// A source of one or more kinds of memory.
 pub(crate) trait Allocator: Send + Sync {
@@ -51,6 +52,8 @@ pub(crate) struct Block {
 pub struct Pool {
     meter: Arc<Meter>,
     allocator: Arc<dyn Allocator>,
+    /// The allocations up to and including one that is to fail, or 0.
+    until_failure: AtomicU64,
 }
 
 /// A pool's statistics, in bytes.
@@ -75,7 +78,7 @@ impl Usage {
 
 impl Pool {
     pub(crate) fn new(memory: Memory, allocator: Arc<dyn Allocator>) -> Self {
-        Self { meter: Meter::new(memory, u64::MAX), allocator }
+        Self { meter: Meter::new(memory, u64::MAX), allocator, until_failure: 0.into() }
     }
 
     /// Its statistics now.
@@ -92,6 +95,13 @@ impl Pool {
     /// Refuses allocations that would take [`Usage::current`] past `bytes`.
     pub fn set_limit(&self, bytes: Option<u64>) {
         self.meter.set_limit(bytes.unwrap_or(u64::MAX));
+    }
+
+    /// For tests: the `nth` allocation from now, counted from 1, fails as out of memory. With 0 none does.
+    ///
+    /// Gives what was left of the earlier count, which is 0 once that allocation has failed.
+    pub fn fail_allocation(&self, nth: u64) -> u64 {
+        self.until_failure.swap(nth, Relaxed)
     }
 
     /// Lowers the peak to the current use.
@@ -118,6 +128,9 @@ impl Pool {
         const LARGEST: usize = 1 << 60;
         require!(align_of::<T>() <= ALIGNMENT, "elements may be aligned to at most {ALIGNMENT} bytes");
         let bytes = len.saturating_mul(size_of::<T>()).min(LARGEST).next_multiple_of(ALIGNMENT);
+        if self.until_failure.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
+            return Err(Error::out_of_memory(self.meter.memory(), bytes as u64, 0));
+        }
         let mut site = Site::new(placement, context.cloned());
         let charge = self.meter.charge(bytes as u64)?;
         let block = match bytes {
