@@ -59,7 +59,9 @@ numbers! {
 /// Evaluates an expression with `$name` standing for one of the four types of integer.
 macro_rules! with_integer {
     ($name:ident = $type:expr, $body:expr $(, $variant:ident => $number:ty)*) => {
-        $crate::data::with_integer!(@ $name = $type, $body, Int32 => i32, UInt32 => u32, Int64 => i64, UInt64 => u64 $(, $variant => $number)*)
+        $crate::data::with_integer!(
+            @ $name = $type, $body, Int32 => i32, UInt32 => u32, Int64 => i64, UInt64 => u64 $(, $variant => $number)*
+        )
     };
     (@ $name:ident = $type:expr, $body:expr, $($variant:ident => $number:ty),+) => {
         match $type {

@@ -39,7 +39,8 @@ pub(super) fn gather(runtime: &Runtime) -> Vec<String> {
     {
         let (ordinal, node, pci) = (gpu.ordinal(), gpu.node(), &gpu.properties().pci);
         advice.push(format!(
-            "the firmware gives GPU {ordinal} no node, so node {node} is assumed; write the right one to /sys/bus/pci/devices/{pci}/numa_node"
+            "the firmware gives GPU {ordinal} no node, so node {node} is assumed; \
+             write the right one to /sys/bus/pci/devices/{pci}/numa_node"
         ));
     }
     if cfg!(debug_assertions) {

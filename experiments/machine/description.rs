@@ -18,7 +18,12 @@ pub(crate) fn describe(runtime: &Runtime) -> Value {
     let usable = runtime.open_gpus().map(|gpu| {
         let (ordinal, properties) = (gpu.ordinal(), gpu.properties());
         let architecture = format!("sm_{}", properties.architecture);
-        json!({ "ordinal": ordinal, "name": properties.name, "architecture": architecture, "memory_bytes": properties.memory_bytes })
+        json!({
+            "ordinal": ordinal,
+            "name": properties.name,
+            "architecture": architecture,
+            "memory_bytes": properties.memory_bytes,
+        })
     });
     let [cuda, nvrtc] = [runtime.driver_version(), runtime.nvrtc_version()]
         .map(|version| version.ok().map(|(major, minor)| format!("{major}.{minor}")));

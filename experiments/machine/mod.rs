@@ -54,10 +54,17 @@ pub(crate) fn show(as_json: bool, xml: Option<&Path>) -> Result<()> {
 fn to_json(topology: &Topology, gpus: &[GpuEntry], advice: &[String]) -> Value {
     let nodes = topology.nodes().iter().map(|node| {
         let distances = Vec::from_iter(topology.nodes().iter().map(|other| topology.distance(node.id, other.id)));
-        json!({ "id": node.id, "socket": node.socket, "cpus": node.cpus, "memory_bytes": node.memory_bytes, "distances": distances })
+        json!({
+            "id": node.id,
+            "socket": node.socket,
+            "cpus": node.cpus,
+            "memory_bytes": node.memory_bytes,
+            "distances": distances,
+        })
     });
     let gpus = gpus.iter().map(|GpuEntry { pci, node, cuda }| {
-        json!({ "pci": pci, "node": node, "ordinal": cuda.as_ref().map(|cuda| cuda.0), "name": cuda.as_ref().map(|cuda| &cuda.1) })
+        let (ordinal, name) = cuda.as_ref().map(|cuda| (cuda.0, &cuda.1)).unzip();
+        json!({ "pci": pci, "node": node, "ordinal": ordinal, "name": name })
     });
     let workers = topology
         .cpus()

@@ -76,7 +76,7 @@ impl Axis {
 impl Height {
     /// Logarithmic where a ceiling far above the best median would flatten them all.
     pub(super) fn new(Range { start: lowest, end: top }: Range<f64>, best: f64, unit: f64) -> Self {
-        const FAR: f64 = 8.0;
+        const FAR: f64 = 4.0;
         let is_logarithmic = lowest > 0.0 && top > FAR * best;
         let range = match is_logarithmic {
             true => (lowest / unit / 2.0).log10()..(top / unit * 1.2).log10(),

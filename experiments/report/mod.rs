@@ -107,7 +107,9 @@ impl Experiment<'_> {
                 @for (index, (figure, label)) in drawn.iter().enumerate() {
                     details open[index == 0] { summary { (label) } (self.embed(figure, "timeline", index)) }
                 }
-                @if timelines.next().is_some() { p { "The other points' timelines are in " code { "timelines.jsonl" } "." } }
+                @if timelines.next().is_some() {
+                    p { "The other points' timelines are in " code { "timelines.jsonl" } "." }
+                }
                 (self.table())
             }
         })
@@ -118,7 +120,9 @@ impl Experiment<'_> {
         Ok(html! {
             @if !shown.is_empty() { h3 { (kind) } }
             @for (index, figure) in shown.iter().enumerate() { (self.embed(figure, kind, index)) }
-            @if figures.next().is_some() { p { "More plots than these are left out. " code { "results.csv" } " has every point." } }
+            @if figures.next().is_some() {
+                p { "More plots than these are left out. " code { "results.csv" } " has every point." }
+            }
         })
     }
 
@@ -126,10 +130,16 @@ impl Experiment<'_> {
         let name =
             format!("{}-{kind}-{}.svg", self.name.replace(|letter: char| !letter.is_alphanumeric(), "-"), index + 1);
         let link = format!("data:image/svg+xml;base64,{}", BASE64_STANDARD.encode(svg));
-        html! { figure { (PreEscaped(svg)) figcaption { (caption) " " a download=(name.to_lowercase()) href=(link) { "Save as SVG" } } } }
+        html! {
+            figure {
+                (PreEscaped(svg))
+                figcaption { (caption) " " a download=(name.to_lowercase()) href=(link) { "Save as SVG" } }
+            }
+        }
     }
 
     fn table(&self) -> Markup {
+        const HEADINGS: [&str; 8] = ["parameters", "on", "median", "spread", "rows/s", "ceiling", "result", "status"];
         let figures = |record: &Record| {
             record.measurement.as_ref().map(|measured| {
                 let ceiling = measured
@@ -149,7 +159,7 @@ impl Experiment<'_> {
         html! {
             h3 { "Points" }
             table {
-                tr { @for name in ["parameters", "on", "median", "spread", "rows/s", "ceiling", "result", "status"] { th { (name) } } }
+                tr { @for name in HEADINGS { th { (name) } } }
                 @for (_, record) in self.points.iter().take(MOST_TABLE_ROWS) {
                     @let warnings = record.measurement.iter().flat_map(|measured| &measured.warnings);
                     tr class=(record.status) {

@@ -11,16 +11,21 @@ use crate::whole_file;
 pub(crate) fn write_trace(path: &Path, records: &[Record], timelines: &Timelines) -> Result<()> {
     let (mut events, mut threads) = (Vec::new(), records.len() + 1..);
     for (&index, spans) in timelines.range(..records.len()) {
-        let process = index + 1;
-        events.push(
-            json!({ "ph": "M", "name": "process_name", "pid": process, "args": { "name": records[index].label() } })
-                .to_string(),
-        );
+        let (process, name) = (index + 1, json!({ "name": records[index].label() }));
+        events.push(json!({ "ph": "M", "name": "process_name", "pid": process, "args": name }).to_string());
         for (spans, thread) in spans.chunk_by(|a, b| a.worker == b.worker).zip(&mut threads) {
-            let name = json!({ "ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": { "name": spans[0].worker } });
+            let name = json!({ "name": spans[0].worker });
+            let name = json!({ "ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": name });
             let slices = spans.iter().map(|span| {
-                let [start, duration] = [span.start, span.end.saturating_sub(span.start)].map(|nanoseconds| nanoseconds as f64 / 1e3);
-                json!({ "ph": "X", "name": span.phase, "pid": process, "tid": thread, "ts": start, "dur": duration, "args": { "rows": span.rows } })
+                json!({
+                    "ph": "X",
+                    "name": span.phase,
+                    "pid": process,
+                    "tid": thread,
+                    "ts": span.start as f64 / 1e3,
+                    "dur": span.end.saturating_sub(span.start) as f64 / 1e3,
+                    "args": { "rows": span.rows },
+                })
             });
             events.extend([name].into_iter().chain(slices).map(|event| event.to_string()));
         }

@@ -163,15 +163,17 @@ fn provenance(options: &Options, plan: &Plan, machine: Value) -> Value {
     let inputs = plan.inputs.iter().filter_map(|path| {
         let file = path.metadata().ok()?;
         let modified = chrono::DateTime::<chrono::Utc>::from(file.modified().ok()?).to_rfc3339();
-        Some(json!({ "path": path.display().to_string(), "bytes": file.is_file().then_some(file.len()), "modified": modified }))
+        let bytes = file.is_file().then_some(file.len());
+        Some(json!({ "path": path.display().to_string(), "bytes": bytes, "modified": modified }))
     });
+    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     let mut provenance = json!({
         "schema": SCHEMA,
         "version": env!("CARGO_PKG_VERSION"),
         "revision": env!("CROSSLANE_REVISION"),
         "compiler": env!("CROSSLANE_COMPILER"),
         "date": chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
-        "arguments": Value::from_iter(std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned())),
+        "arguments": Value::from_iter(arguments),
         "set": options.choice.settings,
         "config": plan.file.text,
         "inputs": Value::from_iter(inputs),

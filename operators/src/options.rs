@@ -37,7 +37,8 @@ macro_rules! options {
 
         impl<I: $crate::Input> std::fmt::Debug for $operator<'_, I> {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                formatter.debug_struct(stringify!($operator)).field("options", &self.$($field).+).finish_non_exhaustive()
+                let options = &self.$($field).+;
+                formatter.debug_struct(stringify!($operator)).field("options", options).finish_non_exhaustive()
             }
         }
     };

@@ -83,7 +83,7 @@ impl MorselKernel {
 /// use crosslane_operators::{Pipeline, Relation};
 ///
 /// let input = Relation::from(vec![3u32, 9, 4]);
-/// let largest = Pipeline::new(&input, 0, |batch| Ok(batch.keys::<u32>()?.iter().copied().fold(0, u32::max)), u32::max);
+/// let largest = Pipeline::new(&input, 0, |batch| Ok(*batch.keys::<u32>()?.iter().max().unwrap_or(&0)), u32::max);
 /// assert_eq!(largest.run(&Runtime::new()?, &Execution::default())?.value, 9);
 /// # Ok::<(), crosslane_operators::Error>(())
 /// ```

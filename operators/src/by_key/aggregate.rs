@@ -58,7 +58,8 @@ macro_rules! sums {
 
             #[inline(always)]
             fn combine(self, first: $word, second: $word) -> $word {
-                bytemuck::cast::<$number, _>($add(bytemuck::cast::<_, $number>(first), bytemuck::cast::<_, $number>(second)))
+                let [first, second] = [first, second].map(bytemuck::cast::<_, $number>);
+                bytemuck::cast::<$number, _>($add(first, second))
             }
         }
     )+};

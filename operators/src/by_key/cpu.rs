@@ -37,7 +37,8 @@ impl Columns<'_, '_> {
                     false => (batch.start.max(1) - 1..batch.end, usize::from(batch.start == 0)),
                     true => (batch.start..keys.len().min(batch.end + 1), 0),
                 };
-                heads[skipped..].iter_mut().zip(keys[seen].windows(2)).for_each(|(head, pair)| *head = pair[0] != pair[1]);
+                let pairs = keys[seen].windows(2);
+                heads[skipped..].iter_mut().zip(pairs).for_each(|(head, pair)| *head = pair[0] != pair[1]);
             });
         }
         heads

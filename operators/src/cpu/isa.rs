@@ -60,7 +60,8 @@ macro_rules! x86_sets {
                 #[inline(always)]
                 fn stream(self, from: &[u8], to: &mut [u8]) {
                     const WIDTH: usize = size_of::<$vector>();
-                    assert!(from.len() == to.len() && to.len().is_multiple_of(WIDTH) && to.as_ptr().addr().is_multiple_of(WIDTH));
+                    assert!(from.len() == to.len() && to.len().is_multiple_of(WIDTH));
+                    assert!(to.as_ptr().addr().is_multiple_of(WIDTH));
                     for (from, to) in from.chunks_exact(WIDTH).zip(to.chunks_exact_mut(WIDTH)) {
                         // SAFETY: `self` proves the instructions, and the target is an aligned vector.
                         unsafe { $store(to.as_mut_ptr().cast(), from.as_ptr().cast::<$vector>().read_unaligned()) };
@@ -101,7 +102,8 @@ macro_rules! x86_sets {
 }
 
 x86_sets! {
-    Avx512: __m512i, _mm512_stream_si512, ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2", "popcnt"], Some(Avx512(()));
+    Avx512: __m512i, _mm512_stream_si512,
+        ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2", "popcnt"], Some(Avx512(()));
     Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2"], None;
 }
 

@@ -127,7 +127,9 @@ impl Directory {
         slots.fill(0);
         links.fill(0);
         let (slots, links) = (cast_slice_mut(slots), cast_slice_mut(links));
-        with_type!(key K = self.shape.key, with_type!(payload V = self.shape.payload, self.insert::<K, V>(slots, links, typed(rows))))
+        with_type!(key K = self.shape.key, {
+            with_type!(payload V = self.shape.payload, self.insert::<K, V>(slots, links, typed(rows)))
+        })
     }
 
     fn insert<K: Word, V: Payload>(&self, slots: &mut [u32], links: &mut [u32], rows: &[Row<K, V>]) -> bool {

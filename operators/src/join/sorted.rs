@@ -53,7 +53,9 @@ impl Search {
     /// `build` is the keys, and perhaps their values. The block's first row has this position.
     pub(super) fn on_cpu(self, build: &[&[u8]], position: u64, block: Block) {
         let value_width = block.values.len() / block.found.len();
-        with_type!(key K = self.order.width, with_type!(payload V = value_width, self.find::<K, V>(build, position, block)));
+        with_type!(key K = self.order.width, {
+            with_type!(payload V = value_width, self.find::<K, V>(build, position, block))
+        });
     }
 
     fn find<K: Word, V: Payload>(self, build: &[&[u8]], position: u64, block: Block) {

@@ -92,7 +92,8 @@ impl<K: Value> Download<K> {
             let at_least = if rows == u32::MAX as usize { "at least " } else { "" };
             require!(
                 rows <= *capacity,
-                "a join has {at_least}{rows} rows, and was queued with room for {capacity}; give it more, or use `batches`"
+                "a join has {at_least}{rows} rows, and was queued with room for {capacity}; \
+                 give it more, or use `batches`"
             );
         }
         let (schema, mut columns) = (self.schema, self.buffers.wait()?);

@@ -54,12 +54,16 @@ pub(crate) unsafe fn copy_batch(stream: &Stream, pieces: &[View<u8>], to: View<u
         dstLocHint: driver::gpu_location(stream.context().ordinal()),
         flags: 0,
     };
-    let (targets, sources, count) = (targets.as_mut_ptr(), sources.as_mut_ptr(), sizes.len());
+    let (targets, sources, count, sizes) =
+        (targets.as_mut_ptr(), sources.as_mut_ptr(), sizes.len(), sizes.as_mut_ptr());
     if count == 0 {
         return Ok(());
     }
     // SAFETY: the three arrays have one length, and the rest is passed on to the caller.
     unsafe {
-        cuda!(in stream.context(), cuMemcpyBatchAsync_v2(targets, sources, sizes.as_mut_ptr(), count, &mut attributes, &mut 0, 1, stream.handle()))
+        cuda!(
+            in stream.context(),
+            cuMemcpyBatchAsync_v2(targets, sources, sizes, count, &mut attributes, &mut 0, 1, stream.handle())
+        )
     }
 }

@@ -82,7 +82,10 @@ impl<'scope> Queue<'scope> {
             let (function, values, extra) = (kernel.raw().cast(), values.as_mut_ptr().cast(), std::ptr::null_mut());
             // SAFETY: the driver copies the values before it returns; the rest is passed on to the caller.
             unsafe {
-                cuda!(in stream.context(), cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream.handle(), values, extra))
+                cuda!(
+                    in stream.context(),
+                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream.handle(), values, extra)
+                )
             }?;
             if self.gpu().syncs_launches() { stream.wait() } else { Ok(()) }
         });
