@@ -42,6 +42,7 @@ pub const HEADERS: &[File] = &[
     embed!("block/items.cuh"),
     embed!("block/merge.cuh"),
     embed!("block/prefetch.cuh"),
+    embed!("block/regroup.cuh"),
     embed!("block/runs.cuh"),
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),

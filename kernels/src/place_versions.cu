@@ -1,17 +1,15 @@
-// Takes versions from their windows to their operations' places. Blocks start in order, so the few
-// windows that are being written stay in the L2 cache until their sectors are whole.
+// Puts each window of a plan in order, through shared memory and in place.
 #include "block/items.cuh"
 #include "common/versions.cuh"
 
 template <u32 THREADS, u32 ITEMS>
-__global__ __launch_bounds__(THREADS) void place_versions(Windows windows, u32 rows, Versions* plan) {
-  using Tile = Items<THREADS, ITEMS>;
-  const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, rows);
-  u32 positions[ITEMS];
-  int2 versions[ITEMS];
-  Tile::striped(length, [&](u32 i, u32 place) {
-    positions[i] = __ldcs(windows.positions + begin + place);
-    versions[i] = __ldcs(reinterpret_cast<const int2*>(windows.versions + begin + place));
-  });
-  Tile::striped(length, [&](u32 i, u32) { plan[positions[i]] = {versions[i].x, versions[i].y}; });
+__global__ __launch_bounds__(THREADS) void place_versions(u32 rows, Versions* plan) {
+  using Window = Items<THREADS, ITEMS>;
+  const u32 begin = blockIdx.x * Window::TILE, length = Window::length(begin, rows);
+  Versions* ordered = &dynamic_shared<Versions>();
+  Resolved found[ITEMS];
+  Window::striped(length, [&](u32 i, u32 place) { found[i] = reinterpret_cast<Resolved*>(plan)[begin + place]; });
+  Window::striped(length, [&](u32 i, u32) { ordered[found[i].position() - begin] = found[i].versions(); });
+  __syncthreads();
+  Window::striped(length, [&](u32, u32 place) { plan[begin + place] = ordered[place]; });
 }

@@ -17,20 +17,13 @@ struct DigitStatus {
 
   __device__ void publish(u32 value) const { *own = value | parity; }
 
-  // Tiles that start together have far to look, so several statuses are loaded at once.
-  __device__ u32 rows_before(u32 tile) const {
-    constexpr u32 AT_ONCE =  4;
-    const auto load = [&](u32 back) { return *(own - min(back, tile) * DIGITS) ^ parity; };
-    for (u32 back = 1, sum = 0;; back += AT_ONCE) {
-      u32 values[AT_ONCE];
-#pragma unroll
-      for (u32 i = 0; i < AT_ONCE; ++i) values[i] = load(back + i);
-#pragma unroll
-      for (u32 i = 0; i < AT_ONCE; ++i) {
-        for (; values[i] >> 31; values[i] = load(back + i)) __nanosleep(20);
-        if (values[i] >= WHOLE) return sum + values[i] - WHOLE;
-        sum += values[i];
-      }
+  __device__ u32 rows_before() const {
+    u32 sum = 0;
+    for (volatile u32* earlier = own - DIGITS;; earlier -= DIGITS) {
+      u32 value;
+      while ((value = *earlier ^ parity) >> 31) __nanosleep(20);
+      if (value >= WHOLE) return sum + value - WHOLE;
+      sum += value;
     }
   }
 };
@@ -84,7 +77,7 @@ __device__ void scatter_tile(Keyed<Key, Payload> from, Keyed<Key, Payload> to, u
     tile.staged.put(from_lane(claimed, leader) + before, keys[i], payloads[i]);
   }
   if (has_digit) {
-    const u32 target = begin > 0 ? status.rows_before(begin / Tile::TILE) : starts[threadIdx.x];
+    const u32 target = begin > 0 ? status.rows_before() : starts[threadIdx.x];
     status.publish(DigitStatus::WHOLE + target + count);
     tile.moves[threadIdx.x] = target - start;
   }

@@ -13,16 +13,19 @@ struct alignas(8) Versions {
   __device__ bool is_write() const { return source != version; }
 };
 
-// Versions on their way to a plan that is too large for the L2 cache, grouped by the top bits of their
-// positions. Every position occurs once, so a window starts where its positions do.
-struct Windows {
-  static constexpr u32 MOST = 256;
-  u32* positions;
-  Versions* versions;
-  u32* filled;  // For each window. It must start as zero.
-  u64 bits;     // Of a position within its window.
+// An operation's versions together with its position, in the same 8 bytes.
+struct alignas(8) Resolved {
+  static constexpr u32 WRITES = 1, HAS_EARLIER_WRITE = 2, HAS_LATER_WRITE = 4, FLAG_BITS = 3;
+  int slots;  // Those that earlier operations took.
+  u32 bits;   // The flags, below a position. Only plans of far fewer than 2^29 operations use that.
+
+  __device__ u32 position() const { return bits >> FLAG_BITS; }
+
+  __device__ Versions versions() const {
+    const int source = !(bits & HAS_EARLIER_WRITE) ? PREVIOUS : bits & (WRITES | HAS_LATER_WRITE) ? slots - 1 : FINAL;
+    return {source, !(bits & WRITES) ? source : bits & HAS_LATER_WRITE ? slots : FINAL};
+  }
 };
-static_assert(sizeof(Windows) == 32);
 
 // An operation on its way through the sort: its position, complemented if it writes.
 struct Marked {

@@ -1,7 +1,6 @@
 //! Plans some operations on one GPU: a radix sort of the record bits in use, and then one scan that
-//! also scatters. A large plan is scattered in two steps, since random stores past the L2 cache are slow.
+//! also scatters. It does so in two steps, by way of windows, since random stores of 8 bytes are slow.
 
-use bytemuck::{Pod, Zeroable};
 use crosslane_kernels::{FIND_NEXT_WRITES, MARK_OPERATIONS, PLACE_VERSIONS, RESOLVE_VERSIONS};
 use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Grid;
@@ -10,33 +9,40 @@ use super::phase::Summary;
 use super::{Operations, Versions};
 use crate::Tuning;
 use crate::gpu::{Algorithm, Family, Launcher, Length, Rows, Tile};
-use crate::kernel::Instance;
+use crate::kernel::{Hardware, Instance};
 use crate::order::Natural;
 use crate::row::{Format, cuda_word};
 use crate::sort::gpu::GpuSort;
 
-/// Mirrors `Windows` in kernels/src/common/versions.cuh.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
+/// Ranges of a plan's positions, each small enough for a block to order in its shared memory.
+#[derive(Clone, Copy, Default)]
 struct Windows {
-    positions: u64,
-    versions: u64,
-    filled: u64,
-    bits: u64,
+    bits: u32,
+    count: usize,
 }
 
 impl Windows {
-    const MOST: usize = 256;
-    /// For 8 MiB of a plan.
-    const FEWEST_BITS: u32 = 20;
-    const COUNTS_BYTES: usize = 4 * Self::MOST;
+    const THREADS: usize = 1024;
 
-    fn for_rows(launcher: &mut Launcher, rows: usize, filled: u64) -> Result<Option<Self>> {
-        if rows <= 2 << Self::FEWEST_BITS {
-            return Ok(None);
-        }
-        let bits = rows.div_ceil(Self::MOST).next_power_of_two().ilog2().max(Self::FEWEST_BITS).into();
-        Ok(Some(Self { positions: launcher.scratch(4 * rows)?, versions: launcher.scratch(8 * rows)?, filled, bits }))
+    /// None where one more launch would not pay, or where a tile would have too few rows for each.
+    fn for_rows(rows: usize, hardware: Hardware) -> Self {
+        const FEWEST_ROWS: usize = 1 << 17;
+        const MOST: usize = 2048;
+        let most_bits = (hardware.shared_bytes / size_of::<Versions>()).ilog2();
+        let bits = most_bits.min(if rows <= 1 << 22 { 12 } else { 14 });
+        let count = rows.div_ceil(1 << bits);
+        if rows >= FEWEST_ROWS && count <= MOST { Self { bits, count } } else { Self::default() }
+    }
+
+    /// It is rounded up, since each number is a kernel of its own.
+    fn per_thread(self, threads: usize) -> usize {
+        if self.count == 0 { 0 } else { self.count.div_ceil(threads).next_power_of_two() }
+    }
+
+    fn put_in_order(self, launcher: &mut Launcher, rows: u32, plan: u64) -> Result<()> {
+        let (threads, items) = (Self::THREADS, (1 << self.bits) / Self::THREADS);
+        let grid = Grid::new(self.count, threads).shared_bytes(size_of::<Versions>() << self.bits);
+        launcher.launch(Instance::new(PLACE_VERSIONS, format_args!("{threads}, {items}")), grid, &[&rows, &plan])
     }
 }
 
@@ -52,9 +58,9 @@ impl<'a> GpuPlan<'a> {
         Self { widths: &table.source.widths, order: table.order(), records: table.records, tuning }
     }
 
-    /// A bound on the memory that each operation takes: itself, its plan, the sort and the windows.
+    /// A bound on the memory that each operation takes: itself, its plan and the sort.
     pub(super) fn row_bytes(table: &Operations) -> u64 {
-        (table.source.row_bytes() + 2 * table.source.widths[0] + 34) as u64
+        (table.source.row_bytes() + 2 * table.source.widths[0] + 22) as u64
     }
 }
 
@@ -76,13 +82,18 @@ unsafe impl Algorithm for GpuPlan<'_> {
         const THREADS: usize = 256;
         let (key, rows, plan) = (self.widths[0], output.length.capacity(), output.columns[0]);
         let (record, count, length) = (cuda_word(key), rows as u32, Length::exactly(rows));
-        let tile =
-            Tile::choose(Family::Versions, key + 4, launcher.hardware, self.tuning, |_, _| Windows::COUNTS_BYTES)?;
+        let windows = Windows::for_rows(rows, launcher.hardware);
+        let shared_bytes = |threads, rows| match windows.per_thread(threads) {
+            0 => 0,
+            each => rows * size_of::<Versions>() + 8 * each * threads,
+        };
+        let tile = Tile::choose(Family::Versions, key + 4, launcher.hardware, self.tuning, shared_bytes)?;
         let stretch_rows = tile.rows() / tile.threads * 32;
         let (tiles, stretches) = (tile.count(rows), rows.div_ceil(stretch_rows));
-        let filled = launcher.zeroed(Windows::COUNTS_BYTES + 8 + 16 * tiles + 8 * stretches.div_ceil(THREADS))?;
-        let has_faults = filled + Windows::COUNTS_BYTES as u64;
+        let stretch_bytes = 8 * stretches.div_ceil(THREADS);
+        let has_faults = launcher.zeroed(8 + 16 * tiles + stretch_bytes + 4 * windows.count)?;
         let (tile_statuses, stretch_statuses) = (has_faults + 8, has_faults + 8 + 16 * tiles as u64);
+        let filled = stretch_statuses + stretch_bytes as u64;
 
         let (&[records, writes], marked) =
             (inputs[0].columns.as_array().expect("two columns"), launcher.scratch(4 * rows)?);
@@ -110,23 +121,18 @@ unsafe impl Algorithm for GpuPlan<'_> {
             Grid::new(stretches.div_ceil(THREADS), THREADS),
             &[&sorted[1], &count, &(stretch_rows as u32), &stretch_statuses, &next_writes],
         )?;
-        let windows = Windows::for_rows(launcher, rows, filled)?;
-        let (through, summary) = (windows.unwrap_or_default(), output.length.count);
+        let (bits, per_thread, summary) = (windows.bits, windows.per_thread(tile.threads), output.length.count);
         launcher.launch(
-            Instance::new(RESOLVE_VERSIONS, format_args!("{record}, {}, {tile}", windows.is_some())),
+            Instance::new(RESOLVE_VERSIONS, format_args!("{record}, {bits}, {per_thread}, {tile}")),
             tile.grid(tiles),
-            &[&sorted[0], &sorted[1], &count, &next_writes, &tile_statuses, &has_faults, &through, &plan, &summary],
+            &[&sorted[0], &sorted[1], &count, &next_writes, &tile_statuses, &has_faults, &filled, &plan, &summary],
         )?;
-        windows.into_iter().try_for_each(|windows| {
-            const ITEMS: usize = 4;
-            let instance = Instance::new(PLACE_VERSIONS, format_args!("{THREADS}, {ITEMS}"));
-            launcher.launch(instance, Grid::new(rows.div_ceil(THREADS * ITEMS), THREADS), &[&windows, &count, &plan])
-        })
+        if windows.count > 0 { windows.put_in_order(launcher, count, plan) } else { Ok(()) }
     }
 }
 
 #[cfg(test)]
-pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &Tuning) -> Vec<Instance> {
+pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
     let plan = GpuPlan { widths: &[4, 1], order: Natural::of(crate::ValueType::U32), records: 1000, tuning };
     crate::gpu::instances(&plan, hardware)
 }
