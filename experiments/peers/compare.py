@@ -36,6 +36,11 @@ def run_peer(peer: Peer, programs: Path, data: Path, ours: Record) -> float:
     return float(theirs["seconds"])
 
 
+def ceiling(record: Record) -> str:
+    found = record.get("ceiling")
+    return f"{found['share']:.0%} of {found['name']}" if found else ""
+
+
 def compare(match: Match, crosslane: str, programs: Path, extra: list[str]) -> Iterator[str]:
     config = str(CONFIGS / f"{match.config}.toml")
     settings = [f"--set={setting}" for setting in [*map("=".join, match.settings.items()), *extra]]
@@ -54,7 +59,8 @@ def compare(match: Match, crosslane: str, programs: Path, extra: list[str]) -> I
             for peer in match.peers:
                 times = [ours["seconds"]["median"], run_peer(peer, programs, Path(data), ours)]
                 figures = [f"{seconds * 1e3:9.3f} {ours['input_rows'] / seconds / 1e9:8.2f}" for seconds in times]
-                yield f"{label:44} {figures[0]}   {peer.name:21} {figures[1]} {times[1] / times[0]:7.2f}x"
+                ratio = f"{times[1] / times[0]:7.2f}x"
+                yield f"{label:44} {figures[0]}   {peer.name:21} {figures[1]} {ratio}   {ceiling(ours)}"
 
 
 def main() -> None:
@@ -68,7 +74,7 @@ def main() -> None:
     matches = [match for match in MATCHES if any(fnmatch(match.name, pattern) for pattern in options.only)]
     if not matches:
         parser.error(f"nothing matches; there are {', '.join(match.name for match in MATCHES)}")
-    print(f"{'':44} {'ms':>9} {'G rows/s':>8}   {'peer':21} {'ms':>9} {'G rows/s':>8} {'ratio':>8}")
+    print(f"{'':44} {'ms':>9} {'G rows/s':>8}   {'peer':21} {'ms':>9} {'G rows/s':>8} {'ratio':>8}   ceiling")
     for match in matches:
         for line in compare(match, options.crosslane, options.programs, options.set):
             print(line, flush=True)

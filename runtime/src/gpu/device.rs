@@ -1,6 +1,6 @@
 //! One GPU: its properties, pools, kernels and spare streams.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -130,18 +130,22 @@ impl Gpu {
 
     /// Compiles a `__global__` function, such as `scale` or `scale<float, 4>`, for this GPU.
     ///
-    /// Each kernel is compiled once, and then kept in memory and on disk.
+    /// Each kernel is then kept in memory and on disk.
     pub fn kernel(&self, source: &Source, name: &str) -> Result<Kernel> {
         let key = (source.digest(), name.to_owned());
-        let mut kernels = lock(&self.0.kernels);
-        if let Some(kernel) = kernels.get(&key) {
+        if let Some(kernel) = lock(&self.0.kernels).get(&key) {
             return Ok(kernel.clone());
         }
         let start = Instant::now();
         super::compile::check_driver_accepts_cubins()?;
-        let kernel = Kernel::load(self, name, &source.compile(name, self.properties().architecture)?)?;
+        // Outside the lock, so that other threads can go on launching.
+        let cubin = source.compile(name, self.properties().architecture)?;
+        let kernel = match lock(&self.0.kernels).entry(key) {
+            Entry::Occupied(loaded) => loaded.get().clone(),
+            Entry::Vacant(entry) => entry.insert(Kernel::load(self, name, &cubin)?).clone(),
+        };
         *lock(&self.0.compile_time) += start.elapsed();
-        Ok(kernels.entry(key).or_insert(kernel).clone())
+        Ok(kernel)
     }
 
     /// Waits after every launch, so that an error names the kernel that failed. The environment
