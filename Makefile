@@ -4,6 +4,7 @@ WHEELS := $(CROSSLANE_CACHE_DIR)/wheels
 CUDA_WHEEL := $(WHEELS)/nvidia/cu13
 PYTHON := PYTHONPATH="$(WHEELS):$$PYTHONPATH" python3
 NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/lib")
+CLANG_FORMAT := "$(WHEELS)/clang_format/data/bin/clang-format"
 ONLY ?= *
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
@@ -47,6 +48,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps $(FEATURES)
+	find kernels experiments -name '*.cu' -o -name '*.cuh' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
 	"$(WHEELS)/bin/ruff" check experiments/peers
 	"$(WHEELS)/bin/ruff" format --check experiments/peers
 	$(PYTHON) -m mypy --strict experiments/peers

@@ -67,7 +67,7 @@ setup() {
     duckdb)
         PYTHONPATH=$cache/wheels python3 -c 'import duckdb, numpy' 2>/dev/null ||
             wheel_install 'duckdb==2.0.*' numpy ;;
-    lint) [ -d "$cache/wheels/mypy" ] || wheel_install ruff mypy ;;
+    lint) [ -d "$cache/wheels/clang_format" ] || wheel_install ruff mypy 'clang-format==21.*' ;;
     chromium) has chromium || system_install "chromium fonts-liberation" "chromium liberation-sans-fonts" ;;
     qemu)
         has qemu-system-x86_64 && has cpio && has busybox && compgen -G '/boot/vmlinuz-*-cloud-amd64' >/dev/null ||

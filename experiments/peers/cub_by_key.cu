@@ -14,10 +14,11 @@ void time_by_key(const std::string& folder, const std::string& work) {
   const DeviceArray<int> runs(1);
   const double seconds = median_seconds_with_scratch([&](void* scratch, size_t& bytes) {
     if (work == "unique-by-key")
-      return cub::DeviceSelect::UniqueByKey(scratch, bytes, keys.data, values.data, output_keys.data, output_values.data, runs.data, rows);
+      return cub::DeviceSelect::UniqueByKey(scratch, bytes, keys.data, values.data, output_keys.data,
+                                            output_values.data, runs.data, rows);
     if (work == "reduce-by-key")
-      return cub::DeviceReduce::ReduceByKey(scratch, bytes, keys.data, output_keys.data, values.data, output_values.data, runs.data,
-                                            cuda::std::plus<Key>{}, rows);
+      return cub::DeviceReduce::ReduceByKey(scratch, bytes, keys.data, output_keys.data, values.data,
+                                            output_values.data, runs.data, cuda::std::plus<Key>{}, rows);
     return cub::DeviceScan::ExclusiveSumByKey(scratch, bytes, keys.data, values.data, output_values.data, rows);
   });
   report(seconds, work == "scan-by-key" ? rows : runs.first());

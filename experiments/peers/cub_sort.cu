@@ -16,13 +16,15 @@ void time_sort(const std::string& folder, const std::string& work) {
 
   if (work == "merge") {
     time([&](void* scratch, size_t& bytes) {
-      return cub::DeviceMergeSort::StableSortKeysCopy(scratch, bytes, keys.data, sorted_keys.data, rows, cuda::std::less<Key>{});
+      return cub::DeviceMergeSort::StableSortKeysCopy(scratch, bytes, keys.data, sorted_keys.data, rows,
+                                                      cuda::std::less<Key>{});
     });
   } else if (std::filesystem::exists(folder + "/input.1")) {
     const auto values = load_column<Key>(folder + "/input.1");
     const DeviceArray<Key> sorted_values(rows);
     time([&](void* scratch, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys.data, sorted_keys.data, values.data, sorted_values.data, rows, 0, bits);
+      return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys.data, sorted_keys.data, values.data,
+                                             sorted_values.data, rows, 0, bits);
     });
   } else {
     time([&](void* scratch, size_t& bytes) {

@@ -27,7 +27,8 @@ __global__ void classify(const int* operations, const int* later, int rows, int*
   if (row <= rows) is_temporary[row] = row < rows && operations[row] < 0 && later[row] > 0;
 }
 
-__global__ void scatter(const int* operations, const int* earlier, const int* later, const int* slots, int rows, int2* plan) {
+__global__ void scatter(const int* operations, const int* earlier, const int* later, const int* slots, int rows,
+                        int2* plan) {
   const int row = blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= rows) return;
   const bool writes = operations[row] < 0;
@@ -41,11 +42,13 @@ void time_plan(const std::string& folder) {
   const auto records = load_column<Key>(folder + "/input.0"), writes = load_column<Key>(folder + "/input.1");
   const int rows = records.length, blocks = rows / THREADS + 1;
   Key highest;
-  check(cudaMemcpy(&highest, thrust::max_element(thrust::device, records.data, records.data + rows), sizeof(Key), cudaMemcpyDeviceToHost));
+  check(cudaMemcpy(&highest, thrust::max_element(thrust::device, records.data, records.data + rows), sizeof(Key),
+                   cudaMemcpyDeviceToHost));
   const int bits = 64 - __builtin_clzll(highest | 1);
 
   const DeviceArray<Key> sorted(rows);
-  const DeviceArray<int> marked(rows), operations(rows), earlier(rows), later(rows), is_temporary(rows + 1), slots(rows + 1);
+  const DeviceArray<int> marked(rows), operations(rows), earlier(rows), later(rows), is_temporary(rows + 1),
+      slots(rows + 1);
   const DeviceArray<int2> plan(rows);
   const auto flags = thrust::make_transform_iterator(operations.data, Writes{});
   const auto from_end = [&](auto start) { return thrust::make_reverse_iterator(start + rows); };
@@ -57,14 +60,20 @@ void time_plan(const std::string& folder) {
     };
     if (scratch) mark<<<blocks, THREADS>>>(writes.data, rows, marked.data);
     call([&](size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(scratch, bytes, records.data, sorted.data, marked.data, operations.data, rows, 0, bits);
+      return cub::DeviceRadixSort::SortPairs(scratch, bytes, records.data, sorted.data, marked.data, operations.data,
+                                             rows, 0, bits);
     });
-    call([&](size_t& bytes) { return cub::DeviceScan::ExclusiveSumByKey(scratch, bytes, sorted.data, flags, earlier.data, rows); });
     call([&](size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSumByKey(scratch, bytes, from_end(sorted.data), from_end(flags), from_end(later.data), rows);
+      return cub::DeviceScan::ExclusiveSumByKey(scratch, bytes, sorted.data, flags, earlier.data, rows);
+    });
+    call([&](size_t& bytes) {
+      return cub::DeviceScan::ExclusiveSumByKey(scratch, bytes, from_end(sorted.data), from_end(flags),
+                                                from_end(later.data), rows);
     });
     if (scratch) classify<<<blocks, THREADS>>>(operations.data, later.data, rows, is_temporary.data);
-    call([&](size_t& bytes) { return cub::DeviceScan::ExclusiveSum(scratch, bytes, is_temporary.data, slots.data, rows + 1); });
+    call([&](size_t& bytes) {
+      return cub::DeviceScan::ExclusiveSum(scratch, bytes, is_temporary.data, slots.data, rows + 1);
+    });
     if (scratch) scatter<<<blocks, THREADS>>>(operations.data, earlier.data, later.data, slots.data, rows, plan.data);
     return cudaSuccess;
   });

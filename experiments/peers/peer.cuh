@@ -66,7 +66,8 @@ double median_seconds(Work work) {
     work();
     check(cudaGetLastError());
     check(cudaDeviceSynchronize());
-    if (run >= WARMUP) samples.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (run >= WARMUP)
+      samples.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(samples.begin(), samples.end());
   return samples[samples.size() / 2];

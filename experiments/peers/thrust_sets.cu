@@ -36,7 +36,8 @@ void time_sets(const std::string& folder, const std::string& work) {
   };
   Key* end;
   const double seconds = median_seconds([&] {
-    end = combine(thrust::cuda::par(scratch), left.data, left.data + left.length, right.data, right.data + right.length, output.data);
+    end = combine(thrust::cuda::par(scratch), left.data, left.data + left.length, right.data, right.data + right.length,
+                  output.data);
   });
   report(seconds, end - output.data);
 }

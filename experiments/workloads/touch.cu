@@ -22,7 +22,8 @@ __global__ void touch(const Unit<WORDS>* source, Unit<WORDS>* target, u64 units,
   u64 sum = 0;
 #pragma unroll 4
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < units; i += u64(gridDim.x) * blockDim.x) {
-    const u64 index = shuffle_bits ? shuffle(i >> run_bits, shuffle_bits) << run_bits | (i & ((1ull << run_bits) - 1)) : i;
+    const u64 index =
+        shuffle_bits ? shuffle(i >> run_bits, shuffle_bits) << run_bits | (i & ((1ull << run_bits) - 1)) : i;
     Unit<WORDS> unit;
     if (READS) unit = source[index];
     for (int word = 0; word < WORDS; ++word) {

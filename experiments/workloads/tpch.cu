@@ -14,7 +14,8 @@ __global__ void q6(unsigned rows, u64* revenue, const int* ship_dates, const int
                    const int* prices) {
   u64 mine = 0;
   for (unsigned row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x) {
-    const bool counts = is_in_year(ship_dates[row]) & (discounts[row] >= 5) & (discounts[row] <= 7) & (quantities[row] < 2400);
+    const bool counts =
+        is_in_year(ship_dates[row]) & (discounts[row] >= 5) & (discounts[row] <= 7) & (quantities[row] < 2400);
     mine += counts * u64(prices[row]) * discounts[row];
   }
   add(revenue, mine);

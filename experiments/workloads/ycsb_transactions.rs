@@ -82,8 +82,12 @@ pub(super) fn executor() -> Execute<'static, Arguments, u32> {
             false => transaction.read().map(digest),
         })
     };
+    Execute::new(on_cpu, Some(&on_gpu()))
+}
+
+fn on_gpu() -> CudaProcedure<Arguments, u32> {
     // SAFETY: it touches only its records, and all lanes perform each operation.
-    Execute::new(on_cpu, Some(&unsafe { CudaProcedure::for_warps(include_str!("ycsb.cu"), "ycsb") }))
+    unsafe { CudaProcedure::for_warps(include_str!("ycsb.cu"), "ycsb") }
 }
 
 /// On one thread, and in place.
@@ -107,4 +111,12 @@ pub(super) fn longest_chain(records: usize, epoch: &[Request]) -> u32 {
         chain
     };
     epoch.iter().map(chain_of).max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_procedure_compiles() {
+        assert_eq!([75, 90].map(|architecture| super::on_gpu().check(architecture)), [Ok(()), Ok(())]);
+    }
 }

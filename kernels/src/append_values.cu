@@ -4,9 +4,10 @@
 
 // The output's count gets the sum of the two counts, whether or not the rows fit.
 template <class Unit>
-__global__ void append_values(const Unit* values, const u32* validity, u64 blank, u32 units, Length length, const u32* count_before,
-                              Unit* output, Length room) {
-  const u64 before = count_before ? *count_before : 0, rows = min(u64(length.get()), room.capacity - min(before, room.capacity));
+__global__ void append_values(const Unit* values, const u32* validity, u64 blank, u32 units, Length length,
+                              const u32* count_before, Unit* output, Length room) {
+  const u64 before = count_before ? *count_before : 0,
+            rows = min(u64(length.get()), room.capacity - min(before, room.capacity));
   const u64 first = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (first == 0 && room.count) *room.count = min(before + (length.count ? *length.count : length.capacity), u64(~0u));
   for (u64 i = first; i < rows * units; i += u64(gridDim.x) * blockDim.x)

@@ -8,8 +8,8 @@
 #include "device/merges.cuh"
 
 // Tiles are cut one row short, since a pair may straddle a cut. An output of no capacity only counts.
-template <class Order, class Payload, bool KEEPS_LEFT, bool KEEPS_RIGHT, bool KEEPS_PAIRS, u32 THREADS, u32 ITEMS, u32 BLOCKS,
-          class Key = typename Order::Key>
+template <class Order, class Payload, bool KEEPS_LEFT, bool KEEPS_RIGHT, bool KEEPS_PAIRS, u32 THREADS, u32 ITEMS,
+          u32 BLOCKS, class Key = typename Order::Key>
 __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payload> merges, const Cut* cuts,
                                                                 TileStatus<u32>* statuses, Keyed<Key, Payload> output) {
   using Tile = Items<THREADS, ITEMS>;
@@ -44,7 +44,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
     for (u32 i = 0; i < ITEMS; ++i) {
       const bool goes_on = walk.left + walk.right < stop;
       const bool takes_left = goes_on & !walk.right_is_less(), takes_right = goes_on & !walk.left_is_less();
-      if ((KEEPS_LEFT & takes_left & !takes_right) | (KEEPS_RIGHT & takes_right & !takes_left) | (KEEPS_PAIRS & takes_left & takes_right))
+      if ((KEEPS_LEFT & takes_left & !takes_right) | (KEEPS_RIGHT & takes_right & !takes_left) |
+          (KEEPS_PAIRS & takes_left & takes_right))
         kept |= 1u << i;
       keys[i] = KEEPS_RIGHT & !takes_left ? walk.right_key : walk.left_key;
       if (takes_left) left_steps |= 1u << i, walk.left_key = tile.keys[++walk.left];
@@ -58,7 +59,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
   for (u32 i = 0; i < ITEMS; ++i) {
     if (~kept >> i & 1) continue;
     const u32 earlier = (1u << i) - 1;
-    tile.set_source(place, left_steps >> i & 1 ? mine.left + __popc(left_steps & earlier) : left_rows + mine.right + __popc(right_steps & earlier));
+    tile.set_source(place, left_steps >> i & 1 ? mine.left + __popc(left_steps & earlier)
+                                               : left_rows + mine.right + __popc(right_steps & earlier));
     tile.keys[place++] = keys[i];
   }
   const u32 begin = look_back<Sum<u32>>(statuses, prefix.total), capacity = output.length.capacity;

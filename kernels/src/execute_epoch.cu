@@ -17,11 +17,13 @@ struct Signature<bool (*const)(Transaction&, const ArgumentsType&, OutputType&)>
 template <class T, u32 BYTES, u32 ALIGNMENT>
 constexpr bool HAS_LAYOUT = (__is_empty(T) ? 0 : sizeof(T)) == BYTES && alignof(T) <= ALIGNMENT;
 
-template <u32 ARGUMENT_BYTES, u32 ARGUMENT_ALIGNMENT, u32 OUTPUT_BYTES, u32 THREADS, u32 BLOCKS, class Types = Signature<decltype(user_procedure)>,
-          class Arguments = typename Types::Arguments, class Output = typename Types::Output>
-__global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(Store store, Epoch epoch, const Arguments* arguments, Output* outputs,
-                                                                 u8* commits) {
-  static_assert(HAS_LAYOUT<Arguments, ARGUMENT_BYTES, ARGUMENT_ALIGNMENT>, "the arguments are not laid out as the Rust type is");
+template <u32 ARGUMENT_BYTES, u32 ARGUMENT_ALIGNMENT, u32 OUTPUT_BYTES, u32 THREADS, u32 BLOCKS,
+          class Types = Signature<decltype(user_procedure)>, class Arguments = typename Types::Arguments,
+          class Output = typename Types::Output>
+__global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(Store store, Epoch epoch, const Arguments* arguments,
+                                                                 Output* outputs, u8* commits) {
+  static_assert(HAS_LAYOUT<Arguments, ARGUMENT_BYTES, ARGUMENT_ALIGNMENT>,
+                "the arguments are not laid out as the Rust type is");
   static_assert(HAS_LAYOUT<Output, OUTPUT_BYTES, 256>, "the output's size is not that of the Rust type");
   const volatile u32& fault = epoch.control->fault;
   for (;;) {

@@ -10,17 +10,19 @@
 // The window starts at row `first` and has the output's capacity. Spans lead into `spanned`, or
 // without it give positions. The count gets the rows of all tiles, whether or not they fit.
 template <class Probe, class Value, class Spanned, u32 THREADS>
-__global__ __launch_bounds__(THREADS) void expand_hits(Hits<Probe, Value> hits, Length length, const u64* starts, u64 first,
-                                                       u32 block_rows, const Spanned* spanned, Columns<Probe> rows, Spanned* values,
-                                                       Length output) {
+__global__ __launch_bounds__(THREADS) void expand_hits(Hits<Probe, Value> hits, Length length, const u64* starts,
+                                                       u64 first, u32 block_rows, const Spanned* spanned,
+                                                       Columns<Probe> rows, Spanned* values, Length output) {
   constexpr u32 ITEMS = HIT_TILE / THREADS;
   const u32 tiles = div_ceil(length.capacity, HIT_TILE);
   if (output.count && blockIdx.x + threadIdx.x == 0) *output.count = min(starts[tiles], u64(~0u));
   const auto start_of = [&](u32 tile) { return u32(min(max(starts[tile], first) - first, output.capacity)); };
-  const u32 reached = warp_partition_point(tiles, [&](u32 tile) { return start_of(tile) / block_rows + tile <= blockIdx.x; });
+  const u32 reached =
+      warp_partition_point(tiles, [&](u32 tile) { return start_of(tile) / block_rows + tile <= blockIdx.x; });
   if (reached == 0) return;
   const u32 tile = reached - 1, piece = blockIdx.x - tile;
-  const u64 begin = max(u64(start_of(tile)), u64(piece) * block_rows), end = min(u64(start_of(tile + 1)), u64(piece + 1) * block_rows);
+  const u64 begin = max(u64(start_of(tile)), u64(piece) * block_rows),
+            end = min(u64(start_of(tile + 1)), u64(piece + 1) * block_rows);
   if (begin >= end) return;
 
   __shared__ u64 hit_starts[HIT_TILE];
@@ -28,7 +30,8 @@ __global__ __launch_bounds__(THREADS) void expand_hits(Hits<Probe, Value> hits, 
   u32 copies[ITEMS];
   u64 sum = 0, in_tile;
 #pragma unroll
-  for (u32 i = 0; i < ITEMS; ++i) sum += copies[i] = first_hit + mine + i < hit_count ? hits.copies(first_hit + mine + i) : 0;
+  for (u32 i = 0; i < ITEMS; ++i)
+    sum += copies[i] = first_hit + mine + i < hit_count ? hits.copies(first_hit + mine + i) : 0;
   u64 start = starts[tile] + block_exclusive_scan<Sum<u64>, THREADS>(sum, in_tile);
 #pragma unroll
   for (u32 i = 0; i < ITEMS; start += copies[i++]) hit_starts[mine + i] = start;

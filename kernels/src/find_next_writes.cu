@@ -7,8 +7,8 @@
 
 // Where no write follows, the position is past every row.
 template <u32 THREADS>
-__global__ __launch_bounds__(THREADS) void find_next_writes(const Marked* sorted, u32 rows, u32 stretch_rows, TileStatus<u32>* statuses,
-                                                            u32* next_writes) {
+__global__ __launch_bounds__(THREADS) void find_next_writes(const Marked* sorted, u32 rows, u32 stretch_rows,
+                                                            TileStatus<u32>* statuses, u32* next_writes) {
   using First = Least<Natural<u32, 0, 0, 0, 32>>;
   constexpr u32 AT_ONCE = 16;
   const u32 stretches = div_ceil(rows, stretch_rows), stretch = stretches - 1 - (blockIdx.x * THREADS + threadIdx.x);

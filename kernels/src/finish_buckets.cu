@@ -96,7 +96,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void finish_buckets(Keyed<Key, Pay
     const u16* starts = reinterpret_cast<u16*>(tile.bins);
     Payload payloads[ITEMS];
     Tile::striped(length, [&](u32 i, u32 row) { payloads[i] = table.payload(begin + row); });
-    Tile::striped(length, [&](u32 i, u32 row) { tile.staged.keys[starts[bin_of(keys[i])] + slots[i]] = entry_of(keys[i], row); });
+    Tile::striped(
+        length, [&](u32 i, u32 row) { tile.staged.keys[starts[bin_of(keys[i])] + slots[i]] = entry_of(keys[i], row); });
     __syncthreads();
     Tile::striped(length, [&](u32 i, u32 row) {
       const u32 bin = bin_of(keys[i]), bin_end = starts[bin + 1];
@@ -108,7 +109,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void finish_buckets(Keyed<Key, Pay
     __syncthreads();
     Tile::striped(length, [&](u32 i, u32) { tile.staged.put(slots[i], keys[i], payloads[i]); });
     __syncthreads();
-    Tile::striped(length, [&](u32, u32 row) { table.store(begin + row, tile.staged.keys[row], tile.staged.payload(row)); });
+    Tile::striped(length,
+                  [&](u32, u32 row) { table.store(begin + row, tile.staged.keys[row], tile.staged.payload(row)); });
     begin += length;
   }
   if (begin < end && threadIdx.x == 0) plan->has_overflowed = true;

@@ -11,7 +11,7 @@ __global__ __launch_bounds__(THREADS) void histogram(Layout<Row> input, Segments
   constexpr u32 ITEMS = 16;
   extern __shared__ u32 local[];
 
-  const Tile tile = find_tile(segments, tile_rows);
+  const SegmentTile tile = find_tile(segments, tile_rows);
   for (u32 digit = threadIdx.x; digit < radix.fanout(); digit += THREADS) local[digit] = 0;
   __syncthreads();
 

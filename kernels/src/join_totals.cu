@@ -55,7 +55,8 @@ constexpr u32 PARTITION_OVERHEAD_ROWS = 256;
 template <class Build, class Probe, u32 THREADS, u32 ITEMS, u32 SLOT_BITS, u32 BLOCKS>
 __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_constant__ Side<Build> build_side,
                                                                const __grid_constant__ Side<Probe> probe_side,
-                                                               Radix radix, u32 first_partition, u64 sign, Totals* totals) {
+                                                               Radix radix, u32 first_partition, u64 sign,
+                                                               Totals* totals) {
   using Table = CountTable<typename Build::Key, SLOT_BITS>;
   constexpr u32 WARPS = THREADS / LANES;
   extern __shared__ uint4 memory[];
@@ -71,9 +72,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_cons
     table.seal();
     const WarpSegments<Probe> segments(probe.row(range.begin), range.length(), even_run(rows));
     for (u32 run = warp_id(), runs = segments.runs(); run < runs; run += WARPS)
-      segments.template for_each_in_run<ITEMS>(run, [&](Probe row) {
-        mine.add(row, table.count(radix.hash(row.key())), sign);
-      });
+      segments.template for_each_in_run<ITEMS>(
+          run, [&](Probe row) { mine.add(row, table.count(radix.hash(row.key())), sign); });
   };
 
   // A build side that might overflow the table goes in by rounds of a row for each thread. The table
@@ -82,21 +82,27 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void join_totals(const __grid_cons
     const u32 build_rows = warp_sum(build_range.length()), probe_rows = warp_sum(probe_range.length());
     if (build_rows == 0 || probe_rows == 0) return;
     const bool fits = build_rows <= Table::CAPACITY;
-    const WarpSegments<Build> segments(build.row(build_range.begin), build_range.length(), fits ? even_run(build_rows) : LANES);
+    const WarpSegments<Build> segments(build.row(build_range.begin), build_range.length(),
+                                       fits ? even_run(build_rows) : LANES);
     for (u32 round = 0, runs = segments.runs(); round < runs;) {
       table.clear_for(first_partition + partition);
       for (u32 distinct = 0; round < runs && distinct + THREADS <= Table::CAPACITY; round += WARPS) {
         bool is_new = false;
         if (round + warp_id() < runs)
-          segments.template for_each_in_run<ITEMS>(round + warp_id(), [&](Build row) { is_new = table.insert(radix.hash(row.key())); });
+          segments.template for_each_in_run<ITEMS>(round + warp_id(),
+                                                   [&](Build row) { is_new = table.insert(radix.hash(row.key())); });
         if (!fits) distinct += __syncthreads_count(is_new);
       }
       probe_table(probe_range, probe_rows);
     }
   };
 
-  const auto line_position = [&](u32 partition, u32 lane_rows) { return warp_sum(lane_rows) + partition * PARTITION_OVERHEAD_ROWS; };
-  const auto start_of = [&](u32 partition) { return line_position(partition, build.rows_before(partition) + probe.rows_before(partition)); };
+  const auto line_position = [&](u32 partition, u32 lane_rows) {
+    return warp_sum(lane_rows) + partition * PARTITION_OVERHEAD_ROWS;
+  };
+  const auto start_of = [&](u32 partition) {
+    return line_position(partition, build.rows_before(partition) + probe.rows_before(partition));
+  };
   const u32 partitions = build_side.partitions;
   const Range share = Range{0, start_of(partitions)}.scaled({blockIdx.x, blockIdx.x + 1}, {0, gridDim.x});
   const u32 longest_unsplit = max(start_of(partitions) / gridDim.x / 4, 4 * Table::SLOTS);

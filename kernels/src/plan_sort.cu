@@ -39,7 +39,8 @@ __device__ void plan_passes(SortPlan& plan, const u32* largest, u32 places, u32 
 
 // Lanes count in COPIES separate histograms, so that they seldom meet in a bank.
 template <class Order, u32 THREADS, u32 COPIES>
-__global__ __launch_bounds__(THREADS) void plan_sort(Keyed<typename Order::Key, NoPayload> input, u32 bucket_rows, SortPlan* plan) {
+__global__ __launch_bounds__(THREADS) void plan_sort(Keyed<typename Order::Key, NoPayload> input, u32 bucket_rows,
+                                                     SortPlan* plan) {
   using Tile = Items<THREADS, 64 / sizeof(typename Order::Key)>;
   constexpr u32 COUNTERS = PLACES<Order> * DIGITS;
   u32* counts = &dynamic_shared<u32>();

@@ -17,13 +17,14 @@ struct PartitionTable {
 };
 
 template <Scheme SCHEME, class Build, class Probe, u32 SLOTS, u32 THREADS, u32 ITEMS, u32 BLOCKS>
-__global__ __launch_bounds__(THREADS, BLOCKS) void probe_partitions(const Build* build, const u32* build_bounds, const Probe* probe,
-                                                                    Segments segments, u32 tile_rows, Homes homes, u32 most_parts,
+__global__ __launch_bounds__(THREADS, BLOCKS) void probe_partitions(const Build* build, const u32* build_bounds,
+                                                                    const Probe* probe, Segments segments,
+                                                                    u32 tile_rows, Homes homes, u32 most_parts,
                                                                     Hits<Probe, typename Build::Payload> hits) {
   using Table = PartitionTable<Build, SLOTS>;
   auto& table = dynamic_shared<Table>();
   const Directory<SCHEME, Build, u16> directory{reinterpret_cast<u32*>(table.slots), table.links, table.rows, homes};
-  const Tile tile = find_tile(segments, tile_rows);
+  const SegmentTile tile = find_tile(segments, tile_rows);
   const u32 build_begin = build_bounds[tile.segment], build_rows = build_bounds[tile.segment + 1] - build_begin;
   const u32 parts = div_ceil(build_rows, Table::CAPACITY);
   // A perfect table's keys are checked even where no row probes them.
@@ -56,11 +57,13 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void probe_partitions(const Build*
       if (first + i * THREADS < tile.length) probes[i] = probe[tile.begin + first + i * THREADS];
     for (u32 part = 0; part < parts; ++part) {
       if (begin == 0 || parts > 1) fill(part);
-      if (first < tile.length) directory.find(probes, hits.needs_values(), [&](u32 i, Build row) { matches[i] = row, found |= 1u << i; });
+      if (first < tile.length)
+        directory.find(probes, hits.needs_values(), [&](u32 i, Build row) { matches[i] = row, found |= 1u << i; });
     }
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i)
-      if (first + i * THREADS < tile.length) hits.add(totals, tile.begin + first + i * THREADS, probes[i], found >> i & 1, matches[i].payload());
+      if (first + i * THREADS < tile.length)
+        hits.add(totals, tile.begin + first + i * THREADS, probes[i], found >> i & 1, matches[i].payload());
   }
   hits.publish(totals);
 }

@@ -27,9 +27,10 @@ struct Summary {
 // `next_writes` has an entry for each warp's rows. A window is 2^WINDOW_BITS positions, and `filled` counts
 // what each has got. Every position occurs once, so a window starts where its positions do.
 template <class Record, u32 WINDOW_BITS, u32 WINDOWS_PER_THREAD, u32 THREADS, u32 ITEMS, u32 BLOCKS>
-__global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(
-    const Record* sorted_records, const Marked* sorted, u32 rows, const u32* next_writes, TileStatus<Writes>* statuses,
-    const u32* has_faults, u32* filled, Versions* plan, Summary* summary) {
+__global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(const Record* sorted_records, const Marked* sorted,
+                                                                    u32 rows, const u32* next_writes,
+                                                                    TileStatus<Writes>* statuses, const u32* has_faults,
+                                                                    u32* filled, Versions* plan, Summary* summary) {
   using Tile = Items<THREADS, ITEMS>;
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, rows), mine = begin + threadIdx.x * ITEMS;
   Record records[ITEMS] = {};
@@ -57,8 +58,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void resolve_versions(
   const Writes in_threads_before = block_exclusive_scan<Writes, THREADS>(own, in_tile);
   const Writes in_tiles_before = look_back<Writes>(statuses, in_tile);
   const Writes before = Writes::combine(in_tiles_before, in_threads_before);
-  if (blockIdx.x + 1 == gridDim.x && threadIdx.x == 0)
-    *summary = {in_tiles_before.slots + in_tile.slots, *has_faults};
+  if (blockIdx.x + 1 == gridDim.x && threadIdx.x == 0) *summary = {in_tiles_before.slots + in_tile.slots, *has_faults};
 
   const auto resolve = [&](auto put) {
     bool is_met = before.end > 0;

@@ -47,7 +47,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
     const u32 changes = flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at);
     heads = blocked_flags<ITEMS>(changes);
     if constexpr (MODE == REDUCE)
-      heads_in_warp = compact<ITEMS>(changes, [&](u32 i, u32 place) { tile.head_keys[Tile::warp_start() + place] = keys[i]; });
+      heads_in_warp =
+          compact<ITEMS>(changes, [&](u32 i, u32 place) { tile.head_keys[Tile::warp_start() + place] = keys[i]; });
   }
   Tile::warp_striped(Tile::TILE, [&](u32 i, u32 place) { tile.values[place] = values[i]; });
   __syncwarp();
@@ -59,7 +60,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
     open_total = heads >> i & 1 ? values[i] : Aggregate::combine(open_total, values[i]);
   }
   Runs<Value> in_tile;
-  const auto before_thread = block_exclusive_scan<Monoid, THREADS>(Runs<Value>{open_total, u32(__popc(heads))}, in_tile);
+  const auto before_thread =
+      block_exclusive_scan<Monoid, THREADS>(Runs<Value>{open_total, u32(__popc(heads))}, in_tile);
   const auto before_tile = look_back<Monoid>(statuses, in_tile, MODE != REDUCE && in_tile.heads > 0);
 
   open_total = Monoid::combine(before_tile, before_thread).open_total;
@@ -87,8 +89,10 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
     if (rows > 0 && output.keys) output.keys[0] = input.keys[0];
   } else {
     __syncwarp();
-    Tile::warp_striped(length, [&](u32, u32 place) { output.payloads[row_at(u64(begin) + place)] = tile.values[place]; });
-    if (heads != 0 && before_thread.heads == 0) atomicMax(&ends->rows_after_first_run, rows - (begin + first + __ffs(heads) - 1));
+    Tile::warp_striped(length,
+                       [&](u32, u32 place) { output.payloads[row_at(u64(begin) + place)] = tile.values[place]; });
+    if (heads != 0 && before_thread.heads == 0)
+      atomicMax(&ends->rows_after_first_run, rows - (begin + first + __ffs(heads) - 1));
     if (is_last_thread) memcpy(&ends->last_total, &open_total, sizeof(Value));
   }
 }

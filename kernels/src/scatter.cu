@@ -7,12 +7,13 @@
 #include "common/rows.cuh"
 
 // The fanout is at most THREADS * DIGITS. Shared memory holds a tile and 8 bytes for each of those.
-template <class Row, template <class> class From, template <class> class To, u32 THREADS, u32 ITEMS, u32 DIGITS, u32 BLOCKS>
+template <class Row, template <class> class From, template <class> class To, u32 THREADS, u32 ITEMS, u32 DIGITS,
+          u32 BLOCKS>
 __global__ __launch_bounds__(THREADS, BLOCKS) void scatter(From<Row> input, To<Row> output, Segments segments,
                                                            Radix radix, u32* bounds) {
   using Rows = Items<THREADS, ITEMS>;
   Row* ordered = &dynamic_shared<Row>();
-  const Tile tile = find_tile(segments, Rows::TILE);
+  const SegmentTile tile = find_tile(segments, Rows::TILE);
   Row rows[ITEMS];
   Rows::striped(tile.length, [&](u32 i, u32) { rows[i] = input.load(u64(tile.begin + threadIdx.x) + i * THREADS); });
 

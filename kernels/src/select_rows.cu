@@ -33,5 +33,6 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void select_rows(Keyed<Key, Payloa
   compact<ITEMS>(kept, [&](u32 i, u32 place) { staged.put(before_warp + place, keys[i], payloads[i]); });
   const u32 before = look_back<Sum<u32>>(statuses, prefix.total);
   if (blockIdx.x == last && threadIdx.x == 0) *output.length.count = before + prefix.total;
-  for (u32 row = threadIdx.x; row < prefix.total; row += THREADS) output.store(before + row, staged.keys[row], staged.payload(row));
+  for (u32 row = threadIdx.x; row < prefix.total; row += THREADS)
+    output.store(before + row, staged.keys[row], staged.payload(row));
 }

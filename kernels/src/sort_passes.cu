@@ -124,8 +124,9 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void sort_passes(Keyed<Key, Payloa
     const u32 place = schedule.place(pass), begin = tile * Tile::TILE, earlier = attempt * plan->schedules[0].passes;
     const bool writes_output = (schedule.passes - pass) % 2 == 1;
     const DigitStatus status{statuses + tile * DIGITS + threadIdx.x, (earlier + pass + 1) << 31};
-    scatter_tile<Order, Tile>(pass == 0 ? input : writes_output ? spare : output, writes_output ? output : spare, begin,
-                              Tile::length(begin, rows), place, plan->starts[place], status);
+    const Keyed<Key, Payload> to = writes_output ? output : spare, other = writes_output ? spare : output;
+    scatter_tile<Order, Tile>(pass == 0 ? input : other, to, begin, Tile::length(begin, rows), place,
+                              plan->starts[place], status);
     __syncthreads();
   }
 }

@@ -38,7 +38,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void sort_tiles(Keyed<Key, Payload
     __syncthreads();
     const u32 run = group / 2 * ITEMS;
     if (run >= length) break;
-    const u32 start = min((threadIdx.x & -group) * ITEMS, length), middle = min(start + run, length), end = min(middle + run, length);
+    const u32 start = min((threadIdx.x & -group) * ITEMS, length), middle = min(start + run, length),
+              end = min(middle + run, length);
     const Sides<Key> sides{tile.keys + start, middle - start, tile.keys + middle, end - middle};
     const Cut cut = merge_path<Order>(sides, min(first, length) - start);
     Merger<Order> merger{tile.keys, start + cut.left, middle, middle + cut.right, end};

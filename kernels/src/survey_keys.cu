@@ -21,7 +21,8 @@ __global__ void survey_keys(const Key* keys, u32 rows, Survey* survey) {
     has_descents |= rank < before, has_ties |= (rank == before) & (row > 0);
   }
   for (u32 step = 1; step < LANES; step *= 2)
-    lowest = min(lowest, from_lane(lowest, lane_id() ^ step)), highest = max(highest, from_lane(highest, lane_id() ^ step));
+    lowest = min(lowest, from_lane(lowest, lane_id() ^ step)),
+    highest = max(highest, from_lane(highest, lane_id() ^ step));
   if (__syncthreads_or(has_descents) && threadIdx.x == 0) survey->has_descents = true;
   if (__syncthreads_or(has_ties) && threadIdx.x == 0) survey->has_ties = true;
   if (lane_id() == 0) atomicMax(&survey->inverted_lowest, ~u64(lowest)), atomicMax(&survey->highest, u64(highest));

@@ -5,8 +5,8 @@
 #include "device/look_back.cuh"
 
 template <u32 THREADS>
-__global__ __launch_bounds__(THREADS) void tally_hits(Hits<Row<u32, NoPayload>, u64> hits, Length length, TileStatus<u64>* statuses,
-                                                      u64* starts) {
+__global__ __launch_bounds__(THREADS) void tally_hits(Hits<Row<u32, NoPayload>, u64> hits, Length length,
+                                                      TileStatus<u64>* statuses, u64* starts) {
   const u32 tile = blockIdx.x * (THREADS / LANES) + warp_id(), end = min(length.get(), (tile + 1) * HIT_TILE);
   u64 copies = 0, in_block;
 #pragma unroll 16

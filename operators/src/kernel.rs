@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use crosslane_kernels::{File, HEADERS};
-use crosslane_runtime::gpu::{Gpu, Kernel, Source};
+use crosslane_runtime::gpu::{Cubin, Gpu, Kernel, Source};
 use crosslane_runtime::{Error, Result};
 
 /// A kernel template with its arguments. The function is named as its file is.
@@ -27,6 +27,10 @@ impl Instance {
 
     pub(crate) fn load(&self, gpu: &Gpu) -> Result<Kernel> {
         gpu.kernel(&self.source(), &self.name)
+    }
+
+    pub(crate) fn compile(&self, architecture: u32) -> Result<Cubin> {
+        self.source().compile(&self.name, architecture)
     }
 
     /// Hashing a source takes longer than a launch, so each is made once.
@@ -104,8 +108,7 @@ mod tests {
         ];
         let mut seen = std::collections::HashSet::new();
         for instance in groups.iter().flatten().filter(|instance| seen.insert((&instance.name, &instance.user))) {
-            let cubin =
-                instance.source().compile(&instance.name, architecture).unwrap_or_else(|error| panic!("{error}"));
+            let cubin = instance.compile(architecture).unwrap_or_else(|error| panic!("{error}"));
             assert!(cubin.image().starts_with(b"\x7fELF"), "{}", instance.name);
         }
     }

@@ -1,5 +1,6 @@
 //! The options that all operators with a result of rows have.
 
+use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::Destination;
 
 use crate::Tuning;
@@ -12,6 +13,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// What the caller asked for, if anything.
+    pub(crate) fn placement(&self) -> Option<&Placement> {
+        if let Some(Destination::Placed(placement)) = &self.destination { Some(placement) } else { None }
+    }
+
     /// For a part of the result that takes the place of this row of the input.
     pub(crate) fn destination(&self, input: &Source, row: u64) -> Destination {
         self.destination.clone().unwrap_or_else(|| Destination::Placed(input.placement_at(row)))

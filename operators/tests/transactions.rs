@@ -280,3 +280,15 @@ fn what_cannot_run_is_refused_beforehand() {
     assert!(matches!(execute.run(&mut database, &epoch, &runtime, &cpu), Err(Error::OutOfMemory { .. })));
     assert_eq!((database.to_vec(table).unwrap(), database.epochs()), (vec![0], 0));
 }
+
+#[test]
+fn a_mistake_in_a_procedure_is_found_without_a_gpu() {
+    let check = |arguments: &str, body: &str| {
+        let source = format!("bool f(Transaction& transaction, const {arguments}&, int&) {{\n{body}\n}}");
+        // SAFETY: it never runs.
+        unsafe { CudaProcedure::<i32, i32>::new(&source, "f") }.check(90).map_err(|error| error.to_string())
+    };
+    assert_eq!(check("int", "return transaction.read<int>();"), Ok(()));
+    assert!(check("int", "return balance;").unwrap_err().contains("procedure.cu(2)"));
+    assert!(check("double", "return true;").unwrap_err().contains("not laid out as the Rust type is"));
+}

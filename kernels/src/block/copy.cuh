@@ -12,7 +12,8 @@ __device__ void start_copy(T* shared, const T* global, u32 count) {
     const u32 to = __cvta_generic_to_shared(shared);
 #pragma unroll 4
     for (u32 byte = threadIdx.x * WORD; byte < count * u32(sizeof(T)); byte += THREADS * WORD)
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to + byte), "l"(u64(global) + byte), "n"(WORD) : "memory");
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to + byte), "l"(u64(global) + byte), "n"(WORD)
+                   : "memory");
     return;
   }
 #endif

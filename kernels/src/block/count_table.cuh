@@ -15,7 +15,9 @@ class CountTable {
 
   // `memory` has SLOTS * (sizeof(Key) + 4) bytes.
   __device__ CountTable(void* memory, u32 partition_bits)
-      : keys_(static_cast<Key*>(memory)), repeats_(reinterpret_cast<u32*>(keys_ + SLOTS)), partition_bits_(partition_bits) {}
+      : keys_(static_cast<Key*>(memory)),
+        repeats_(reinterpret_cast<u32*>(keys_ + SLOTS)),
+        partition_bits_(partition_bits) {}
 
   // The whole block calls this, and then `seal` after its inserts.
   __device__ void clear_for(u32 partition) {

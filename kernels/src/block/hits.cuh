@@ -52,7 +52,8 @@ struct Hits {
     __syncthreads();
     totals.publish(reinterpret_cast<Totals*>(of_block));
     __syncthreads();
-    if (threadIdx.x < WORDS && of_block[threadIdx.x] > 0) atomicAdd(reinterpret_cast<u64*>(summary) + threadIdx.x, of_block[threadIdx.x]);
+    if (threadIdx.x < WORDS && of_block[threadIdx.x] > 0)
+      atomicAdd(reinterpret_cast<u64*>(summary) + threadIdx.x, of_block[threadIdx.x]);
   }
 
   __device__ u32 copies(u32 index) const {

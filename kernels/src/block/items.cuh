@@ -75,7 +75,8 @@ __device__ u32 flag_changes(const Key (&keys)[Tile::ITEMS], u32 begin, u32 lengt
   for (u32 i = 0; i < Tile::ITEMS; ++i) {
     const u32 place = start + i * LANES + lane_id();
     const Key rotated = from_lane(keys[i], lane_id() - 1);
-    if (place < length && begin + place > 0 && !Same::holds(lane_id() > 0 ? rotated : last_of_stripe, keys[i])) flags |= 1u << i;
+    if (place < length && begin + place > 0 && !Same::holds(lane_id() > 0 ? rotated : last_of_stripe, keys[i]))
+      flags |= 1u << i;
     last_of_stripe = rotated;
   }
   return flags;

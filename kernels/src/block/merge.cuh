@@ -42,7 +42,8 @@ struct MergeTile {
   __device__ Sides<Key> load(Sides<Key> sides) {
     start_copy<Tile::THREADS>(keys, sides.left, sides.left_rows);
     start_copy<Tile::THREADS>(keys + sides.left_rows, sides.right, sides.right_rows);
-    start_copy<Tile::THREADS>(keys + sides.left_rows + sides.right_rows, sides.left_rows > 0 ? sides.left : sides.right, 1);
+    start_copy<Tile::THREADS>(keys + sides.left_rows + sides.right_rows, sides.left_rows > 0 ? sides.left : sides.right,
+                              1);
     finish_copies();
     return {keys, sides.left_rows, keys + sides.left_rows, sides.right_rows};
   }
@@ -61,6 +62,7 @@ struct MergeTile {
     Key* to = output.keys + begin;
 #pragma unroll 4
     for (u32 place = threadIdx.x; place < length; place += Tile::THREADS) to[place] = keys[place];
-    if constexpr (IS_CARRIED<Payload>) Tile::striped(length, [&](u32 i, u32 place) { output.payloads[u64(begin) + place] = payloads[i]; });
+    if constexpr (IS_CARRIED<Payload>)
+      Tile::striped(length, [&](u32 i, u32 place) { output.payloads[u64(begin) + place] = payloads[i]; });
   }
 };

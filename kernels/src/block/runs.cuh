@@ -50,5 +50,6 @@ __device__ u32 blocked_flags(u32 striped) {
     if (lane_id() == i) word = lanes;
   }
   const u32 first = lane_id() * ITEMS;
-  return __funnelshift_r(from_lane(word, first / LANES), from_lane(word, first / LANES + 1), first) & ((1u << ITEMS) - 1);
+  return __funnelshift_r(from_lane(word, first / LANES), from_lane(word, first / LANES + 1), first) &
+         ((1u << ITEMS) - 1);
 }

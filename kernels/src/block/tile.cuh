@@ -11,7 +11,7 @@ struct Segments {
 };
 static_assert(sizeof(Segments) == 16);
 
-struct Tile {
+struct SegmentTile {
   u32 segment;
   u32 begin;
   u32 length;
@@ -19,10 +19,12 @@ struct Tile {
 
 // Rows are cut at every multiple of `tile_rows` and at every bound. So block b has tile b - s of
 // the whole input, where s is its segment, and a grid needs count - 1 more blocks than tiles.
-__device__ inline Tile find_tile(Segments segments, u32 tile_rows) {
+__device__ inline SegmentTile find_tile(Segments segments, u32 tile_rows) {
   u32 segment = 0, begin = 0, end = segments.rows;
   if (segments.count > 1) {
-    const auto is_reached = [&](u32 s) { return s < segments.count && segments.bounds[s] / tile_rows + s <= blockIdx.x; };
+    const auto is_reached = [&](u32 s) {
+      return s < segments.count && segments.bounds[s] / tile_rows + s <= blockIdx.x;
+    };
     for (u32 step = segments.count / 2; step * 2 > blockDim.x; step /= 2)
       if (is_reached(segment + step)) segment += step;
     segment += __syncthreads_count(is_reached(segment + threadIdx.x)) - 1;

@@ -72,7 +72,8 @@ struct Directory {
       if (entries[i] != 0 && (SCHEME != PERFECT || needs_payloads)) found[i] = rows[entries[i] - 1];
 #pragma unroll
     for (u32 i = 0; i < ITEMS; ++i) {
-      for (u32 slot = home(probes[i].key()); SCHEME != PERFECT && entries[i] != 0 && found[i].key() != probes[i].key();) {
+      for (u32 slot = home(probes[i].key());
+           SCHEME != PERFECT && entries[i] != 0 && found[i].key() != probes[i].key();) {
         entries[i] = SCHEME == LINEAR ? slots[slot = after(slot)] : links[entries[i] - 1];
         if (entries[i] != 0) found[i] = rows[entries[i] - 1];
       }

@@ -43,11 +43,13 @@ template <class Order, bool IS_GLOBAL = false, class Key>
 __device__ Cut merge_path(Sides<Key> sides, u32 rows) {
   u32 low = rows - min(rows, sides.right_rows), high = min(rows, sides.left_rows);
   while (IS_GLOBAL && high > low + 1024) {
-    const u32 round = ~0u << (28 - __clz(high - low)), left = (low + high) / 2 & round, right = (rows - 1 - left) & round;
+    const u32 round = ~0u << (28 - __clz(high - low)), left = (low + high) / 2 & round,
+              right = (rows - 1 - left) & round;
     if (Order::holds(sides.right[right], sides.left[left])) high = rows - 1 - right;
     else low = left + 1;
   }
-  const u32 left = partition_point(low, high, [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); });
+  const u32 left =
+      partition_point(low, high, [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); });
   return {left, rows - left};
 }
 
@@ -57,9 +59,10 @@ template <class Order, class Key>
 __device__ Cut balance(Sides<Key> sides, Cut cut) {
   if (cut.right == sides.right_rows) return cut;
   const Key key = sides.right[cut.right];
-  const u32 left_copies = count_while(cut.left, [&](u32 i) { return !Order::holds(sides.left[cut.left - 1 - i], key); });
-  const u32 right_copies =
-      count_while(min(cut.right, left_copies), [&](u32 i) { return !Order::holds(sides.right[cut.right - 1 - i], key); });
+  const u32 left_copies =
+      count_while(cut.left, [&](u32 i) { return !Order::holds(sides.left[cut.left - 1 - i], key); });
+  const u32 right_copies = count_while(min(cut.right, left_copies),
+                                       [&](u32 i) { return !Order::holds(sides.right[cut.right - 1 - i], key); });
   const u32 pairs = (left_copies + right_copies + 1) / 2;
   const u32 more = count_while(min(pairs - right_copies, sides.right_rows - cut.right),
                                [&](u32 i) { return !Order::holds(key, sides.right[cut.right + i]); });

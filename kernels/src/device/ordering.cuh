@@ -15,7 +15,9 @@ __device__ inline u64 load_relaxed(const u64* word) {
   return value;
 }
 
-__device__ inline void store_relaxed(u64* word, u64 value) { asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory"); }
+__device__ inline void store_relaxed(u64* word, u64 value) {
+  asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
 
 // Makes the relaxed stores after it releases.
 __device__ inline void release_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }

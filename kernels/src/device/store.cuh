@@ -40,11 +40,15 @@ struct Store {
     const u32 previous = settled(load_relaxed(tags + 1)) > settled(load_relaxed(tags));
     const auto side = [&](int version) { return previous ^ (version == FINAL); };
     const auto bytes = [&](int version) {
-      return version >= 0 ? slots + u64(version) * slot_stride : table.versions + (u64(side(version)) * table.records + record) * table.stride;
+      return version >= 0 ? slots + u64(version) * slot_stride
+                          : table.versions + (u64(side(version)) * table.records + record) * table.stride;
     };
-    const auto tag = [&](int version) { return version == PREVIOUS ? nullptr : version >= 0 ? slot_tags + version : tags + side(version); };
+    const auto tag = [&](int version) {
+      return version == PREVIOUS ? nullptr : version >= 0 ? slot_tags + version : tags + side(version);
+    };
     const auto [source, version] = versions;
-    return {bytes(source), tag(source), versions.is_write() ? bytes(version) : nullptr, tag(version), table.record_bytes};
+    return {bytes(source), tag(source), versions.is_write() ? bytes(version) : nullptr, tag(version),
+            table.record_bytes};
   }
 };
 static_assert(sizeof(Store) == 40);

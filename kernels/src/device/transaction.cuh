@@ -30,7 +30,12 @@ template <u32 WIDTH>
 class TransactionOf {
  public:
   __device__ TransactionOf(const Store& store, const Epoch& epoch, u32 number)
-      : store(store), epoch(epoch), number(number), begin(epoch.starts[number]), end(epoch.starts[number + 1]), next(begin) {}
+      : store(store),
+        epoch(epoch),
+        number(number),
+        begin(epoch.starts[number]),
+        end(epoch.starts[number + 1]),
+        next(begin) {}
 
   __device__ static u32 lane() { return threadIdx.x % WIDTH; }
 
@@ -87,7 +92,8 @@ class TransactionOf {
     static_assert(alignof(Record) <= sizeof(uint4));
     if (next == end) fail(Fault::UNDECLARED);
     const u32 holder = advance();
-    if (!broadcast((held.target != nullptr) == is_write && held.record_bytes == sizeof(Record), holder)) fail(Fault::UNDECLARED);
+    if (!broadcast((held.target != nullptr) == is_write && held.record_bytes == sizeof(Record), holder))
+      fail(Fault::UNDECLARED);
     return *reinterpret_cast<Record*>(open(holder));
   }
 

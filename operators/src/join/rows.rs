@@ -82,8 +82,8 @@ impl<'a> RowJoin<'a> {
             }
         }
         let input = plan.sides.iter().find(|side| side.rows() > 0);
-        let placement = match (&plan.options.destination, input.map(|side| (side, side.column(0)[0].placement()))) {
-            (Some(Destination::Placed(placement)), _) => placement.clone(),
+        let placement = match (plan.options.placement(), input.map(|side| (side, side.column(0)[0].placement()))) {
+            (Some(placement), _) => placement.clone(),
             (_, Some((side, keys))) => {
                 if keys.memory == Memory::Hybrid {
                     side.placement_at(0)

@@ -16,9 +16,10 @@ use self::phase::{PartitionPhase, Target};
 use self::radix::{Digits, MOST_BITS, Radix};
 pub use self::stream::GpuPartitioned;
 use crate::cpu::Core;
+use crate::options::{Options, options};
 use crate::relation::{Erased, Schema};
 use crate::row::{Payload, with_type};
-use crate::{Chunk, Input, Key, Relation, Tuning};
+use crate::{Chunk, Input, Key, Relation};
 
 /// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
 ///
@@ -34,14 +35,14 @@ use crate::{Chunk, Input, Key, Relation, Tuning};
 /// assert_eq!(chunk.keys().as_slice()?[odd], [5]);
 /// # Ok::<(), crosslane_operators::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Partition<'a, I> {
     input: &'a I,
     bits: u32,
     hashed: bool,
-    result_memory: Option<Placement>,
-    tuning: Tuning,
+    options: Options,
 }
+
+options!(Partition, options);
 
 /// A relation whose chunks are each ordered by partition.
 #[derive(Debug)]
@@ -54,7 +55,7 @@ pub struct Partitioned<K> {
 impl<'a, I: Input<Key: Key>> Partition<'a, I> {
     /// Into `2^bits` partitions, for up to 20 bits.
     pub fn new(input: &'a I, bits: u32) -> Self {
-        Self { input, bits, hashed: false, result_memory: None, tuning: Tuning::default() }
+        Self { input, bits, hashed: false, options: Options::default() }
     }
 
     /// Whether to go by a hash of the key, and not by its low bits.
@@ -62,21 +63,11 @@ impl<'a, I: Input<Key: Key>> Partition<'a, I> {
         Self { hashed, ..self }
     }
 
-    /// Puts the result of `run` here, and not where its input is.
-    pub fn result_memory(self, placement: Placement) -> Self {
-        Self { result_memory: Some(placement), ..self }
-    }
-
-    /// Overrides the operator's own choices.
-    pub fn tuning(self, tuning: Tuning) -> Self {
-        Self { tuning, ..self }
-    }
-
     /// Finds the mistakes in the options that running it would refuse.
     pub fn check(&self) -> Result<()> {
         let bits = self.bits;
         require!(bits <= MOST_BITS, "a partition takes at most {MOST_BITS} bits, not {bits}");
-        let in_passes = self.tuning.total_bits()?.unwrap_or(bits);
+        let in_passes = self.options.tuning.total_bits()?.unwrap_or(bits);
         require!(in_passes == bits, "the passes in `radix_bits` add up to {in_passes} bits, not {bits}");
         Ok(())
     }
@@ -99,14 +90,14 @@ impl<K: Key> Partition<'_, Relation<K>> {
             .inputs(input.views())
             .cpu_bytes_per_second(2.5e9)
             .smallest_gpu_bytes(smallest_gpu_bytes(bits, row_bytes));
-        let lands_on_host = |keys: &Placement| self.result_memory.as_ref().unwrap_or(keys).memory.is_host_accessible();
+        let (placement, tuning) = (self.options.placement(), &self.options.tuning);
+        let lands_on_host = |keys: &Placement| placement.unwrap_or(keys).memory.is_host_accessible();
         let to_host = input.chunks().iter().filter(|chunk| lands_on_host(chunk.keys().placement()));
         let host_bytes = to_host.map(|chunk| chunk.len() as u64 * row_bytes).sum();
         runtime.execute(execution, &demand, |job| {
             job.expect_host_bytes(host_bytes)?;
-            let (target, core) =
-                (Target::Columns(self.result_memory.as_ref()), Core::new(runtime.topology(), &self.tuning));
-            let pieces = job.run(&PartitionPhase::new(&source, radix, target, core, &self.tuning))?;
+            let (target, core) = (Target::Columns(placement), Core::new(runtime.topology(), tuning));
+            let pieces = job.run(&PartitionPhase::new(&source, radix, target, core, tuning))?;
             let bounds = pieces.iter().map(|piece| piece.bounds.to_vec()).collect::<Result<_>>()?;
             Ok(Partitioned { relation: schema.relation(pieces.into_iter().map(|piece| piece.columns))?, bounds, radix })
         })

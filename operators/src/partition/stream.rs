@@ -27,7 +27,7 @@ impl<K: Key> Partition<'_, GpuRelation<K>> {
     /// Queues it, and returns at once.
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuPartitioned<K>> {
         let (radix, widths) = (self.radix()?, self.input.widths());
-        let sort = by_partition(widths.clone(), radix, &self.tuning);
+        let sort = by_partition(widths.clone(), radix, &self.options.tuning);
         let relation = on.queue(&sort, &[self.input], self.input.schema.clone())?;
         Ok(GpuPartitioned {
             bounds: on.queue(&FindBounds { widths, radix }, &[&relation], Schema::default())?,
@@ -37,7 +37,10 @@ impl<K: Key> Partition<'_, GpuRelation<K>> {
 
     /// The scratch that [`queue`](Self::queue) needs.
     pub fn scratch_bytes(&self) -> Result<usize> {
-        GpuRelation::scratch_bytes(&by_partition(self.input.widths(), self.radix()?, &self.tuning), &[self.input])
+        GpuRelation::scratch_bytes(
+            &by_partition(self.input.widths(), self.radix()?, &self.options.tuning),
+            &[self.input],
+        )
     }
 }
 

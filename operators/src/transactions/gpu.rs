@@ -66,6 +66,11 @@ impl<A: Value, O: Value> CudaProcedure<A, O> {
         Self::of_width(source, function, 32)
     }
 
+    /// Finds the mistakes in the source, for an architecture such as 90. It needs NVRTC, but no GPU.
+    pub fn check(&self, architecture: u32) -> Result<()> {
+        self.instance(USUAL_BLOCKS).compile(architecture).map(drop)
+    }
+
     fn of_width(source: &str, function: &str, width: usize) -> Self {
         let source = format!(
             "using Transaction = TransactionOf<{width}>;\n\

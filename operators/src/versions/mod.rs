@@ -10,7 +10,7 @@ mod ranges;
 
 use bytemuck::{Pod, Zeroable};
 use crosslane_runtime::memory::{Buffer, Placement};
-use crosslane_runtime::schedule::{Demand, Destination, Devices, Execution, Job, Outcome};
+use crosslane_runtime::schedule::{Demand, Devices, Execution, Job, Outcome};
 use crosslane_runtime::{Error, Result, Runtime, require};
 
 use self::phase::{Group, PlanPhase};
@@ -154,8 +154,8 @@ impl<'a, K: Key> PlanVersions<'a, Relation<K>> {
             self.find_fault(table)?;
         }
         let source = Source::new(operations, [0]);
-        let placement = match &self.options.destination {
-            Some(Destination::Placed(placement)) => placement.clone(),
+        let placement = match self.options.placement() {
+            Some(placement) => placement.clone(),
             _ if operations.is_empty() => Placement::pageable(),
             _ => source.placement_at(0),
         };
