@@ -24,7 +24,7 @@ pub use self::load::Loaded;
 pub(crate) use self::number::{Number, with_integer, with_number};
 pub(crate) use self::output::Output;
 pub(crate) use self::selection::{Attribute, find_column};
-pub(crate) use self::source::SOURCE_KEYS;
+pub(crate) use self::source::input_placement;
 pub(crate) use self::table::{Table, value_arrays};
 
 /// Some rows: their keys, and then their values.

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 
 const TPCH_KEYS: &[&str] = &["tpch", "scale", "key", "values"];
 /// The keys of each kind of source. The first names the kind.
-pub(crate) const SOURCE_KEYS: [&[&str]; 3] = [generate::KEYS, files::KEYS, TPCH_KEYS];
+const SOURCE_KEYS: [&[&str]; 3] = [generate::KEYS, files::KEYS, TPCH_KEYS];
 const MOST_CHUNKS: u64 = 4096;
 
 #[derive(Clone)]
@@ -36,6 +36,14 @@ pub(super) struct Source {
     pub(super) placement: PlacementKeys,
     pub(super) chunks: usize,
     description: String,
+}
+
+/// The `input` of an operator that makes its own rows. Among the defaults it may be another operator's source.
+pub(crate) fn input_placement(keys: &Keys, common: &Common) -> Result<Option<PlacementKeys>> {
+    let Some(input) = keys.table("input")? else { return Ok(None) };
+    input.allow(&[PLACEMENT_KEYS], &[&SOURCE_KEYS.concat(), &["chunks"]])?;
+    let places = PLACEMENT_KEYS.iter().any(|key| input.node.get(key).is_some());
+    places.then(|| PlacementKeys::parse(&input, common)).transpose()
 }
 
 impl Source {

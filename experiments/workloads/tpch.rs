@@ -9,9 +9,9 @@ use crosslane_runtime::memory::{Buffer, Memory};
 use crosslane_runtime::{Error, Runtime};
 
 use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::Footprint;
 use crate::data::columns::place;
 use crate::data::tpch::{Table, parse_scale};
+use crate::data::{Footprint, input_placement};
 use crate::failure::Result;
 
 pub(super) const KEYS: &[&str] = &["scale", "input"];
@@ -32,14 +32,7 @@ pub(super) struct Loaded<R>(pub(super) Vec<(Vec<ArrayRef>, R)>);
 
 impl Database {
     pub(super) fn parse(keys: &Keys, common: &Common) -> Result<Self> {
-        // A default `input` may be another operator's source.
-        let input = keys.table("input")?;
-        let placement = input.map(|input| {
-            input
-                .allow(&[crate::config::PLACEMENT_KEYS], &crate::data::SOURCE_KEYS)
-                .and_then(|()| PlacementKeys::parse(&input, common))
-        });
-        Ok(Self { scale: parse_scale(keys)?, placement: placement.transpose()?.unwrap_or_default() })
+        Ok(Self { scale: parse_scale(keys)?, placement: input_placement(keys, common)?.unwrap_or_default() })
     }
 
     /// Of so many columns of `lineitem`, beside which those of `orders` are small.

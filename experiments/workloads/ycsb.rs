@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::ycsb_transactions::*;
 use super::{Operator, Workload};
 use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::{Footprint, zipf_keys};
+use crate::data::{Footprint, input_placement, zipf_keys};
 use crate::failure::Result;
 use crate::measure::{Bench, Seconds};
 
@@ -72,7 +72,7 @@ fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
         epochs: count("epochs", 10, 1_000_000)?,
         seed: keys.get("seed")?.unwrap_or(1),
         plans_ahead: keys.get("plan_ahead")?.unwrap_or(true),
-        input: PlacementKeys::parse_table(keys, "input", common)?.unwrap_or(table.clone()),
+        input: input_placement(keys, common)?.unwrap_or(table.clone()),
         table,
     }))
 }

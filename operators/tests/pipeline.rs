@@ -15,7 +15,8 @@ on_all_devices!(every_row_is_seen_once_and_in_order, cancelled_work_stops, threa
 
 const KERNELS: &str = "
 using u64 = unsigned long long;
-__global__ void summarise(unsigned rows, u64* summary, const unsigned* keys, const u64* positions, const unsigned* weights, u64 count) {
+__global__ void summarise(unsigned rows, u64* summary, const unsigned* keys, const u64* positions,
+                          const unsigned* weights, u64 count) {
   for (unsigned row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x) {
     atomicMin(&summary[0], positions[row]);
     atomicMax(&summary[1], positions[row] + 1);

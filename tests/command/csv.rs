@@ -33,7 +33,8 @@ fn every_usual_form_gives_the_clean_result() {
         "id,name,amount\r10,\"Doe, J\",1234.50\r9,NA,NA\r,\"two\nlines\",-0.25\r",
         "sep=;\nid;name;amount\n10;Doe, J;1.234,50\n9;NA;\n;\"two\nlines\";-0,25\n",
         "id\tname\tamount\n10.0\tDoe, J\t1,234.50\n9.0\tNA\tNA\nNA\t\"two\nlines\"\t-.25\n",
-        "Orders by id,,\nkey:,id\n\n ID ,name,amount,,\n10,\"Doe, J\",1234.50,,\n,,,,\n\n  \n9,NA,NA\n,\"two\nlines\",-0.25,\n,,\n",
+        "Orders by id,,\nkey:,id\n\n ID ,name,amount,,\n10,\"Doe, J\",1234.50,,\n,,,,\n\n  \n\
+         9,NA,NA\n,\"two\nlines\",-0.25,\n,,\n",
         "id | name | amount\n10 | Doe, J | +1234.5\n9 | NA | NA\n|\"two\nlines\" | -0.25\n",
         "id,name,amount\n10,\"Doe, J\",1234.50\nid,name,amount\n9,NA,NA\n,\"two\nlines\",-0.25\n",
     ];

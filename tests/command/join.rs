@@ -73,7 +73,8 @@ fn a_null_key_matches_nothing_and_is_kept_by_outer_and_anti_joins() {
 
 #[test]
 fn at_scale_1_50004_customers_have_no_order() {
-    let config = "kind = 'anti'\nleft = { tpch = 'customer', key = 'c_custkey' }\nright = { tpch = 'orders', key = 'o_custkey' }";
+    let config = "kind = 'anti'\nleft = { tpch = 'customer', key = 'c_custkey' }
+        right = { tpch = 'orders', key = 'o_custkey' }";
     assert_eq!(rows(&project(config).run(&[])), [50_004]);
 }
 

@@ -100,7 +100,8 @@ fn later_layers_win_and_tables_merge() {
 fn every_distribution_and_pair_of_types_verifies() {
     let sweep =
         "repetitions = 1\n[experiment.sweep]\nright.generate = ['unique', 'uniform', 'zipf', 'sorted', 'constant']
-        left.type = ['i32', 'u64']\nright.type = ['u32', 'i64']\nleft.rows = [0, 300]\nleft.domain = [1000, 'full']\nalgorithm = ['radix', 'hash']";
+        left.type = ['i32', 'u64']\nright.type = ['u32', 'i64']\nleft.rows = [0, 300]
+        left.domain = [1000, 'full']\nalgorithm = ['radix', 'hash']";
     assert_eq!(Project::new(&format!("{SMALL_JOIN}{sweep}")).run(&[]).verified().len(), 160);
 }
 

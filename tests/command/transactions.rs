@@ -7,7 +7,8 @@ fn ycsb_equals_serial_execution(devices: &str) {
         "operator = 'ycsb'\nrecords = 3000\ntransactions = 4000\nepochs = 3
          [experiment.sweep]
          workload = ['A', 'B', 'C', 'f']
-         cases = [{ theta = 0 }, { theta = 0.5 }, { theta = 0.9, plan_ahead = false }, { theta = 0.99 }, { records = 1 }]",
+         cases = [{ theta = 0 }, { theta = 0.5 }, { theta = 0.9, plan_ahead = false },
+                  { theta = 0.99 }, { records = 1 }]",
     );
     let records = project.run(&["--set", &format!("devices={devices}")]).verified();
     let chained =
