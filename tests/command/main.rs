@@ -12,4 +12,5 @@ mod ordered;
 mod output;
 mod run;
 mod seeing;
+mod stored;
 mod transactions;
