@@ -39,10 +39,8 @@ fn its_configs_give_the_answers_that_they_gave() {
         let now = project.call(&["run", config, "--json"]).records();
         assert_eq!(now.len(), stored.len());
         for (now, stored) in now.iter().zip(&stored) {
-            match now["reason"].as_str() {
-                None => assert_eq!(answer(now), answer(stored)),
-                Some(reason) => assert!(now["status"] == "skipped" && reason.contains("GPU"), "{now}"),
-            }
+            let lacks_a_gpu = now["status"] == "skipped" && stored["devices"] != "cpu";
+            assert!(lacks_a_gpu || answer(now) == answer(stored), "{now}\n{stored}");
         }
     }
 }
