@@ -109,6 +109,7 @@ pub(super) fn axes<'a, 'b>(
 ) -> Result<Chart<'a, 'b>> {
     ChartBuilder::on(canvas)
         .margin_top(8)
+        .margin_left(6)
         .margin_right(24)
         .x_label_area_size(44)
         .y_label_area_size(left)
