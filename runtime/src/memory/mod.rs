@@ -6,8 +6,6 @@
 mod available;
 mod buffer;
 mod device;
-#[cfg(address_sanitizer)]
-mod fence;
 mod host;
 mod hybrid;
 mod mapping;
