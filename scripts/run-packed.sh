@@ -15,6 +15,7 @@ run() {
 # docs/profiling.md gives the reasons for these options.
 sanitized() {
     local options=(--tool "$1" --target-processes all --report-api-errors no --error-exitcode 1)
+    options+=(--require-cuda-init no --show-backtrace device)
     [ "$1" != initcheck ] || options+=(--check-api-memory-access no)
     CROSSLANE_SANITIZED=1 compute-sanitizer "${options[@]}" "${@:2}"
 }

@@ -185,13 +185,12 @@ fn every_edge_size_is_right(devices: Devices) {
 }
 
 fn one_run_may_span_all_morsels(devices: Devices) {
-    const ROWS: u32 = 1 << 24;
-    let input =
-        Relation::from(Chunk::new(vec![7u32; ROWS as usize], [Column::new(vec![1u32; ROWS as usize])]).unwrap());
+    let rows = scaled(1 << 24);
+    let input = Relation::from(Chunk::new(vec![7u32; rows], [Column::new(vec![1u32; rows])]).unwrap());
     let positions = Scan::new(&input, Sum).run(&RUNTIME, &Execution::on(devices)).unwrap().value;
-    assert!(positions.values_to_vec::<u32>(0).unwrap().into_iter().eq(0..ROWS));
+    assert!(positions.values_to_vec::<u32>(0).unwrap().into_iter().eq(0..rows as u32));
     let total = Reduce::new(&input, Sum).run(&RUNTIME, &Execution::on(devices)).unwrap().value;
-    assert_eq!(total.values_to_vec::<u32>(0).unwrap(), [ROWS]);
+    assert_eq!(total.values_to_vec::<u32>(0).unwrap(), [rows as u32]);
 }
 
 fn a_plain_scan_needs_no_keys(devices: Devices) {

@@ -97,12 +97,12 @@ fn no_key_is_reserved(devices: Devices) {
 
 fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
     for setting in plain_settings(devices) {
-        for (rows, pairs) in [(50_000, 2_500_000_000), (1 << 22, 1 << 44)] {
+        for rows in [50_000, scaled(1 << 22)] {
             let sevens = setting.relation(&vec![7u32; rows], |_| Vec::new());
             for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash, JoinAlgorithm::SortMerge] {
                 assert_eq!(
                     Join::new(&sevens, &sevens).algorithm(algorithm).count(&RUNTIME, &setting.execution).unwrap().value,
-                    pairs
+                    (rows as u64).pow(2)
                 );
             }
         }
@@ -129,7 +129,7 @@ fn partitions_larger_than_a_table_are_right(devices: Devices) {
 /// One pass of 12 bits asks for bitmaps at any size.
 fn bitmaps_count_every_copy_of_a_key(devices: Devices) {
     let setting = Setting { tuning: Tuning::default().radix_bits([12]), ..Setting::usual(devices) };
-    let sizes = || prop_oneof![select(&[1, 16_383, 16_384, 16_385, 700_000]), rows()];
+    let sizes = || prop_oneof![select(vec![1, 16_383, 16_384, 16_385, scaled(700_000)]), rows()];
     check(10, (Keys::strategy(), sizes(), sizes()), |(keys, left, right)| {
         assert_join::<i32, i32>(&keys.generate(left, 1), &keys.generate(right, 2), &setting);
     });
@@ -175,7 +175,7 @@ fn bad_arguments_are_errors() {
 }
 
 fn large_keys() -> [Vec<u32>; 2] {
-    [1, 2].map(|seed| Keys { pattern: Pattern::Sparse, domain: 1 << 21 }.generate(3_000_000, seed))
+    [1, 2].map(|seed| Keys { pattern: Pattern::Sparse, domain: 1 << 21 }.generate(scaled(3_000_000), seed))
 }
 
 #[test]
@@ -215,9 +215,9 @@ fn phases_run_where_they_are_placed() {
     {
         let setting =
             Setting::plain(Execution::default().phase(names[0], first).phase(names[1], second), Placement::pinned());
-        assert_join::<u32, u32>(&left[..500_000], &right[..500_000], &setting);
+        assert_join::<u32, u32>(&left[..scaled(500_000)], &right[..scaled(500_000)], &setting);
         // Repeated keys would add the phases that group them.
-        let distinct = Vec::from_iter((0..3_000_000u32).map(|row| row.wrapping_mul(0x9e37_79b9)));
+        let distinct = Vec::from_iter((0..left.len() as u32).map(|row| row.wrapping_mul(0x9e37_79b9)));
         let [left, right] = [&distinct, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
         let report = Join::new(&left, &right).count(&RUNTIME, &setting.execution).unwrap().report;
         for (phase, devices) in report.phases.iter().zip([first, second]) {
@@ -225,7 +225,10 @@ fn phases_run_where_they_are_placed() {
             assert!(
                 phase.rows.keys().all(|worker| matches!(worker, Processor::Gpu { .. }) == (devices == Devices::Gpu))
             );
-            assert_eq!(phase.rows.values().sum::<u64>(), if names[0] == "build" { 3_000_000 } else { 6_000_000 });
+            assert_eq!(
+                phase.rows.values().sum::<u64>(),
+                if names[0] == "build" { left.len() } else { left.len() + right.len() }
+            );
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Scratch and budgets, checked against the pools' own peaks. Each test has a runtime of its own.
 
+mod common;
+
+use common::scaled;
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution};
@@ -106,23 +109,22 @@ fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
-    const ROWS: u32 = 1 << 25;
-    const BUDGET: u64 = 64 << 20;
+fn a_budget_holds_under_a_build_side_four_times_its_size() {
+    let (rows, budget) = (scaled(1 << 25) as u32, scaled(64 << 20) as u64);
     let runtime = Runtime::new().unwrap();
-    let sum_of_values = i128::from(ROWS) * i128::from(ROWS - 1) / 2;
-    for (key_mask, matches_per_row) in [(u32::MAX, 1), (0, ROWS)] {
-        let input = pairs(&runtime, (0..ROWS).map(|key| key & key_mask), &Placement::pinned());
+    let sum_of_values = i128::from(rows) * i128::from(rows - 1) / 2;
+    for (key_mask, matches_per_row) in [(u32::MAX, 1), (0, rows)] {
+        let input = pairs(&runtime, (0..rows).map(|key| key & key_mask), &Placement::pinned());
         let pinned = runtime.pool(&Placement::pinned()).unwrap();
         for (devices, gpus) in [(Devices::Gpu, vec![0]), (Devices::Gpu, vec![0, 0]), (Devices::CpuAndGpu, vec![0])] {
             let pool = runtime.pool(&Placement::device(0)).unwrap();
             pool.reset_peak();
             pinned.reset_peak();
-            let execution = Execution::on(devices).gpus(gpus.clone()).gpu_memory(BUDGET);
+            let execution = Execution::on(devices).gpus(gpus.clone()).gpu_memory(budget);
             let outcome = radix(&input, &input).sum(Side::Right, 0, &runtime, &execution).unwrap();
-            assert_eq!(outcome.value.rows, u64::from(ROWS) * u64::from(matches_per_row));
+            assert_eq!(outcome.value.rows, u64::from(rows) * u64::from(matches_per_row));
             assert_eq!(outcome.value.sum, Some(sum_of_values * i128::from(matches_per_row)));
-            assert!(pool.usage().peak <= BUDGET * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= BUDGET);
+            assert!(pool.usage().peak <= budget * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= budget);
             // The input is both sides of the join, and is held once.
             assert!(pinned.usage().peak - input.bytes() <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
         }
@@ -131,12 +133,12 @@ fn a_64_mib_budget_holds_under_a_256_mib_build_side() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn rows_come_out_of_a_64_mib_budget_under_a_256_mib_build_side() {
-    const ROWS: u32 = 1 << 25;
-    let (runtime, execution) = (Runtime::new().unwrap(), Execution::on(Devices::Gpu).gpu_memory(64 << 20));
+fn rows_come_out_of_such_a_budget_too() {
+    let (rows, budget) = (scaled(1 << 25) as u32, scaled(64 << 20) as u64);
+    let (runtime, execution) = (Runtime::new().unwrap(), Execution::on(Devices::Gpu).gpu_memory(budget));
     let probes = pairs(&runtime, [0, u32::MAX].into_iter(), &Placement::pinned());
-    for (key_mask, matches) in [(u32::MAX, 1), (0, ROWS)] {
-        let input = pairs(&runtime, (0..ROWS).map(|key| key & key_mask), &Placement::pinned());
+    for (key_mask, matches) in [(u32::MAX, 1), (0, rows)] {
+        let input = pairs(&runtime, (0..rows).map(|key| key & key_mask), &Placement::pinned());
         let join = radix(&probes, &input).kind(JoinKind::Left).build(Side::Right);
         let outcome = join.run(&runtime, &execution).unwrap();
         let sum: u64 = outcome.value.values_to_vec::<u32>(1).unwrap().into_iter().map(u64::from).sum();
@@ -144,7 +146,7 @@ fn rows_come_out_of_a_64_mib_budget_under_a_256_mib_build_side() {
             (outcome.value.len(), sum),
             (u64::from(matches) + 1, u64::from(matches) * u64::from(matches - 1) / 2)
         );
-        assert!(outcome.report.peak_gpu_bytes <= 64 << 20);
+        assert!(outcome.report.peak_gpu_bytes <= budget);
     }
 }
 

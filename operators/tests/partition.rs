@@ -86,7 +86,7 @@ fn every_edge_size_is_right(devices: Devices) {
 }
 
 fn twenty_bits_are_right(devices: Devices) {
-    let keys = Keys { pattern: Pattern::Sparse, domain: 1 << 30 }.generate(1_000_000, 1);
+    let keys = Keys { pattern: Pattern::Sparse, domain: 1 << 30 }.generate(scaled(1_000_000), 1);
     assert_partition::<u64>(
         &keys,
         Values::Narrow,
@@ -113,7 +113,7 @@ fn bad_bits_are_errors() {
 #[test]
 #[ignore = "needs a GPU"]
 fn results_land_beside_their_input_unless_told_otherwise() {
-    let keys = Keys { pattern: Pattern::Sparse, domain: 1 << 30 }.generate::<u32>(3_000_000, 1);
+    let keys = Keys { pattern: Pattern::Sparse, domain: 1 << 30 }.generate::<u32>(scaled(3_000_000), 1);
     let memories = |output: &Partitioned<u32>| {
         Vec::from_iter(output.relation().chunks().iter().map(|chunk| chunk.keys().placement().memory))
     };

@@ -146,7 +146,11 @@ fn home(devices: Devices) -> Placement {
 }
 
 fn epochs_give_what_serial_execution_does(devices: Devices) {
-    let shape = (select(&[1, 2, 50, 5000]), select(&[0, 1, 33, 700, 4000]), select(&[1, 6, 64]));
+    let shape = (
+        select(&[1, 2, 50, 5000]),
+        select(vec![0, 1, 33, scaled(700) as u64, scaled(4000) as u64]),
+        select(&[1, 6, 64]),
+    );
     check(
         20,
         (Setting::strategy(devices), shape, 0..8u64),

@@ -3,17 +3,23 @@
 use crate::common::*;
 
 fn ycsb_equals_serial_execution(devices: &str) {
+    // Compute Sanitizer makes a chain of transactions very slow.
+    let transactions = if std::env::var_os("CROSSLANE_SANITIZED").is_some() { 200 } else { 4000 };
     let project = experiment(
-        "operator = 'ycsb'\nrecords = 3000\ntransactions = 4000\nepochs = 3
+        "operator = 'ycsb'\nrecords = 3000\nepochs = 3
          [experiment.sweep]
          workload = ['A', 'B', 'C', 'f']
          cases = [{ theta = 0 }, { theta = 0.5 }, { theta = 0.9, plan_ahead = false },
                   { theta = 0.99 }, { records = 1 }]",
     );
-    let records = project.run(&["--set", &format!("devices={devices}")]).verified();
+    let records =
+        project.run(&[&format!("--set=devices={devices}"), &format!("--set=transactions={transactions}")]).verified();
     let chained =
         Vec::from_iter(records.iter().map(|record| record["result"]["chained_transactions"].as_u64().unwrap()));
-    assert!(chained[..5].is_sorted() && chained[4] > 11_900 && chained[10..15] == [3; 5], "{chained:?}");
+    assert!(
+        chained[..5].is_sorted() && chained[4] + 100 > 3 * transactions && chained[10..15] == [3; 5],
+        "{chained:?}"
+    );
     for name in ["", "plan_", "execute_", "serial_"] {
         assert!(records[0]["result"][format!("{name}transactions_per_second")].as_f64() > Some(0.0), "{name}");
     }

@@ -32,10 +32,14 @@ pub(crate) const EDGES: [usize; 19] =
 pub(crate) const TILE_EDGES: [usize; 17] =
     [0, 1, 2, 31, 32, 33, 254, 255, 256, 257, 510, 511, 512, 513, 769, 8448, 8449];
 
-/// Runs a property on the same cases every time, unless `PROPTEST_RNG_SEED` asks for others. Compute Sanitizer gets
-/// the first quarter of them.
+/// So many, or an eighth under Compute Sanitizer, whose `racecheck` follows each access on the host.
+pub(crate) fn scaled(count: usize) -> usize {
+    if std::env::var_os("CROSSLANE_SANITIZED").is_some() { count.div_ceil(8) } else { count }
+}
+
+/// Runs a property on the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
 pub(crate) fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
-    let cases = if std::env::var_os("CROSSLANE_SANITIZED").is_some() { cases.div_ceil(4) } else { cases };
+    let cases = scaled(cases as usize) as u32;
     let config = Config { cases, failure_persistence: None, max_shrink_iters: 32, ..Config::default() };
     let mut runner = match config.rng_seed {
         RngSeed::Fixed(_) => TestRunner::new(config),
@@ -108,7 +112,7 @@ impl Keys {
 }
 
 pub(crate) fn rows() -> impl Strategy<Value = usize> {
-    prop_oneof![select(&EDGES), 0..3000usize, 0..200_000usize]
+    prop_oneof![select(&EDGES), 0..3000usize, 0..scaled(200_000)]
 }
 
 /// Where and how an operator runs.

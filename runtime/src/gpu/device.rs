@@ -107,7 +107,17 @@ impl Gpu {
 
     /// The bytes of device memory that buffers can still have.
     pub fn free_memory(&self) -> Result<u64> {
-        let free = self.0.allocator.free_memory()?.saturating_sub(driver::RESERVE_BYTES);
+        self.free_memory_within(Duration::ZERO)
+    }
+
+    /// The same for a budget, which other users of the card can outdate at any time anyway. Asking
+    /// the driver takes as long as a small kernel, so calls in quick succession share one answer.
+    pub(crate) fn recently_free_memory(&self) -> Result<u64> {
+        self.free_memory_within(Duration::from_millis(10))
+    }
+
+    fn free_memory_within(&self, age: Duration) -> Result<u64> {
+        let free = self.0.allocator.free_memory(age)?.saturating_sub(driver::RESERVE_BYTES);
         Ok(free.saturating_sub(self.0.unified.usage().current).min(self.0.device.headroom()))
     }
 

@@ -18,6 +18,8 @@ pub(crate) struct DeviceAllocator {
     pool: usize,
     service: Stream,
     growth: Mutex<Growth>,
+    /// When the card was last asked, and how large the pool could then grow.
+    capacity: Mutex<Option<(Instant, u64)>>,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl DeviceAllocator {
             let threshold = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             cuda!(in context, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_everything).cast()))?;
         }
-        Ok(Arc::new(Self { pool: pool as usize, service, growth: Mutex::default() }))
+        Ok(Arc::new(Self { pool: pool as usize, service, growth: Mutex::default(), capacity: Mutex::default() }))
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -61,10 +63,14 @@ impl DeviceAllocator {
         bytes
     }
 
-    /// What the card has free, with what the pool holds unused.
-    pub(crate) fn free_memory(&self) -> Result<u64> {
-        let used = self.attribute(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-        Ok(self.context().free_memory()? + self.reserved(Memory::Device).saturating_sub(used))
+    /// What the card has free, with what the pool holds unused. What others hold may be as of so long ago.
+    pub(crate) fn free_memory(&self, age: Duration) -> Result<u64> {
+        let mut known = lock(&self.capacity);
+        let capacity = match *known {
+            Some((time, capacity)) if time.elapsed() < age => capacity,
+            _ => known.insert((Instant::now(), self.context().free_memory()? + self.reserved(Memory::Device))).1,
+        };
+        Ok(capacity.saturating_sub(self.attribute(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)))
     }
 }
 
@@ -77,7 +83,7 @@ impl Allocator for DeviceAllocator {
             unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool as _, self.service.handle()) }
         };
         if status == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            return Err(Error::out_of_memory(Memory::Device, bytes as u64, self.free_memory()?));
+            return Err(Error::out_of_memory(Memory::Device, bytes as u64, self.free_memory(Duration::ZERO)?));
         }
         driver::check("cuMemAllocFromPoolAsync", status)?;
         let allocation = Allocation { allocator: self.clone(), address };
@@ -103,6 +109,8 @@ impl Allocator for DeviceAllocator {
         // SAFETY: the pool is live.
         let _ = unsafe { cuda!(in self.context(), cuMemPoolTrimTo(self.pool as _, 0)) };
         lock(&self.growth).reserved = self.reserved(Memory::Device);
+        // A trim makes way for another use of the card.
+        *lock(&self.capacity) = None;
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) fn gpus(runtime: &Runtime, execution: &Execution, demand: &Demand) ->
     let seat = |&ordinal: &usize| {
         let gpu = runtime.gpu(ordinal)?.clone();
         demand.inputs.iter().try_for_each(|(placement, _)| execution.transfer.check(&gpu, placement))?;
-        let share = gpu.free_memory()? / ordinals.iter().filter(|&&other| other == ordinal).count() as u64;
+        let share = gpu.recently_free_memory()? / ordinals.iter().filter(|&&other| other == ordinal).count() as u64;
         match execution.gpu_memory {
             Some(budget) if budget < smallest => Err(Error::BudgetTooSmall { budget, smallest }),
             _ if share < smallest => Err(Error::out_of_memory(Memory::Device, smallest, share)),

@@ -67,7 +67,7 @@ impl Runtime {
         let free_gpu_bytes = || {
             BTreeSet::from_iter(&ordinals)
                 .into_iter()
-                .filter_map(|&ordinal| self.gpu(ordinal).ok()?.free_memory().ok())
+                .filter_map(|&ordinal| self.gpu(ordinal).ok()?.recently_free_memory().ok())
                 .sum()
         };
         let call = Call::new(demand, execution, cpus.len(), ordinals.len(), free_gpu_bytes);
