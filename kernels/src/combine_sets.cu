@@ -29,6 +29,15 @@ __device__ Steps take_steps(Merger<Order> merger, Key (&keys)[ITEMS]) {
   return steps;
 }
 
+template <class Tile, class Key>
+__device__ void prefetch_later_sides(const Merge<Key>& merge, const Cut* cuts, u32 last) {
+  const u32 ahead = blockIdx.x + prefetch_distance<sizeof(Key)>() / Tile::TILE;
+  if (ahead >= last) return;
+  const auto later = merge.between(cuts[ahead], cuts[ahead + 1]);
+  prefetch<Tile::THREADS>(later.left, min(later.left_rows, Tile::TILE));
+  prefetch<Tile::THREADS>(later.right, min(later.right_rows, Tile::TILE));
+}
+
 // Tiles are cut one row short, since a pair may straddle a cut. An output of no capacity only counts.
 template <class Order, class Payload, bool KEEPS_LEFT, bool KEEPS_RIGHT, bool KEEPS_PAIRS, u32 THREADS, u32 ITEMS,
           u32 BLOCKS, class Key = typename Order::Key>
@@ -46,13 +55,6 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
   const u32 left_rows = min(max(to.left, from.left) - from.left, Tile::TILE);
   const u32 length = min(left_rows + max(to.right, from.right) - from.right, Tile::TILE);
 
-  const u32 ahead = blockIdx.x + prefetch_distance<sizeof(Key)>() / Tile::TILE;
-  if (ahead < last) {
-    const auto later = merge.between(cuts[ahead], cuts[ahead + 1]);
-    prefetch<THREADS>(later.left, min(later.left_rows, Tile::TILE));
-    prefetch<THREADS>(later.right, min(later.right_rows, Tile::TILE));
-  }
-
   Key keys[ITEMS];
   Cut mine{};
   Steps steps;
@@ -61,9 +63,13 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
     // On unsorted input, steps without checks could part a key from its payload.
     const bool has_followers = !IS_CARRIED<Payload> && end.left + tile.FOLLOWERS <= merge.sides.left_rows &&
                                end.right + tile.FOLLOWERS <= merge.sides.right_rows;
-    const auto sides = tile.load(merge.between(from, end), has_followers);
-    mine = balance<Order>(sides, merge_path<Order>(sides, min(threadIdx.x * ITEMS, length)));
-    const Merger<Order> merger(tile.keys, sides, mine, min((threadIdx.x + 1) * ITEMS, length) - mine.left - mine.right);
+    VectorCopies<THREADS> copies;
+    const auto sides = tile.start_loading(copies, merge.between(from, end), has_followers);
+    prefetch_later_sides<Tile>(merge, cuts, last);
+    copies.finish();
+    const Cut whole{sides.left_rows, sides.right_rows};
+    mine = balance<Order>(sides, merge_path_between<Order>(sides, min(threadIdx.x * ITEMS, length), {0, 0}, whole));
+    const Merger<Order> merger(tile.keys, sides, mine, min((threadIdx.x + 1) * ITEMS, length) - mine.rows());
     steps = has_followers ? take_steps<KEEPS_LEFT, KEEPS_RIGHT, KEEPS_PAIRS, false>(merger, keys)
                           : take_steps<KEEPS_LEFT, KEEPS_RIGHT, KEEPS_PAIRS, true>(merger, keys);
   }

@@ -47,6 +47,7 @@ pub const HEADERS: &[File] = &[
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),
     embed!("block/tiled_rows.cuh"),
+    embed!("block/vector_copy.cuh"),
     embed!("device/look_back.cuh"),
     embed!("device/merges.cuh"),
     embed!("device/ordering.cuh"),

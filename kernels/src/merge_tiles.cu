@@ -19,7 +19,10 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void merge_tiles(Merges<Key, Paylo
   // The cuts of unsorted input may cross. The clamps then still give `length` real rows.
   const u32 wanted = max(is_last ? merge.sides.left_rows : cuts[blockIdx.x + 1].left, from.left) - from.left;
   const u32 left_rows = max(min(wanted, length), length - min(length, merge.sides.right_rows - from.right));
-  const auto sides = tile.load(merge.between(from, {from.left + left_rows, from.right + length - left_rows}));
+  const Cut to{from.left + left_rows, from.right + length - left_rows};
+  VectorCopies<THREADS> copies;
+  const auto sides = tile.start_loading(copies, merge.between(from, to));
+  copies.finish();
 
   const Cut mine = merge_path<Order>(sides, min(threadIdx.x * ITEMS, length));
   Merger<Order> merger(tile.keys, sides, mine);

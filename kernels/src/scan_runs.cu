@@ -18,7 +18,7 @@ struct Ends {
 template <class Key, class Value, u32 TILE>
 struct ScanTile {
   Value values[TILE];
-  Key head_keys[TILE];  // Each warp's, from the start of its stretch. Only a reduce has room for these.
+  Key head_keys[TILE];  // Only a reduce has room for these.
 };
 
 // A head is a row whose key differs from that before it, so the first row is none. A reduce writes
@@ -39,16 +39,13 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
   Value values[ITEMS];
   for (Value& value : values) value = Aggregate::identity();
   Tile::warp_striped(length, [&](u32 i, u32 place) { values[i] = input.payloads[row_at(u64(begin) + place)]; });
-  u32 heads = 0, heads_in_warp = 0;
+  Key keys[ITEMS] = {};
+  u32 striped_heads = 0, heads = 0;
   if constexpr (IS_CARRIED<Key>) {
-    Key keys[ITEMS] = {};
     const auto key_at = [&](u64 position) { return input.keys[row_at(position)]; };
     Tile::warp_striped(length, [&](u32 i, u32 place) { keys[i] = key_at(u64(begin) + place); });
-    const u32 changes = flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at);
-    heads = blocked_flags<ITEMS>(changes);
-    if constexpr (MODE == REDUCE)
-      heads_in_warp =
-          compact<ITEMS>(changes, [&](u32 i, u32 place) { tile.head_keys[Tile::warp_start() + place] = keys[i]; });
+    striped_heads = flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at);
+    heads = blocked_flags<ITEMS>(striped_heads);
   }
   Tile::warp_striped(Tile::TILE, [&](u32 i, u32 place) { tile.values[place] = values[i]; });
   __syncwarp();
@@ -62,9 +59,11 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
   Runs<Value> in_tile;
   const auto before_thread =
       block_exclusive_scan<Monoid, THREADS>(Runs<Value>{open_total, u32(__popc(heads))}, in_tile);
-  const auto before_tile = look_back<Monoid>(statuses, in_tile, MODE != REDUCE && in_tile.heads > 0).total_before();
+  const auto earlier_tiles = look_back<Monoid>(statuses, in_tile, MODE != REDUCE && in_tile.heads > 0);
 
-  open_total = Monoid::combine(before_tile, before_thread).open_total;
+  // Earlier tiles add to only one of a reduce's totals, so it can wait for them later.
+  open_total =
+      (MODE == REDUCE ? before_thread : Monoid::combine(earlier_tiles.total_before(), before_thread)).open_total;
   u32 head = before_thread.heads;
 #pragma unroll
   for (u32 i = 0; i < ITEMS; ++i) {
@@ -77,16 +76,20 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
 
   const bool is_last_thread = blockIdx.x == last && threadIdx.x == THREADS - 1;
   if constexpr (MODE == REDUCE) {
-    __syncthreads();
+    const u32 before_warp = from_lane(before_thread.heads, 0);
+    compact<ITEMS>(striped_heads, [&](u32 i, u32 place) { tile.head_keys[before_warp + place] = keys[i]; });
+    const auto before = earlier_tiles.total_before(), all = Monoid::combine(before, in_tile);
     // A head ends one run and starts the next.
-    Tile::outgoing(before_tile.heads, in_tile.heads,
-                   [&](u32 i) { output.payloads[before_tile.heads + i] = tile.values[i]; });
-    const u32 before_warp = before_tile.heads + from_lane(before_thread.heads, 0);
-    for (u32 i = lane_id(); output.keys && i < heads_in_warp; i += LANES)
-      output.keys[before_warp + i + 1] = tile.head_keys[Tile::warp_start() + i];
+    Tile::outgoing(before.heads, in_tile.heads, [&](u32 i) {
+      output.payloads[before.heads + i] =
+          i == 0 ? Aggregate::combine(before.open_total, tile.values[0]) : tile.values[i];
+    });
+    if (output.keys)
+      Tile::outgoing(before.heads + 1, in_tile.heads,
+                     [&](u32 i) { output.keys[before.heads + 1 + i] = tile.head_keys[i]; });
     if (!is_last_thread) return;
-    *output.length.count = rows > 0 ? before_tile.heads + head + 1 : 0;
-    if (rows > 0) output.payloads[before_tile.heads + head] = open_total;
+    *output.length.count = rows > 0 ? all.heads + 1 : 0;
+    if (rows > 0) output.payloads[all.heads] = all.open_total;
     if (rows > 0 && output.keys) output.keys[0] = input.keys[0];
   } else {
     __syncwarp();

@@ -18,6 +18,7 @@ on_all_devices!(
     every_edge_size_is_right,
     records_merge_by_a_comparator,
     one_run_may_span_tiles_and_morsels,
+    the_sides_may_take_turns_of_any_length,
     a_comparator_sees_only_real_keys,
     disorder_gives_only_real_rows,
     the_right_may_have_any_values_if_none_of_its_rows_is_kept,
@@ -150,6 +151,22 @@ fn one_run_may_span_tiles_and_morsels(devices: Devices) {
         let merge = operation.into_iter().fold(Merge::new(&left, &right), Merge::operation);
         for execution in [Execution::on(devices), Execution::on(devices).morsel_rows(9999)] {
             assert_eq!(merge.run(&RUNTIME, &execution).unwrap().value.keys_to_vec().unwrap(), vec![7; rows]);
+        }
+    }
+}
+
+/// A GPU's search for a cut starts where even turns would put it.
+fn the_sides_may_take_turns_of_any_length(devices: Devices) {
+    for (turn, setting) in [40, 3000, 50_000].into_iter().flat_map(|turn| {
+        [Setting::usual(devices), Setting::usual(devices).with_small_tiles()].map(|setting| (turn, setting))
+    }) {
+        let keys =
+            [0, 1].map(|side| Vec::from_iter((0..140_000u32).filter(|key| key / turn % 2 == side || key % 97 == 0)));
+        let [left, right] = &sides(keys, Values::None, &setting);
+        for operation in [None, Some(SymmetricDifference)] {
+            let merge = operation.into_iter().fold(Merge::new(left, right), Merge::operation);
+            let found = merge.tuning(setting.tuning.clone()).run(&RUNTIME, &setting.execution).unwrap().value;
+            assert_rows(&found, &reference([&fingerprints(left), &fingerprints(right)], u32::cmp, operation));
         }
     }
 }

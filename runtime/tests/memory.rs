@@ -123,9 +123,11 @@ fn casts_check_size_and_alignment() {
 #[ignore = "needs a GPU"]
 fn a_hybrid_buffer_fills_its_budget_first() {
     let runtime = Runtime::new().unwrap();
-    let buffer = runtime.buffer::<u8>(10 << 20, &Placement::hybrid(5 << 20)).unwrap();
+    let mut buffer = runtime.buffer::<u8>(10 << 20, &Placement::hybrid(5 << 20)).unwrap();
     let node = Location::Node(runtime.gpu(0).unwrap().node());
     assert_eq!(buffer.locations(), [(0..4 << 20, Location::Gpu(0)), (4 << 20..10 << 20, node)]);
+    buffer.keep(3 << 20..6 << 20);
+    assert_eq!(buffer.locations(), [(0..1 << 20, Location::Gpu(0)), (1 << 20..3 << 20, node)]);
 }
 
 #[test]

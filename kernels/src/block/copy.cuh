@@ -25,30 +25,6 @@ __device__ void start_copy(T* shared, const T* global, u32 count) {
   for (u32 i = threadIdx.x; i < count; i += THREADS) shared[i] = global[i];
 }
 
-// How many values move together in a vector of 16 bytes.
-template <class T>
-constexpr u32 PER_VECTOR = sizeof(T) == alignof(T) && (sizeof(T) == 4 || sizeof(T) == 8) ? 16 / sizeof(T) : 1;
-
-template <class T>
-__device__ u32 place_in_vector(const T* value) {
-  return u64(value) / sizeof(T) % PER_VECTOR<T>;
-}
-
-// A faster `start_copy`, for two addresses with the same `place_in_vector`.
-template <u32 THREADS, class T>
-__device__ void start_vector_copy(T* shared, const T* global, u32 count) {
-  if constexpr (PER_VECTOR<T> == 1) {
-    start_copy<THREADS>(shared, global, count);
-  } else {
-    const u32 head = min(count, -place_in_vector(global) % PER_VECTOR<T>), vectors = (count - head) / PER_VECTOR<T>;
-    const u32 tail = (count - head) % PER_VECTOR<T>;
-    start_copy<THREADS>(reinterpret_cast<uint4*>(shared + head), reinterpret_cast<const uint4*>(global + head),
-                        vectors);
-    start_copy<THREADS>(shared, global, head);
-    start_copy<THREADS>(shared + count - tail, global + count - tail, tail);
-  }
-}
-
 // Ends with a barrier.
 __device__ inline void finish_copies() {
 #if __CUDA_ARCH__ >= 800

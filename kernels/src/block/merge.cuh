@@ -2,8 +2,8 @@
 // back in order. Payloads stay where they are, until each row's source names the one to fetch.
 #pragma once
 
-#include "block/copy.cuh"
 #include "block/items.cuh"
+#include "block/vector_copy.cuh"
 #include "common/paths.cuh"
 
 // Walks two ranges of one array. A real key must follow each, so that a step needs no branch.
@@ -71,15 +71,14 @@ struct MergeTile {
   u16 sources[IS_CARRIED<Payload> ? Tile::TILE : 1];
 
   // Loads at least one row in all, and behind each side either its followers or else any one real key.
-  // Ends with a barrier.
-  __device__ Sides<Key> load(Sides<Key> sides, bool has_followers = false) {
+  __device__ Sides<Key> start_loading(VectorCopies<Tile::THREADS>& copies, Sides<Key> sides,
+                                      bool has_followers = false) {
     const u32 left = place_in_vector(sides.left), free = left + sides.left_rows + FOLLOWERS;
     const u32 right = free + (place_in_vector(sides.right) - free) % PER_VECTOR<Key>;
-    start_vector_copy<Tile::THREADS>(keys + left, sides.left, sides.left_rows + has_followers * FOLLOWERS);
-    start_vector_copy<Tile::THREADS>(keys + right, sides.right, sides.right_rows + has_followers * FOLLOWERS);
+    copies.start(keys + left, sides.left, sides.left_rows + has_followers * FOLLOWERS);
+    copies.start(keys + right, sides.right, sides.right_rows + has_followers * FOLLOWERS);
     if (!has_followers && threadIdx.x == 0)
       keys[left + sides.left_rows] = keys[right + sides.right_rows] = *(sides.left_rows > 0 ? sides.left : sides.right);
-    finish_copies();
     return {keys + left, sides.left_rows, keys + right, sides.right_rows};
   }
 

@@ -8,6 +8,8 @@
 struct alignas(8) Cut {
   u32 left;
   u32 right;
+
+  __device__ u32 rows() const { return left + right; }
 };
 
 template <class Key>
@@ -51,6 +53,22 @@ __device__ Cut merge_path(Sides<Key> sides, u32 rows) {
   const u32 left =
       partition_point(low, high, [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); });
   return {left, rows - left};
+}
+
+// The same, given the cuts that it lies between. Where the sides interleave evenly it is close to the
+// straight line between those, so the search starts there, and widens its reach with each step.
+template <class Order, class Key>
+__device__ Cut merge_path_between(Sides<Key> sides, u32 rows, Cut from, Cut to) {
+  constexpr u32 FIRST_REACH = 32, WIDEST_REACH = 1 << 30;
+  const float part = __fdividef(rows - from.rows(), max(to.rows() - from.rows(), 1u));
+  u32 low = rows - min(rows, sides.right_rows), high = min(rows, sides.left_rows);
+  const u32 guess = max(low, min(from.left + u32(part * (to.left - from.left)), high - 1));
+  for (u32 reach = 0; low < high; reach = min(max(2 * reach, FIRST_REACH), WIDEST_REACH)) {
+    const u32 left = max(guess - min(guess, reach), min(low + (high - low) / 2, guess + reach));
+    if (Order::holds(sides.right[rows - 1 - left], sides.left[left])) high = left;
+    else low = left + 1;
+  }
+  return {low, rows - low};
 }
 
 // Moves a merge's cut so that the i-th copy of a key is on the same side of it in both sequences.

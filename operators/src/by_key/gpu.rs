@@ -36,9 +36,10 @@ unsafe impl Algorithm for GpuByKey<'_> {
         let (input, reduces) = (&inputs[0], mode == Mode::Reduce);
         let summary = if reduces { 0 } else { launcher.zeroed(self.summary_bytes())? };
         for (index, fold) in folds.iter().enumerate() {
-            let (width, kept_key_width) = (fold.width(), if reduces { key_width } else { 0 });
+            let (width, (family, kept_key_width)) =
+                (fold.width(), if reduces { (Family::Reduce, key_width) } else { (Family::Scan, 0) });
             let shared_bytes = |_, rows| rows * (width + kept_key_width);
-            let tile = Tile::choose(Family::Scan, key_width + width, launcher.hardware, self.tuning, shared_bytes)?;
+            let tile = Tile::choose(family, key_width + width, launcher.hardware, self.tuning, shared_bytes)?;
             let tiles = tile.count(input.length.capacity());
             let statuses = launcher.statuses(tiles)?;
             let from = Keyed::new(input.columns[0], input.columns[1 + index], input.length);

@@ -7,7 +7,7 @@ use crosslane_runtime::gpu::Grid;
 
 use super::{Kept, capacity};
 use crate::Tuning;
-use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows, Tile, check_rows};
+use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows, STATUS_BYTES, Tile, check_rows};
 use crate::row::Shape;
 
 /// Mirrors `Merges` in kernels/src/device/merges.cuh.
@@ -28,6 +28,8 @@ pub(crate) struct Tiling<'a> {
     is_balanced: bool,
     pub(crate) tiles: usize,
     cuts: u64,
+    /// The cuts' kernel clears them.
+    statuses: u64,
 }
 
 impl<'a> Tiling<'a> {
@@ -46,7 +48,8 @@ impl<'a> Tiling<'a> {
             |threads, rows| (rows + 2 * (rows / threads + 4)) * key + if payload > 0 { 2 * rows } else { 0 };
         let tile = Tile::choose(family, row_bytes, launcher.hardware, tuning, shared_bytes)?;
         let tiles = rows.div_ceil(tile.rows() - usize::from(is_balanced)).max(1);
-        Ok(Self { carrier, tile, is_balanced, tiles, cuts: launcher.scratch(8 * tiles)? })
+        let statuses = if is_balanced { launcher.scratch(STATUS_BYTES * tiles)? } else { 0 };
+        Ok(Self { carrier, tile, is_balanced, tiles, cuts: launcher.scratch(8 * tiles)?, statuses })
     }
 
     fn cut(&self, launcher: &mut Launcher, merges: Merges) -> Result<()> {
@@ -54,7 +57,11 @@ impl<'a> Tiling<'a> {
         const THREADS: usize = 64;
         let instance = self.carrier.key_instance(CUT_MERGES, format_args!("{}", self.is_balanced));
         let tile_rows = self.tile.rows() as u32 - u32::from(self.is_balanced);
-        launcher.launch(instance, Grid::new(self.tiles.div_ceil(THREADS), THREADS), &[&merges, &tile_rows, &self.cuts])
+        launcher.launch(
+            instance,
+            Grid::new(self.tiles.div_ceil(THREADS), THREADS),
+            &[&merges, &tile_rows, &self.cuts, &self.statuses],
+        )
     }
 
     pub(crate) fn merge(&self, launcher: &mut Launcher, merges: Merges, output: Keyed) -> Result<()> {
@@ -64,10 +71,10 @@ impl<'a> Tiling<'a> {
     }
 
     fn combine(&self, launcher: &mut Launcher, merges: Merges, kept: Kept, output: Keyed) -> Result<()> {
-        let (statuses, Kept { left, right, pairs }) = (launcher.statuses(self.tiles)?, kept);
+        let Kept { left, right, pairs } = kept;
         self.cut(launcher, merges)?;
         let instance = self.carrier.instance(COMBINE_SETS, format_args!("{left}, {right}, {pairs}, {}", self.tile));
-        launcher.launch(instance, self.tile.grid(self.tiles), &[&merges, &self.cuts, &statuses, &output])
+        launcher.launch(instance, self.tile.grid(self.tiles), &[&merges, &self.cuts, &self.statuses, &output])
     }
 }
 

@@ -41,7 +41,7 @@ pub(crate) struct Site {
     pub(crate) context: Option<Arc<Context>>,
     /// Whether host pages are bound to the placement's nodes.
     pub(crate) bound: bool,
-    /// For hybrid memory: the bytes on the GPU, and where the rest is.
+    /// For hybrid memory: the address at which the GPU's part ends, and where the rest is.
     pub(crate) split: Option<(usize, Location)>,
 }
 
@@ -163,10 +163,8 @@ impl<T: Pod> Buffer<T> {
     /// # Panics
     /// If the range is out of bounds, as for a slice.
     pub fn keep(&mut self, range: Range<usize>) {
-        let skipped = self.view().slice(range.clone()).address - self.address();
-        self.block.address += skipped;
+        self.block.address = self.view().slice(range.clone()).address;
         self.len = range.len();
-        self.site.split = self.site.split.map(|(on_gpu, rest)| (on_gpu.saturating_sub(skipped), rest));
     }
 
     /// The same memory as elements of another type, whose size and alignment must fit.
@@ -190,7 +188,10 @@ impl<T: Pod> Buffer<T> {
     pub fn locations(&self) -> Vec<(Range<usize>, Location)> {
         let (bytes, on_gpu) = (self.view().bytes(), Location::Gpu(self.site.placement.gpu));
         let runs = match (self.site.placement.memory, self.site.split) {
-            (_, Some((split, rest))) => vec![(0..split.min(bytes), on_gpu), (split.min(bytes)..bytes, rest)],
+            (_, Some((_, rest))) => {
+                let split = self.view().bytes_before_split();
+                vec![(0..split, on_gpu), (split..bytes, rest)]
+            }
             (Memory::Device, _) => vec![(0..bytes, on_gpu)],
             (Memory::Unified, _) => vec![(0..bytes, Location::Host)],
             _ => self.site.placement.runs(bytes),

@@ -47,7 +47,7 @@ impl Allocator for HybridAllocator {
         let mut range = AddressRange::reserve(&self.context, bytes)?;
         range.back(0, on_gpu, driver::gpu_location(self.context.ordinal()))?;
         range.back(on_gpu, on_host, driver::node_location(node))?;
-        site.split = Some((on_gpu, Location::Node(node)));
+        site.split = Some((range.address as usize + on_gpu, Location::Node(node)));
         Ok(Block { address: range.address as usize, owner: Box::new(range) })
     }
 }
