@@ -15,7 +15,9 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void sort_tiles(Keyed<Key, Payload
   auto& tile = dynamic_shared<MergeTile<Key, Payload, Tile>>();
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, input.length.get());
   if (length == 0) return;
-  const Key* loaded = tile.load({input.keys + begin, length, input.keys, 0}).left;
+  VectorCopies<THREADS> copies;
+  const Key* loaded = tile.start_loading(copies, {input.keys + begin, length, input.keys, 0}).left;
+  copies.finish();
 
   const u32 first = threadIdx.x * ITEMS;
   Key keys[ITEMS];
