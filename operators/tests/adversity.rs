@@ -35,7 +35,8 @@ fn any_allocation_may_fail(devices: Devices) {
     for call in catalogue() {
         let mut failures = 0;
         for pool in &pools {
-            for nth in 1.. {
+            // Each try repeats the call up to that allocation, so a sanitizer gets only some.
+            for nth in (1..).step_by(if is_sanitized() { 13 } else { 1 }) {
                 pool.fail_allocation(nth);
                 let (outcome, left) = (call.check(&inputs, &runtime, &execution), pool.fail_allocation(0));
                 assert_eq!(in_use(&pools), before, "{} leaks if allocation {nth} of {pool:?} fails", call.name);
@@ -84,7 +85,7 @@ fn crowd(devices: Devices, goes_on: impl Fn(u64) -> bool) {
 }
 
 fn eight_threads_share_a_runtime(devices: Devices) {
-    crowd(devices, |round| round < 4);
+    crowd(devices, |round| round < scaled(4) as u64);
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn no_key_is_reserved(devices: Devices) {
 
 fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
     for setting in plain_settings(devices) {
-        for rows in [50_000, scaled(1 << 22)] {
+        for rows in [scaled(50_000), scaled(scaled(1 << 22))] {
             let sevens = setting.relation(&vec![7u32; rows], |_| Vec::new());
             for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash, JoinAlgorithm::SortMerge] {
                 assert_eq!(
@@ -142,12 +142,14 @@ fn bitmaps_count_every_copy_of_a_key(devices: Devices) {
 }
 
 fn sums_are_exact_beyond_64_bits(devices: Devices) {
-    fn sum_of<V: Value>(value: V, devices: Devices) -> Option<i128> {
-        let relation = Relation::from(Chunk::new(vec![1u64; 100_000], [Column::new(vec![value; 100_000])]).unwrap());
-        Join::new(&relation, &relation).sum(Side::Left, 0, &RUNTIME, &Execution::on(devices)).unwrap().value.sum
+    fn assert_sum<V: Value + Into<i128>>(value: V, devices: Devices) {
+        let rows = scaled(100_000);
+        let relation = Relation::from(Chunk::new(vec![1u64; rows], [Column::new(vec![value; rows])]).unwrap());
+        let found = Join::new(&relation, &relation).sum(Side::Left, 0, &RUNTIME, &Execution::on(devices)).unwrap();
+        assert_eq!(found.value.sum, Some(value.into() * (rows as i128).pow(2)));
     }
-    assert_eq!(sum_of(u64::MAX, devices), Some(i128::from(u64::MAX) * 10_000_000_000));
-    assert_eq!(sum_of(i64::MIN, devices), Some(i128::from(i64::MIN) * 10_000_000_000));
+    assert_sum(u64::MAX, devices);
+    assert_sum(i64::MIN, devices);
 }
 
 fn a_sum_skips_nulls(devices: Devices) {

@@ -123,10 +123,11 @@ fn every_edge_size_is_right(devices: Devices) {
 fn heavy_and_crowded_keys_are_right(devices: Devices) {
     let none = Relation::<u32>::from(Vec::new());
     let partitioned = Partition::new(&none, 6).hashed(true).run(&RUNTIME, &Execution::on(Devices::Cpu)).unwrap().value;
-    let crowded = Vec::from_iter((0..).filter(|&key| partitioned.partition_of(key) == 5).take(40_000));
+    let crowded = Vec::from_iter((0..).filter(|&key| partitioned.partition_of(key) == 5).take(scaled(40_000)));
+    let rows = |count| 0..scaled(count) as u32;
     let cases: [[Vec<u32>; 2]; 4] = [
-        [(0..150_000).map(|row| row % 2 * row).collect(), vec![0, 0, 1, 2, u32::MAX]],
-        [(0..20_000).map(|row| row << 16).collect(), (0..90_000).map(|row| (row % 2 * row % 30_000) << 16).collect()],
+        [rows(150_000).map(|row| row % 2 * row).collect(), vec![0, 0, 1, 2, u32::MAX]],
+        [rows(20_000).map(|row| row << 16).collect(), rows(90_000).map(|row| (row % 2 * row % 30_000) << 16).collect()],
         [vec![7; 400], vec![7; 400]],
         [crowded.clone(), crowded.iter().flat_map(|&key| [key, key + 1]).collect()],
     ];

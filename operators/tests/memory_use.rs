@@ -21,11 +21,10 @@ fn radix<'a>(left: &'a Relation<u32>, right: &'a Relation<u32>) -> Join<'a, Rela
 
 /// The peak of a pool during a self-join of unique keys in it, beyond the input, over the input.
 fn scratch_ratio(execution: Execution, placement: Placement) -> f64 {
-    const ROWS: u32 = 1 << 23;
-    let runtime = Runtime::new().unwrap();
-    let [left, right] = [(); 2].map(|()| pairs(&runtime, 0..ROWS, &placement));
+    let (runtime, rows) = (Runtime::new().unwrap(), scaled(1 << 23) as u32);
+    let [left, right] = [(); 2].map(|()| pairs(&runtime, 0..rows, &placement));
     let (pool, input) = (runtime.pool(&placement).unwrap(), left.bytes() + right.bytes());
-    assert_eq!(radix(&left, &right).count(&runtime, &execution).unwrap().value, u64::from(ROWS));
+    assert_eq!(radix(&left, &right).count(&runtime, &execution).unwrap().value, u64::from(rows));
     assert_eq!(pool.usage().current, input, "the join leaked");
     (pool.usage().peak - input) as f64 / input as f64
 }
@@ -44,7 +43,7 @@ fn gpu_scratch_is_at_most_2_1_times_the_input() {
 /// The same during a sort, beyond the input and the result.
 fn sort_scratch_ratio(execution: Execution, placement: Placement) -> f64 {
     let runtime = Runtime::new().unwrap();
-    let input = pairs(&runtime, (0..1u32 << 23).map(|row| row.wrapping_mul(0x9e37_79b9)), &placement);
+    let input = pairs(&runtime, (0..scaled(1 << 23) as u32).map(|row| row.wrapping_mul(0x9e37_79b9)), &placement);
     let pool = runtime.pool(&placement).unwrap();
     assert!(Sort::new(&input).run(&runtime, &execution).unwrap().value.keys_to_vec().unwrap().is_sorted());
     assert_eq!(pool.usage().current, input.bytes(), "the sort leaked");
@@ -67,12 +66,12 @@ fn a_gpu_sorts_scratch_is_at_most_1_1_times_the_input() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_gpu_argsorts_scratch_is_at_most_1_1_times_the_input() {
-    let (runtime, placement) = (Runtime::new().unwrap(), Placement::device(0));
-    let input = Relation::from(Vec::from_iter((0..1u32 << 23).rev())).copy_to(&runtime, &placement).unwrap();
+    let (runtime, placement, rows) = (Runtime::new().unwrap(), Placement::device(0), scaled(1 << 23));
+    let input = Relation::from(Vec::from_iter((0..rows as u32).rev())).copy_to(&runtime, &placement).unwrap();
     let sorted = Sort::new(&input).argsort(true).run(&runtime, &Execution::on(Devices::Gpu)).unwrap().value;
     let scratch = runtime.pool(&placement).unwrap().usage().peak - input.bytes() - sorted.bytes();
     assert!(scratch as f64 <= 1.1 * input.bytes() as f64, "{scratch}");
-    assert!(sorted.values_to_vec::<u64>(0).unwrap().into_iter().eq((0..1 << 23).rev()));
+    assert!(sorted.values_to_vec::<u64>(0).unwrap().into_iter().eq((0..rows as u64).rev()));
 }
 
 #[test]
@@ -154,10 +153,10 @@ fn rows_come_out_of_such_a_budget_too() {
 #[ignore = "needs a GPU"]
 fn a_budget_too_small_is_refused_with_the_smallest_that_will_do() {
     let runtime = Runtime::new().unwrap();
-    let input = pairs(&runtime, 0..3_000_000, &Placement::pinned());
+    let input = pairs(&runtime, 0..scaled(3_000_000) as u32, &Placement::pinned());
     let count = |budget| radix(&input, &input).count(&runtime, &Execution::on(Devices::Gpu).gpu_memory(budget));
     let Err(Error::BudgetTooSmall { smallest, .. }) = count(1000) else { panic!("the budget was not refused") };
     assert!(matches!(count(smallest - 1), Err(Error::BudgetTooSmall { .. })));
-    assert_eq!(count(smallest).unwrap().value, 3_000_000);
+    assert_eq!(count(smallest).unwrap().value, input.len());
     assert!(runtime.pool(&Placement::device(0)).unwrap().usage().peak <= smallest);
 }

@@ -115,7 +115,7 @@ fn operations_need_flags_without_nulls() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_large_plan_goes_through_windows() {
-    for rows in [(1 << 17) - 1, 1 << 17, 1 << 22, (1 << 22) + 1, (1 << 25) + 1] {
+    for rows in [(1 << 17) - 1, 1 << 17, scaled(1 << 22), scaled((1 << 22) + 1), scaled((1 << 25) + 1)] {
         let records = Keys { pattern: Pattern::Dense, domain: 700_000 }.generate::<u32>(rows, 1);
         let writes = Vec::from_iter((0..rows as u64).map(|row| scramble(row) as u8 % 2));
         let setting = Setting::plain(Execution::on(Devices::Gpu), Placement::device(0));

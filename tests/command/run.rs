@@ -211,7 +211,7 @@ fn a_noise_target_that_cannot_be_met_ends_with_a_warning() {
 #[ignore = "needs a GPU"]
 fn the_l2_is_flushed_for_small_inputs_on_a_gpu() {
     let project = experiment(
-        "operator = 'sort'\nverify = false\ninput = { generate = 'uniform', rows = '1M', memory = 'device' }
+        "operator = 'unique-by-key'\nverify = false\ninput = { generate = 'constant', rows = '1M', memory = 'device' }
          sweep.cases = [{}, { flush_l2 = false }, { input.memory = 'pinned' }, { input.rows = '2^27' }]",
     );
     let records = project.run(&["--set=devices=gpu"]).records();

@@ -32,9 +32,13 @@ pub(crate) const EDGES: [usize; 19] =
 pub(crate) const TILE_EDGES: [usize; 17] =
     [0, 1, 2, 31, 32, 33, 254, 255, 256, 257, 510, 511, 512, 513, 769, 8448, 8449];
 
+pub(crate) fn is_sanitized() -> bool {
+    std::env::var_os("CROSSLANE_SANITIZED").is_some()
+}
+
 /// So many, or an eighth under Compute Sanitizer, whose `racecheck` follows each access on the host.
 pub(crate) fn scaled(count: usize) -> usize {
-    if std::env::var_os("CROSSLANE_SANITIZED").is_some() { count.div_ceil(8) } else { count }
+    if is_sanitized() { count.div_ceil(8) } else { count }
 }
 
 /// Runs a property on the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
