@@ -2,6 +2,7 @@
 # Runs what scripts/pack.sh packed. It needs libhwloc, an NVIDIA driver and NVRTC, and for
 # `compare` Python with DuckDB and NumPy.
 # Usage: run-packed.sh [tests] [examples] [compare] [memcheck] [initcheck] [racecheck] [synccheck]
+# With TESTS=WORD, only the tests whose names contain that word run.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export CROSSLANE_BIN=$PWD/crosslane CROSSLANE_CONFIGS=$PWD/config
@@ -23,7 +24,7 @@ sanitized() {
 [ $# -gt 0 ] || set -- tests examples compare
 for step; do
     case $step in
-    tests) for test in tests/*; do run "$test" --include-ignored --skip in_guest --skip in_browser --quiet; done ;;
+    tests) for test in tests/*; do run "$test" "${TESTS:-}" --include-ignored --skip=in_{guest,browser} --quiet; done ;;
     examples) for example in examples/*; do run "$example"; done ;;
     compare) run python3 experiments/peers/compare.py ./crosslane peers ;;
     memcheck | initcheck | racecheck | synccheck)
@@ -31,8 +32,8 @@ for step; do
         # Tests that run at once in one process draw false reports.
         for test in tests/*; do
             [[ $test == tests/fault-* || $test == tests/large-* ]] ||
-                run sanitized "$step" "$test" --ignored --quiet --test-threads=1 --skip=in_{guest,browser} \
-                    --skip={after_a_fault,after_a_gpu_fault,last_a_minute}
+                run sanitized "$step" "$test" "${TESTS:-}" --ignored --quiet --test-threads=1 \
+                    --skip=in_{guest,browser} --skip={after_a_fault,after_a_gpu_fault,last_a_minute}
         done
         ;;
     *) echo "unknown step: $step" >&2 && exit 2 ;;

@@ -2,7 +2,8 @@
 //!
 //! The hash is a bijection, so the bits of it that the partition leaves open name a key exactly.
 
-use crate::cpu::{BATCH, Core};
+use super::cpu::BATCH;
+use crate::cpu::Core;
 use crate::join::totals::Totals;
 use crate::partition::radix::{Digits, Radix};
 use crate::row::{Payload, Row, Word};

@@ -4,11 +4,14 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::bitmap::Bitmap;
 use super::table::{Probing, Slot, slots_for};
-use crate::cpu::{BATCH, Core, Isa, Vectorised, prefetch_far};
+use crate::cpu::{Core, Isa, Vectorised, prefetch_far};
 use crate::join::totals::Totals;
 use crate::join::{Shapes, Sides};
 use crate::partition::radix::Radix;
 use crate::row::{Payload, Row, Word, with_type};
+
+/// Shorter than is usual, since each batch starts with a burst of prefetches for the next.
+pub(super) const BATCH: usize = 128;
 
 /// The build rows of a partition whose table fills about a quarter of the cache.
 pub(crate) fn partition_rows(key_bytes: usize, core: Core) -> u64 {

@@ -8,7 +8,7 @@
 
 use std::hint::select_unpredictable;
 
-use crate::cpu::BATCH;
+use super::cpu::BATCH;
 use crate::join::totals::Totals;
 use crate::partition::radix::{Digits, Radix};
 use crate::row::{Payload, Row, Word};
