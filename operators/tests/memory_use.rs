@@ -132,7 +132,7 @@ fn a_budget_holds_under_a_build_side_four_times_its_size() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn rows_come_out_of_such_a_budget_too() {
+fn rows_come_out_of_a_budget_a_quarter_of_the_build_side() {
     let (rows, budget) = (scaled(1 << 25) as u32, scaled(64 << 20) as u64);
     let (runtime, execution) = (Runtime::new().unwrap(), Execution::on(Devices::Gpu).gpu_memory(budget));
     let probes = pairs(&runtime, [0, u32::MAX].into_iter(), &Placement::pinned());

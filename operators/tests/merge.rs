@@ -157,16 +157,18 @@ fn one_run_may_span_tiles_and_morsels(devices: Devices) {
 
 /// A GPU's search for a cut starts where even turns would put it.
 fn the_sides_may_take_turns_of_any_length(devices: Devices) {
-    for (turn, setting) in [40, 3000, 50_000].into_iter().flat_map(|turn| {
-        [Setting::usual(devices), Setting::usual(devices).with_small_tiles()].map(|setting| (turn, setting))
-    }) {
+    let usual = Setting::usual(devices);
+    let tunings = [usual.tuning.clone(), usual.clone().with_small_tiles().tuning];
+    for turn in [40, 3000, 50_000] {
         let keys =
             [0, 1].map(|side| Vec::from_iter((0..140_000u32).filter(|key| key / turn % 2 == side || key % 97 == 0)));
-        let [left, right] = &sides(keys, Values::None, &setting);
+        let [left, right] = &sides(keys, Values::None, &usual);
         for operation in [None, Some(SymmetricDifference)] {
-            let merge = operation.into_iter().fold(Merge::new(left, right), Merge::operation);
-            let found = merge.tuning(setting.tuning.clone()).run(&RUNTIME, &setting.execution).unwrap().value;
-            assert_rows(&found, &reference([&fingerprints(left), &fingerprints(right)], u32::cmp, operation));
+            let expected = reference([&fingerprints(left), &fingerprints(right)], u32::cmp, operation);
+            for tuning in &tunings {
+                let merge = operation.into_iter().fold(Merge::new(left, right), Merge::operation);
+                assert_rows(&merge.tuning(tuning.clone()).run(&RUNTIME, &usual.execution).unwrap().value, &expected);
+            }
         }
     }
 }

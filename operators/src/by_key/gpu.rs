@@ -35,9 +35,9 @@ unsafe impl Algorithm for GpuByKey<'_> {
         let &Method { key_width, ref folds, mode, is_reversed } = &self.method;
         let (input, reduces) = (&inputs[0], mode == Mode::Reduce);
         let summary = if reduces { 0 } else { launcher.zeroed(self.summary_bytes())? };
+        let (family, kept_key_width) = if reduces { (Family::Reduce, key_width) } else { (Family::Scan, 0) };
         for (index, fold) in folds.iter().enumerate() {
-            let (width, (family, kept_key_width)) =
-                (fold.width(), if reduces { (Family::Reduce, key_width) } else { (Family::Scan, 0) });
+            let width = fold.width();
             let shared_bytes = |_, rows| rows * (width + kept_key_width);
             let tile = Tile::choose(family, key_width + width, launcher.hardware, self.tuning, shared_bytes)?;
             let tiles = tile.count(input.length.capacity());
