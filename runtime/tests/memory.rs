@@ -23,7 +23,7 @@ fn conforms(placement: Placement) {
     let known_bytes = if placement.memory == Memory::Unified { 0 } else { 6_000_004 };
     assert_eq!((residence.memory, residence.bytes.values().sum::<u64>()), (placement.memory, known_bytes));
     if placement.memory != Memory::Pageable {
-        a_kernel_reaches_all_of_it(&runtime, &mut buffer);
+        a_stream_reaches_all_of_it(&runtime, &mut buffer);
     }
     drop(runtime);
     assert_eq!(buffer.view().slice(5..7).to_vec().unwrap().len(), 2, "a buffer outlives its runtime");
@@ -61,16 +61,23 @@ fn the_pool_counts_limits_and_trims(runtime: &Runtime, placement: &Placement) {
     assert_eq!((pool.usage().current, pool.usage().peak, pool.usage().reserved), (0, 2 << 20, 0));
 }
 
-fn a_kernel_reaches_all_of_it(runtime: &Runtime, buffer: &mut Buffer<u32>) {
+fn a_stream_reaches_all_of_it(runtime: &Runtime, buffer: &mut Buffer<u32>) {
     let gpu = runtime.gpu(0).unwrap();
     let source = Source::new("flip.cu", "__global__ void flip(unsigned* x) { x[blockIdx.x] ^= 5; }");
     let flip = gpu.kernel(&source, "flip").unwrap();
-    let flipped = gpu.scope(|scope| {
-        let words = scope.lend_mut(buffer).launchable()?;
-        // SAFETY: there is one block for each word.
-        unsafe { scope.queue("flip")?.launch(&flip, Grid::new(words.len(), 1), &[&words]) }
-    });
-    assert!(flipped.is_ok() && buffer.to_vec().unwrap() == pattern(buffer.len(), 5));
+    let fresh = runtime.buffer_from(&pattern(buffer.len(), 8)[..], &Placement::pinned()).unwrap();
+    // The kernel reads what the host wrote, and then what a queued copy did.
+    for (source, expected) in [(None, 5), (Some(&fresh), 8 ^ 5)] {
+        let flipped = gpu.scope(|scope| {
+            let (queue, words) = (scope.queue("flip")?, scope.lend_mut(&mut *buffer).launchable()?);
+            if let Some(source) = source {
+                queue.copy(&scope.lend(source), &words)?;
+            }
+            // SAFETY: there is one block for each word.
+            unsafe { queue.launch(&flip, Grid::new(words.len(), 1), &[&words]) }
+        });
+        assert!(flipped.is_ok() && buffer.to_vec().unwrap() == pattern(buffer.len(), expected));
+    }
 }
 
 fn first_node() -> usize {

@@ -12,6 +12,15 @@ pub(crate) struct Endpoint {
     pub(crate) address: usize,
     /// The context that owns the address, if it is device memory.
     pub(crate) device_context: Option<usize>,
+    /// The address at which hybrid memory leaves the GPU.
+    pub(crate) split: Option<usize>,
+}
+
+impl Endpoint {
+    /// How many of the next `bytes` are hybrid memory's on the GPU. Other memory has none.
+    pub(crate) fn bytes_before_split(self, bytes: usize) -> usize {
+        self.split.map_or(0, |split| split.saturating_sub(self.address).min(bytes))
+    }
 }
 
 /// Queues a copy between any two kinds of memory.
@@ -25,17 +34,20 @@ pub(crate) unsafe fn copy_async(
     to: Endpoint,
     bytes: usize,
 ) -> Result<()> {
-    let (source, target) = (from.address as u64, to.address as u64);
-    match from.device_context.zip(to.device_context) {
-        _ if bytes == 0 => Ok(()),
-        // Only the peer call copies between pools that are not mapped into each other's GPU.
-        // SAFETY: passed on to the caller.
-        Some((from, to)) if from != to => unsafe {
-            cuda!(in context, cuMemcpyPeerAsync(target, to as _, source, from as _, bytes, stream))
-        },
-        // SAFETY: passed on to the caller.
-        _ => unsafe { cuda!(in context, cuMemcpyAsync(target, source, bytes, stream)) },
-    }
+    // Compute Sanitizer loses track of a copy that writes to both parts of hybrid memory.
+    let split = to.bytes_before_split(bytes);
+    [0..split, split..bytes].into_iter().filter(|part| !part.is_empty()).try_for_each(|part| {
+        let [source, target] = [from, to].map(|end| (end.address + part.start) as u64);
+        match from.device_context.zip(to.device_context) {
+            // Only the peer call copies between pools that are not mapped into each other's GPU.
+            // SAFETY: passed on to the caller.
+            Some((from, to)) if from != to => unsafe {
+                cuda!(in context, cuMemcpyPeerAsync(target, to as _, source, from as _, part.len(), stream))
+            },
+            // SAFETY: passed on to the caller.
+            _ => unsafe { cuda!(in context, cuMemcpyAsync(target, source, part.len(), stream)) },
+        }
+    })
 }
 
 /// Queues copies from pinned memory that fill device memory end to end. One call for each would

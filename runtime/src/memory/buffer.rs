@@ -189,7 +189,7 @@ impl<T: Pod> Buffer<T> {
         let (bytes, on_gpu) = (self.view().bytes(), Location::Gpu(self.site.placement.gpu));
         let runs = match (self.site.placement.memory, self.site.split) {
             (_, Some((_, rest))) => {
-                let split = self.view().bytes_before_split();
+                let split = self.view().endpoint().bytes_before_split(bytes);
                 vec![(0..split, on_gpu), (split..bytes, rest)]
             }
             (Memory::Device, _) => vec![(0..bytes, on_gpu)],

@@ -114,25 +114,18 @@ impl<'a, T: Pod> View<'a, T> {
             return Ok(());
         };
         let context = on_gpu.gpu_context()?;
-        // Compute Sanitizer loses track of a copy that writes to both parts of hybrid memory.
-        let split = target.bytes_before_split();
-        context.blocking(|stream| {
-            [0..split, split..self.bytes()].into_iter().try_for_each(|part| {
-                let [from, to] = [self.as_bytes(), target.as_bytes()].map(|view| view.slice(part.clone()).endpoint());
-                // SAFETY: both are borrowed until the stream has drained.
-                unsafe { copy_async(context, stream, from, to, part.len()) }
-            })
-        })
-    }
-
-    /// Those of hybrid memory that are on the GPU. Other memory has none.
-    pub(super) fn bytes_before_split(&self) -> usize {
-        self.site.split.map_or(0, |(address, _)| address.saturating_sub(self.address).min(self.bytes()))
+        // SAFETY: both are borrowed until the stream has drained.
+        context
+            .blocking(|stream| unsafe { copy_async(context, stream, self.endpoint(), target.endpoint(), self.bytes()) })
     }
 
     pub(crate) fn endpoint(&self) -> Endpoint {
         let on_device = self.site.context.as_ref().filter(|_| self.placement().memory == Memory::Device);
-        Endpoint { address: self.address, device_context: on_device.map(|context| context.handle() as usize) }
+        Endpoint {
+            address: self.address,
+            device_context: on_device.map(|context| context.handle() as usize),
+            split: self.site.split.map(|(address, _)| address),
+        }
     }
 }
 
