@@ -18,7 +18,17 @@ struct Sides {
   u32 left_rows;
   const Key* right;
   u32 right_rows;
+
+  // The left's share of the first `rows` of any merge lies between these.
+  __device__ u32 fewest_left(u32 rows) const { return rows - min(rows, right_rows); }
+  __device__ u32 most_left(u32 rows) const { return min(rows, left_rows); }
 };
+
+// A merge takes the left on ties.
+template <class Order, class Key>
+__device__ bool takes_left_first(Sides<Key> sides, u32 left, u32 right) {
+  return !Order::holds(sides.right[right], sides.left[left]);
+}
 
 // The first index in a range at which a condition stops holding.
 template <class Holds>
@@ -39,19 +49,18 @@ __device__ u32 count_while(u32 limit, Holds holds) {
   return partition_point(low, min(probe, limit), holds);
 }
 
-// After the first `rows` rows of a merge that takes the left on ties. A search in global memory
-// starts at round indices, so that its neighbours read the same keys and the cache serves most.
+// After the first `rows` rows of a merge. A search in global memory starts at round indices, so that
+// its neighbours read the same keys and the cache serves most.
 template <class Order, bool IS_GLOBAL = false, class Key>
 __device__ Cut merge_path(Sides<Key> sides, u32 rows) {
-  u32 low = rows - min(rows, sides.right_rows), high = min(rows, sides.left_rows);
+  u32 low = sides.fewest_left(rows), high = sides.most_left(rows);
   while (IS_GLOBAL && high > low + 1024) {
     const u32 round = ~0u << (28 - __clz(high - low)), left = (low + high) / 2 & round,
               right = (rows - 1 - left) & round;
-    if (Order::holds(sides.right[right], sides.left[left])) high = rows - 1 - right;
-    else low = left + 1;
+    if (takes_left_first<Order>(sides, left, right)) low = left + 1;
+    else high = rows - 1 - right;
   }
-  const u32 left =
-      partition_point(low, high, [&](u32 i) { return !Order::holds(sides.right[rows - 1 - i], sides.left[i]); });
+  const u32 left = partition_point(low, high, [&](u32 i) { return takes_left_first<Order>(sides, i, rows - 1 - i); });
   return {left, rows - left};
 }
 
@@ -61,12 +70,12 @@ template <class Order, class Key>
 __device__ Cut merge_path_between(Sides<Key> sides, u32 rows, Cut from, Cut to) {
   constexpr u32 FIRST_REACH = 32, WIDEST_REACH = 1 << 30;
   const float part = __fdividef(rows - from.rows(), max(to.rows() - from.rows(), 1u));
-  u32 low = rows - min(rows, sides.right_rows), high = min(rows, sides.left_rows);
+  u32 low = sides.fewest_left(rows), high = sides.most_left(rows);
   const u32 guess = max(low, min(from.left + u32(part * (to.left - from.left)), high - 1));
   for (u32 reach = 0; low < high; reach = min(max(2 * reach, FIRST_REACH), WIDEST_REACH)) {
     const u32 left = max(guess - min(guess, reach), min(low + (high - low) / 2, guess + reach));
-    if (Order::holds(sides.right[rows - 1 - left], sides.left[left])) high = left;
-    else low = left + 1;
+    if (takes_left_first<Order>(sides, left, rows - 1 - left)) low = left + 1;
+    else high = left;
   }
   return {low, rows - low};
 }
