@@ -35,15 +35,16 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Value> i
   const u32 begin = blockIdx.x * Tile::TILE, length = Tile::length(begin, rows), first = threadIdx.x * ITEMS;
   const auto row_at = [&](u64 position) { return IS_REVERSED ? rows - 1 - position : position; };
 
-  prefetch_later_tile<Tile, IS_REVERSED>(input, begin, rows);
   Value values[ITEMS];
   for (Value& value : values) value = Aggregate::identity();
   Tile::warp_striped(length, [&](u32 i, u32 place) { values[i] = input.payloads[row_at(u64(begin) + place)]; });
   Key keys[ITEMS] = {};
+  const auto key_at = [&](u64 position) { return input.keys[row_at(position)]; };
+  if constexpr (IS_CARRIED<Key>)
+    Tile::warp_striped(length, [&](u32 i, u32 place) { keys[i] = key_at(u64(begin) + place); });
+  prefetch_later_tile<Tile, IS_REVERSED>(input, begin, rows);
   u32 striped_heads = 0, heads = 0;
   if constexpr (IS_CARRIED<Key>) {
-    const auto key_at = [&](u64 position) { return input.keys[row_at(position)]; };
-    Tile::warp_striped(length, [&](u32 i, u32 place) { keys[i] = key_at(u64(begin) + place); });
     striped_heads = flag_changes<SameBits<Key>, Tile>(keys, begin, length, key_at);
     heads = blocked_flags<ITEMS>(striped_heads);
   }
