@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use common::*;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution, Processor, Transfer};
-use crosslane_operators::{Chunk, Column, Error, Join, JoinAlgorithm, Key, Partition, Relation, Side, Tuning, Value};
+use crosslane_operators::{Chunk, Column, Error, Join, JoinAlgorithm, Key, Relation, Side, Tuning, Value};
 use proptest::prop_oneof;
 use proptest::sample::select;
 
@@ -107,14 +107,6 @@ fn equal_keys_are_counted_without_listing_their_pairs(devices: Devices) {
             }
         }
     }
-}
-
-/// Keys that share a partition, under so many bits or fewer.
-fn keys_of_partition(partition: usize, bits: u32) -> impl Iterator<Item = u32> {
-    let none = Relation::<u32>::from(Vec::new());
-    let partitioned =
-        Partition::new(&none, bits).hashed(true).run(&RUNTIME, &Execution::on(Devices::Cpu)).unwrap().value;
-    (0..).filter(move |&key| partitioned.partition_of(key) == partition)
 }
 
 fn partitions_larger_than_a_table_are_right(devices: Devices) {

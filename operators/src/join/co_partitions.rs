@@ -102,6 +102,11 @@ impl<'a> Partitions<'a> {
         (bytes / self.shapes.build.bytes() / self.radix.fanout()) as u64
     }
 
+    /// A partition with more has a heavy key, or keys that crowd it.
+    pub(crate) fn usual_build_rows(&self) -> u64 {
+        self.mean_build_rows() * 3 / 2
+    }
+
     /// A morsel's rows in each chunk.
     pub(crate) fn segments(&self, morsel: &CoPartitions) -> Sides<Vec<View<'a, u8>>> {
         self.chunks.as_ref().zip(self.shapes).zip(morsel.rows.as_ref()).map(|((chunks, shape), wanted)| {

@@ -12,7 +12,7 @@ use super::count::table::slots_for;
 use super::sink::Block;
 use crate::cpu::{BATCH, Isa, Vectorised};
 use crate::morsel::typed;
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Hash, Radix};
 use crate::row::{Payload, Row, Shape, Word, with_type};
 use crate::scratch::{Layout, split};
 
@@ -93,13 +93,20 @@ impl Homes {
 }
 
 impl Directory {
-    pub(super) fn new(scheme: Scheme, shape: Shape, rows: usize, partitions: Radix) -> Self {
+    fn new(scheme: Scheme, shape: Shape, rows: usize, partitions: Radix) -> Self {
         Self { scheme, shape, rows, homes: scheme.homes(partitions, slots_for(rows as u64)) }
     }
 
     /// Of all of a side.
     pub(super) fn whole(scheme: Scheme, shape: Shape, rows: usize) -> Self {
-        Self::new(scheme, shape, rows, Radix::before_hashed(shape.key_bits()))
+        Self::new(scheme, shape, rows, Radix::before(Hash::Table, shape.key_bits()))
+    }
+
+    /// Of one of some `partitions`. The keys of an unusually large one may share the hash's following
+    /// bits too, as a batch of another join does, so they go by another hash.
+    pub(super) fn part(scheme: Scheme, shape: Shape, rows: usize, partitions: Radix, usual_rows: u64) -> Self {
+        let is_crowded = rows as u64 > usual_rows && !matches!(scheme, Scheme::Perfect { .. });
+        if is_crowded { Self::whole(scheme, shape, rows) } else { Self::new(scheme, shape, rows, partitions) }
     }
 
     /// The slots, the links, and the rows.
@@ -238,5 +245,21 @@ impl Find<'_> {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn keys_from_one_partition_of_a_larger_join_have_homes_of_their_own() {
+        let [coarse, fine] = [1, 10].map(|bits| Radix::hashed(Hash::Join, 32, bits));
+        let keys = Vec::from_iter((0u32..).filter(|&key| fine.digit(key) == 1).take(5000));
+        let directory = Directory::part(Scheme::Linear, Shape { key: 4, payload: 0 }, keys.len(), coarse, 3750);
+        let homes = HashSet::<usize>::from_iter(keys.iter().map(|&key| directory.home(key)));
+        assert!(homes.len() > keys.len() / 2, "{}", homes.len());
     }
 }

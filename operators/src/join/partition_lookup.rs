@@ -18,7 +18,7 @@ use crate::gpu::{Family, Tile};
 use crate::kernel::{Hardware, Instance};
 use crate::morsel::{concatenate, typed};
 use crate::partition::gpu::Segments;
-use crate::partition::radix::{Digits, MOST_BITS, Radix};
+use crate::partition::radix::{Digits, Hash, MOST_BITS, Radix};
 use crate::row::{Payload, Row, Word, with_type};
 use crate::tuning::{Knob, Tuning};
 
@@ -76,7 +76,8 @@ pub(super) struct PartitionLookup<'a> {
 
 impl PartitionLookup<'_> {
     fn directory(&self, rows: usize) -> Directory {
-        Directory::new(self.scheme, self.partitions.shapes.build, rows, self.partitions.radix)
+        let partitions = &self.partitions;
+        Directory::part(self.scheme, partitions.shapes.build, rows, partitions.radix, partitions.usual_build_rows())
     }
 
     /// The GPU's tables, and how to partition the morsel again unless it is one chunk that suits them.
@@ -89,7 +90,7 @@ impl PartitionLookup<'_> {
             && radix.bits >= bits
             && self.most_build_rows <= u64::from(FEW_PARTS) * tables.capacity() as u64
             && chunks.as_ref().into_iter().all(|chunks| chunks.len() == 1);
-        let again = self.scheme.partitions(Radix::rehashed(shapes.build.key_bits(), bits));
+        let again = self.scheme.partitions(Radix::hashed(Hash::Refinement, shapes.build.key_bits(), bits));
         (
             tables,
             (!is_ready)

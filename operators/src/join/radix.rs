@@ -18,7 +18,7 @@ use crate::cpu::Core;
 use crate::kernel::Hardware;
 use crate::partition::cpu::one_pass_bits;
 use crate::partition::phase::{self as partition_phase, PartitionPhase, Piece, Target};
-use crate::partition::radix::{Digits, MOST_BITS, Radix};
+use crate::partition::radix::{Digits, Hash, MOST_BITS, Radix};
 use crate::partition::smallest_gpu_bytes;
 use crate::source::Source;
 
@@ -55,7 +55,7 @@ pub(super) fn count(job: &Job, sources: Sides<&Source>, sign: u64, core: Core, t
     let is_large = rows >= 1 << 22 && rows + sources.probe.rows() >= 1 << 25;
     let for_cpus = for_bitmaps.filter(|_| is_large).map_or(for_tables, |bits| bits.max(for_tables.saturating_sub(2)));
     let plan = Plan::new(job, sources, (for_cpus, 0), &bits_on, tuning)?;
-    let radix = Radix::hashed(shapes.build.key_bits(), tuning.total_bits()?.unwrap_or(plan.bits));
+    let radix = Radix::hashed(Hash::Join, shapes.build.key_bits(), tuning.total_bits()?.unwrap_or(plan.bits));
     let pieces = plan.partition(job, sources, radix, core, tuning)?;
     let has_bitmaps =
         for_bitmaps.is_some_and(|bits| radix.bits + 1 >= bits) && (is_large || tuning.radix_bits.is_some());
@@ -85,7 +85,7 @@ pub(super) fn look_up(
     let plan = Plan::new(job, sources, (for_cpus, hit_bytes), &bits_on, tuning)?;
     // A morsel takes all of a partition's build rows, so those must fit a GPU whatever was asked.
     let bits = tuning.total_bits()?.map_or(plan.bits, |asked| asked.max(plan.least_bits));
-    let radix = scheme.partitions(Radix::hashed(shapes.build.key_bits(), bits));
+    let radix = scheme.partitions(Radix::hashed(Hash::Join, shapes.build.key_bits(), bits));
     let pieces = plan.partition(job, sources, radix, core, tuning)?;
     let partitions = partitions(&pieces, sources, radix, false)?;
     let most_build_rows = partitions.most_build_rows(0..radix.fanout());

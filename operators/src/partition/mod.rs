@@ -13,7 +13,7 @@ use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
 use self::phase::{PartitionPhase, Target};
-use self::radix::{Digits, MOST_BITS, Radix};
+use self::radix::{Digits, Hash, MOST_BITS, Radix};
 pub use self::stream::GpuPartitioned;
 use crate::cpu::Core;
 use crate::options::{Options, options};
@@ -74,7 +74,9 @@ impl<'a, I: Input<Key: Key>> Partition<'a, I> {
 
     fn radix(&self) -> Result<Radix> {
         let key_bits = 8 * size_of::<I::Key>() as u32;
-        self.check().map(|()| if self.hashed { Radix::hashed(key_bits, self.bits) } else { Radix::raw(self.bits) })
+        self.check().map(|()| {
+            if self.hashed { Radix::hashed(Hash::Partition, key_bits, self.bits) } else { Radix::raw(self.bits) }
+        })
     }
 }
 

@@ -19,6 +19,36 @@ pub(crate) struct Radix {
 }
 const _: () = assert!(size_of::<Radix>() == 24);
 
+/// Each use has a hash of its own. Keys that one has grouped would crowd a table that went by the same,
+/// and make its searches quadratic.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hash {
+    /// The partitions that callers ask for.
+    Partition,
+    /// A radix join's partitions and their tables. operators/tests/common/joins.rs mirrors it.
+    Join,
+    /// For rows that already agree in some bits of that one.
+    Refinement,
+    /// A table of a whole side, or a CPU's of a crowded partition.
+    Table,
+}
+
+impl Hash {
+    /// It is odd, which makes the hash a bijection.
+    fn multiplier(self, key_bits: u32) -> u64 {
+        // The fractions of √3, the golden ratio and √2. Cut to 32 bits they crowd runs of some lengths, so
+        // neighbours with no term above 3 in their continued fractions stand in, which spread any run evenly.
+        let [narrow, wide] = match self {
+            Self::Partition => [0xbb67_bf7f, 0xbb67_ae85_84ca_a73b],
+            Self::Join => [0x9e37_78c1, 0x9e37_79b9_7f4a_7c15],
+            Self::Table => [0x6a03_4b37, 0x6a09_e667_f3bc_c909],
+            // It never meets a run, so any will do.
+            Self::Refinement => [0xd6e8_feb8_6659_fd93; 2],
+        };
+        if key_bits == 32 { narrow } else { wide }
+    }
+}
+
 /// Gives each key the number of its partition, which passes take from the top bits down.
 ///
 /// # Safety
@@ -66,27 +96,14 @@ impl Radix {
         GpuFunction::built_in(format!("ByPartition<{word}, {fold:#x}, {multiplier:#x}, {shift}, {bits}, {last:#x}>"))
     }
 
-    /// The top bits of a Fibonacci hash, after the key's upper half is folded into its lower.
-    pub(crate) fn hashed(key_bits: u32, bits: u32) -> Self {
-        // The golden ratio cut to 32 bits crowds runs of about 2^21 keys. This neighbour of it has no
-        // term above 3 in its continued fraction, so it spreads a run of any length evenly.
-        let multiplier = if key_bits == 32 { 0x9e37_78c1 } else { 0x9e37_79b9_7f4a_7c15 };
-        Self::top_bits(multiplier, key_bits, bits)
+    /// The top bits of a product, after the key's upper half is folded into its lower.
+    pub(crate) fn hashed(hash: Hash, key_bits: u32, bits: u32) -> Self {
+        Self { fold: u64::MAX, multiplier: hash.multiplier(key_bits), shift: key_bits - bits.max(1), bits }
     }
 
-    /// No bits of that hash, so that its top ones are those [following](Self::following).
-    pub(crate) fn before_hashed(key_bits: u32) -> Self {
-        Self { shift: key_bits, ..Self::hashed(key_bits, 0) }
-    }
-
-    /// Another hash, for rows that already agree in some bits of the first.
-    pub(crate) fn rehashed(key_bits: u32, bits: u32) -> Self {
-        Self::top_bits(0xd6e8_feb8_6659_fd93, key_bits, bits)
-    }
-
-    /// The multiplier is odd, which makes the hash a bijection.
-    fn top_bits(multiplier: u64, key_bits: u32, bits: u32) -> Self {
-        Self { fold: u64::MAX, multiplier, shift: key_bits - bits.max(1), bits }
+    /// No bits of a hash, so that its top ones are those [following](Self::following).
+    pub(crate) fn before(hash: Hash, key_bits: u32) -> Self {
+        Self { shift: key_bits, ..Self::hashed(hash, key_bits, 0) }
     }
 
     /// The `bits` bits just below these, or the lowest ones if there are not so many.
@@ -139,6 +156,8 @@ pub(crate) fn passes(bits: u32, asked: Option<&[u32]>, usual: u32, most: u32) ->
 mod tests {
     use super::*;
 
+    const HASHES: [Hash; 4] = [Hash::Partition, Hash::Join, Hash::Refinement, Hash::Table];
+
     #[test]
     fn passes_are_even_and_never_too_wide() {
         assert_eq!(passes(15, None, 9, 11), [7, 8]);
@@ -149,11 +168,37 @@ mod tests {
     #[test]
     fn keys_that_share_their_low_or_high_bits_still_spread() {
         let keys: [fn(u64) -> u64; 5] = [|i| i, |i| i << 16, |i| i << 32, |i| i << 48, |i| !i];
-        for radix in [Radix::hashed(64, 6), Radix::rehashed(64, 6)] {
+        for radix in HASHES.map(|hash| Radix::hashed(hash, 64, 6)) {
             for key in keys {
                 let mut counts = [0; 64];
                 (0..1 << 16).for_each(|i| counts[radix.digit(key(i)) as usize] += 1);
                 assert!(counts.iter().all(|&count| count < 1200), "{counts:?}");
+            }
+        }
+    }
+
+    /// The mean length of a search, when the keys of one partition go into a linear table that they half fill.
+    fn mean_search<K: Word>(partitions: Radix, homes: Radix) -> f64 {
+        let keys = (0..).map(K::narrow).filter(|&key| partitions.digit(key) == 1).take(homes.fanout() / 2);
+        let (mut taken, mut tries) = (vec![false; homes.fanout()], 0);
+        for key in keys {
+            let mut slots = (homes.digit(key) as usize..).map(|slot| slot % homes.fanout());
+            tries += 1 + slots.position(|slot| !std::mem::replace(&mut taken[slot], true)).unwrap();
+        }
+        2.0 * tries as f64 / homes.fanout() as f64
+    }
+
+    #[test]
+    fn keys_that_one_hash_has_grouped_spread_under_the_others() {
+        let pairs = HASHES.into_iter().flat_map(|first| HASHES.map(|second| (first, second)));
+        for (first, second) in pairs.filter(|(first, second)| first != second) {
+            for (bits, slot_bits) in [(1, 10), (3, 18), (6, 14), (10, 13)] {
+                let radices =
+                    |key_bits| (Radix::hashed(first, key_bits, bits), Radix::hashed(second, key_bits, slot_bits));
+                let (narrow, wide) = (radices(32), radices(64));
+                let means = [mean_search::<u32>(narrow.0, narrow.1), mean_search::<u64>(wide.0, wide.1)];
+                // Two products are never quite independent, but one and the same gives thousands.
+                assert!(means.iter().all(|&mean| mean < 32.0), "{bits} bits of {first:?}, then {second:?}: {means:?}");
             }
         }
     }

@@ -77,7 +77,7 @@ unsafe impl Algorithm for FindBounds {
 
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<Instance> {
-    let (widths, radix, tuning) = (vec![8], Radix::hashed(64, 11), Tuning::default());
+    let (widths, radix, tuning) = (vec![8], Radix::hashed(super::radix::Hash::Partition, 64, 11), Tuning::default());
     let sort = crate::gpu::instances(&by_partition(widths.clone(), radix, &tuning), hardware);
     sort.into_iter().chain(crate::gpu::instances(&FindBounds { widths, radix }, hardware)).collect()
 }

@@ -12,7 +12,7 @@ use crate::join::totals::RawTotals;
 use crate::join::{Shapes, Sides};
 use crate::kernel::{Hardware, Instance};
 use crate::partition::gpu::MOST_PASS_BITS;
-use crate::partition::radix::{MOST_BITS, Radix};
+use crate::partition::radix::{Hash, MOST_BITS, Radix};
 use crate::tuning::{Knob, Tuning};
 
 /// The kernel gives each chunk of a side to one lane of a warp.
@@ -118,7 +118,7 @@ impl<'a> Joiner<'a> {
 
     /// For packed rows in any order.
     pub(crate) fn refinement(&self, rows: Sides<usize>) -> Refinement {
-        let radix = Radix::rehashed(self.shapes.build.key_bits(), self.bits_for(rows.build as u64));
+        let radix = Radix::hashed(Hash::Refinement, self.shapes.build.key_bits(), self.bits_for(rows.build as u64));
         Refinement::new(self.shapes, rows, radix, self.hardware, self.tuning)
     }
 

@@ -128,11 +128,13 @@ fn retry<K: Word, P: Payload>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::partition::radix::Hash;
 
     /// The mean and the longest search, in slots, when `keys` go into a table that they half fill.
     fn searches<K: Word>(keys: impl ExactSizeIterator<Item = K>) -> (f64, u32) {
         let (count, mut total, mut longest) = (keys.len(), 0, 0);
-        let (homes, mut taken) = (Radix::hashed(8 * size_of::<K>() as u32, count.ilog2() + 1), vec![false; 2 * count]);
+        let (homes, mut taken) =
+            (Radix::hashed(Hash::Join, 8 * size_of::<K>() as u32, count.ilog2() + 1), vec![false; 2 * count]);
         for key in keys {
             let (mut slot, mut tries) = (homes.digit(key), 1);
             while std::mem::replace(&mut taken[slot as usize % (2 * count)], true) {

@@ -16,7 +16,7 @@ use crate::join::totals::{RawTotals, Totals};
 use crate::join::{Shapes, Sides};
 use crate::kernel::{Hardware, Instance};
 use crate::partition::gpu::Table;
-use crate::partition::radix::Radix;
+use crate::partition::radix::{Hash, Radix};
 use crate::row::Shape;
 use crate::scratch::Layout;
 use crate::source::Source;
@@ -149,7 +149,7 @@ impl TiledJoin {
             queue.launch(
                 &self.order_tiles(shape, input.layout()).load(gpu)?,
                 Grid::new(tiles, THREADS).shared_bytes(THREADS * self.items * shape.bytes() + 4 * PARTITIONS),
-                &[&raw_input, &(rows as u32), &Radix::hashed(32, BITS), &ordered, &ends_by_tile],
+                &[&raw_input, &(rows as u32), &Radix::hashed(Hash::Join, 32, BITS), &ordered, &ends_by_tile],
             )?;
             queue.launch(
                 &transpose_ends().load(gpu)?,
@@ -173,7 +173,7 @@ impl TiledJoin {
             task.queue.launch(
                 &self.join_bitmaps().load(task.queue.gpu())?,
                 Grid::new(PARTITIONS + rows / block_rows, THREADS).shared_bytes(TABLE_BYTES),
-                &[&build, &probe, &Radix::hashed(32, BITS), &(block_rows as u32), &sign, &totals],
+                &[&build, &probe, &Radix::hashed(Hash::Join, 32, BITS), &(block_rows as u32), &sign, &totals],
             )
         }
     }
