@@ -126,3 +126,26 @@ impl<'a, K: Word, P: Payload> Iterator for Batches<'a, K, P> {
         Some(std::mem::replace(&mut self.next, upcoming)).filter(|batch| !batch.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::InstructionSet;
+    use crate::partition::radix::Hash;
+    use crate::row::Shape;
+
+    #[test]
+    fn more_keys_than_the_table_or_the_repeats_hold_are_counted_in_rounds() {
+        let (radix, shape) = (Radix::hashed(Hash::Join, 32, 8), Shape { key: 4, payload: 0 });
+        let keys = Vec::from_iter((0u32..).filter(|&key| radix.digit(key) == 1).take(3000));
+        let (build, probe) = (keys[..2000].repeat(3), keys[500..].repeat(2));
+        for bitmap_bytes in [0, Bitmap::bytes(radix)] {
+            let mut words = [bitmap_bytes, 400, table_bytes(4, 100)].map(|bytes| vec![0u32; bytes / 4]);
+            let [bitmap, repeats, table] = words.each_mut().map(|words| cast_slice_mut(words));
+            let segments = Sides { build: &[cast_slice(&build)][..], probe: &[cast_slice(&probe)][..] };
+            let shapes = Sides { build: shape, probe: shape };
+            let join = CoPartition { segments, shapes, radix, sign: 0, bitmap, repeats, table };
+            assert_eq!(InstructionSet::Portable.run(join).matches, 1500 * 3 * 2);
+        }
+    }
+}

@@ -38,8 +38,10 @@ impl<'a> CountPhase<'a> {
     /// The places in a CPU's scratch of a bitmap, the keys that repeat in it, and a table.
     fn on_cpu(&self, morsel: &CoPartitions) -> [Range<usize>; 3] {
         let (partitions, mut layout) = (&self.partitions, Layout::default());
-        // Only copies of a key make a partition much larger than the mean, and they share a slot.
-        let keys = morsel.lengths().build.min(partitions.mean_build_rows() * 3 / 2 + (1 << 12)).min(1 << 28);
+        // A partition far above the mean mostly has copies of a key, which share a slot. But its keys may be
+        // distinct, and then each time they fill the table costs another pass over the probe rows.
+        let largest = partitions.most_build_rows(morsel.partitions.clone()).min(1 << 21);
+        let keys = morsel.lengths().build.min(largest.max(partitions.usual_build_rows())).min(1 << 28);
         let [bitmap, repeats] =
             if self.has_bitmaps { [Bitmap::bytes(partitions.radix), 4 * keys as usize] } else { [0; 2] };
         [bitmap, repeats, cpu::table_bytes(partitions.shapes.build.key, keys)].map(|bytes| layout.take(bytes))
