@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::scaled;
+use common::{is_sanitized, scaled};
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution};
@@ -109,11 +109,13 @@ fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_budget_holds_under_a_build_side_four_times_its_size() {
-    let (rows, budget) = (scaled(1 << 25) as u32, scaled(64 << 20) as u64);
+    // A sanitizer gets just enough rows to spill, and no key that floods both sides.
+    let (rows, budget, few_keys) = if is_sanitized() { (1 << 19, 4 << 20, 256) } else { (1u32 << 25, 64 << 20, 1) };
     let runtime = Runtime::new().unwrap();
     let sum_of_values = i128::from(rows) * i128::from(rows - 1) / 2;
-    for (key_mask, matches_per_row) in [(u32::MAX, 1), (0, rows)] {
-        let input = pairs(&runtime, (0..rows).map(|key| key & key_mask), &Placement::pinned());
+    for distinct_keys in [rows, few_keys] {
+        let matches_per_row = rows / distinct_keys;
+        let input = pairs(&runtime, (0..rows).map(|row| row % distinct_keys), &Placement::pinned());
         let pinned = runtime.pool(&Placement::pinned()).unwrap();
         for (devices, gpus) in [(Devices::Gpu, vec![0]), (Devices::Gpu, vec![0, 0]), (Devices::CpuAndGpu, vec![0])] {
             let pool = runtime.pool(&Placement::device(0)).unwrap();
@@ -124,8 +126,9 @@ fn a_budget_holds_under_a_build_side_four_times_its_size() {
             assert_eq!(outcome.value.rows, u64::from(rows) * u64::from(matches_per_row));
             assert_eq!(outcome.value.sum, Some(sum_of_values * i128::from(matches_per_row)));
             assert!(pool.usage().peak <= budget * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= budget);
-            // The input is both sides of the join, and is held once.
-            assert!(pinned.usage().peak - input.bytes() <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
+            // The input is both sides of the join, and is held once. Fixed costs outweigh a small one.
+            let spilled = pinned.usage().peak - input.bytes();
+            assert!(is_sanitized() || spilled <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
         }
     }
 }
