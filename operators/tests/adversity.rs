@@ -15,7 +15,7 @@ on_all_devices!(any_allocation_may_fail, eight_threads_share_a_runtime);
 /// Where the inputs are, and how the operators run: in several morsels.
 fn setting(devices: Devices) -> (Placement, Execution) {
     let placement = if devices == Devices::Gpu { Placement::device(0) } else { Placement::pageable() };
-    (placement, Execution::on(devices).threads(2).morsel_rows(7000))
+    (placement, Execution::on(devices).threads(2).morsel_rows(scaled(7000) as u64))
 }
 
 fn pools(runtime: &Runtime, devices: Devices) -> Vec<&Pool> {

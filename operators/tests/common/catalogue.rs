@@ -7,7 +7,7 @@ use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::Execution;
 use crosslane_operators::*;
 
-use super::{Keys, Pattern, naive_join};
+use super::{Keys, Pattern, naive_join, scaled};
 
 const DOMAIN: u64 = 9000;
 
@@ -52,7 +52,7 @@ impl Inputs {
 /// Keys with their positions.
 fn sides() -> [Rows; 2] {
     let keys = Keys { pattern: Pattern::Dense, domain: DOMAIN };
-    [(12_000, 1), (20_000, 2)].map(|(rows, seed)| keys.generate(rows, seed).into_iter().zip(0..).collect())
+    [(12_000, 1), (20_000, 2)].map(|(rows, seed)| keys.generate(scaled(rows), seed).into_iter().zip(0..).collect())
 }
 
 fn sorted(mut rows: Rows) -> Rows {
