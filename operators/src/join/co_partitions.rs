@@ -23,7 +23,7 @@ pub(crate) struct PackedChunk<'a> {
 }
 
 impl<'a> PackedChunk<'a> {
-    pub(crate) fn new(piece: &'a Piece) -> Result<Self> {
+    fn new(piece: &'a Piece) -> Result<Self> {
         Ok(Self { bounds: piece.bounds.as_slice()?, bounds_view: piece.bounds.view(), rows: piece.columns[0].view() })
     }
 }
@@ -86,25 +86,28 @@ pub(crate) struct Partitions<'a> {
     pub(crate) chunks: Sides<Vec<PackedChunk<'a>>>,
     pub(crate) shapes: Shapes,
     pub(crate) radix: Radix,
+    pub(crate) mean_build_rows: u64,
     /// Whether a morsel may have part of a partition's build rows.
-    pub(crate) splits_build: bool,
+    splits_build: bool,
 }
 
 impl<'a> Partitions<'a> {
+    pub(crate) fn new(pieces: &'a Sides<Vec<Piece>>, shapes: Shapes, radix: Radix, splits_build: bool) -> Result<Self> {
+        let chunks: Sides<Vec<_>> = pieces.as_ref().try_map(|pieces| pieces.iter().map(PackedChunk::new).collect())?;
+        let build_bytes: usize = chunks.build.iter().map(|chunk| chunk.rows.len()).sum();
+        let mean_build_rows = (build_bytes / shapes.build.bytes() / radix.fanout()) as u64;
+        Ok(Self { chunks, shapes, radix, mean_build_rows, splits_build })
+    }
+
     fn whole(&self, partitions: Range<usize>, location: Location) -> CoPartitions {
         let rows_in = |chunk: &PackedChunk| u64::from(chunk.bounds[partitions.end] - chunk.bounds[partitions.start]);
         let rows = self.chunks.as_ref().map(|chunks| 0..chunks.iter().map(rows_in).sum());
         CoPartitions { partitions, rows, is_whole: true, location }
     }
 
-    pub(crate) fn mean_build_rows(&self) -> u64 {
-        let bytes: usize = self.chunks.build.iter().map(|chunk| chunk.rows.len()).sum();
-        (bytes / self.shapes.build.bytes() / self.radix.fanout()) as u64
-    }
-
     /// A partition with more has a heavy key, or keys that crowd it.
     pub(crate) fn usual_build_rows(&self) -> u64 {
-        self.mean_build_rows() * 3 / 2
+        self.mean_build_rows * 3 / 2
     }
 
     /// A morsel's rows in each chunk.

@@ -4,7 +4,7 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::Location;
 use crosslane_runtime::schedule::Job;
 
-use super::co_partitions::{self, PackedChunk, Partitions};
+use super::co_partitions::{self, Partitions};
 use super::count::bitmap::Bitmap;
 use super::count::gpu::{Joiner, MOST_CHUNKS};
 use super::count::{CountPhase, cpu};
@@ -59,7 +59,8 @@ pub(super) fn count(job: &Job, sources: Sides<&Source>, sign: u64, core: Core, t
     let pieces = plan.partition(job, sources, radix, core, tuning)?;
     let has_bitmaps =
         for_bitmaps.is_some_and(|bits| radix.bits + 1 >= bits) && (is_large || tuning.radix_bits.is_some());
-    job.run(&CountPhase { partitions: partitions(&pieces, sources, radix, true)?, sign, has_bitmaps, core, tuning })
+    let partitions = Partitions::new(&pieces, shapes, radix, true)?;
+    job.run(&CountPhase { partitions, sign, has_bitmaps, core, tuning })
 }
 
 /// Gives up on a partition whose build rows would fill its table more than `most_parts` times.
@@ -87,23 +88,13 @@ pub(super) fn look_up(
     let bits = tuning.total_bits()?.map_or(plan.bits, |asked| asked.max(plan.least_bits));
     let radix = scheme.partitions(Radix::hashed(Hash::Join, shapes.build.key_bits(), bits));
     let pieces = plan.partition(job, sources, radix, core, tuning)?;
-    let partitions = partitions(&pieces, sources, radix, false)?;
+    let partitions = Partitions::new(&pieces, shapes, radix, false)?;
     let most_build_rows = partitions.most_build_rows(0..radix.fanout());
     let likely_rows = 4 * (scheme.room_for(rows) >> bits) + 4096;
     if most_parts < u32::MAX && most_build_rows > likely_rows {
         return Ok(Found { faults: Faults { has_repeats: false, overflows: true }, ..Found::default() });
     }
     job.run(&PartitionLookup { partitions, scheme, most_parts, most_build_rows, recorder, tuning })
-}
-
-fn partitions<'a>(
-    pieces: &'a Sides<Vec<Piece>>,
-    sources: Sides<&Source>,
-    radix: Radix,
-    splits_build: bool,
-) -> Result<Partitions<'a>> {
-    let chunks = pieces.as_ref().try_map(|pieces| pieces.iter().map(PackedChunk::new).collect())?;
-    Ok(Partitions { chunks, shapes: sources.map(Source::packed_shape), radix, splits_build })
 }
 
 /// That cut a size into parts of at most `each`.

@@ -52,7 +52,7 @@ impl<'a> CountPhase<'a> {
         let partitions = &self.partitions;
         let joiner = Joiner::new(partitions.shapes, self.sign, Hardware::of(gpu), self.tuning);
         let has_few_chunks = partitions.chunks.as_ref().into_iter().all(|chunks| chunks.len() <= MOST_CHUNKS);
-        let is_ready = morsel.is_whole && has_few_chunks && joiner.slots_for(partitions.mean_build_rows()).is_some();
+        let is_ready = morsel.is_whole && has_few_chunks && joiner.slots_for(partitions.mean_build_rows).is_some();
         (joiner, is_ready)
     }
 }
