@@ -55,7 +55,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps $(FEATURES)
-	find kernels experiments -name '*.cu' -o -name '*.cuh' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
+	find runtime kernels experiments -name '*.cu' -o -name '*.cuh' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
 	"$(WHEELS)/bin/ruff" check experiments/peers
 	"$(WHEELS)/bin/ruff" format --check experiments/peers
 	$(PYTHON) -m mypy --strict experiments/peers

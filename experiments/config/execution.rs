@@ -44,6 +44,7 @@ const TRANSFERS: &[(&str, Transfer)] = &[
     ("copy", Transfer::Copy),
     ("zero-copy", Transfer::ZeroCopy),
     ("prefetch", Transfer::Prefetch),
+    ("packed", Transfer::Packed),
 ];
 
 const INSTRUCTION_SETS: &[(&str, InstructionSet)] =

@@ -187,6 +187,8 @@ fn every_transfer_gives_the_same_answer() {
         (Transfer::ZeroCopy, Placement::pinned()),
         (Transfer::ZeroCopy, Placement::unified()),
         (Transfer::Prefetch, Placement::unified()),
+        (Transfer::Packed, Placement::pageable()),
+        (Transfer::Packed, Placement::pinned()),
     ] {
         let setting = Setting::plain(Execution::on(Devices::Gpu).transfer(transfer), placement);
         let [left, right] = [&left, &right].map(|keys| setting.relation(keys, |_| Vec::new()));
@@ -197,6 +199,37 @@ fn every_transfer_gives_the_same_answer() {
     }
     let (pageable, copy) = (Relation::from(left), Execution::on(Devices::Gpu).transfer(Transfer::Copy));
     assert!(matches!(Join::new(&pageable, &pageable).count(&RUNTIME, &copy), Err(Error::Unavailable { .. })));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cpus_pack_for_a_gpu_only_if_all_are_allowed_and_idle() {
+    const ROWS: u32 = 2_500_001;
+    // A side that is on the GPU already keeps the join there.
+    let left = Relation::from(Vec::from_iter(0..1000u32)).copy_to(&RUNTIME, &Placement::device(0)).unwrap();
+    let (keys, value) = (Vec::from_iter((0..ROWS).map(|row| row % 2000)), |row: usize| row as i64 / 3 - 400_000);
+    let sum = (0..keys.len()).filter(|&row| keys[row] < 1000).map(|row| i128::from(value(row))).sum();
+    let is_coherent = RUNTIME.gpu(0).unwrap().properties().coherent;
+    for (placement, plain) in [(Placement::pinned(), Transfer::Copy), (Placement::pageable(), Transfer::Staged)] {
+        let right = Setting::plain(Execution::default(), placement)
+            .relation(&keys, |rows| vec![Column::new(Vec::from_iter(rows.map(value)))]);
+        for (execution, transfer) in [
+            (Execution::default(), Transfer::Packed),
+            (Execution::on(Devices::CpuAndGpu), Transfer::Packed),
+            (Execution::on(Devices::CpuAndGpu).threads(1), plain),
+            (Execution::on(Devices::CpuAndGpu).phase("join", Devices::CpuAndGpu), plain),
+            (Execution::on(Devices::Gpu), plain),
+        ] {
+            let join = Join::new(&left, &right).algorithm(JoinAlgorithm::Radix);
+            let outcome = join.sum(Side::Right, 0, &RUNTIME, &execution).unwrap();
+            assert_eq!(outcome.value.sum, Some(sum), "{execution:?}");
+            assert_eq!(
+                outcome.report.transfers,
+                [if is_coherent { Transfer::ZeroCopy } else { transfer }],
+                "{execution:?}"
+            );
+        }
+    }
 }
 
 #[test]

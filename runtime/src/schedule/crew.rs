@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Demand, Execution};
+use super::{Demand, Execution, Transfer};
 use crate::gpu::Gpu;
 use crate::memory::{Memory, Meter};
 use crate::topology::{Cpu, Topology};
@@ -13,6 +13,7 @@ use crate::{Error, Result, Runtime, require};
 pub(super) struct GpuSeat {
     pub(super) gpu: Gpu,
     pub(super) budget: Arc<Meter>,
+    pub(super) transfer: Transfer,
 }
 
 /// The allowed CPUs, ordered so that every prefix is spread over the nodes and then the cores.
@@ -61,7 +62,10 @@ pub(super) fn gpus(runtime: &Runtime, execution: &Execution, demand: &Demand) ->
         match execution.gpu_memory {
             Some(budget) if budget < smallest => Err(Error::BudgetTooSmall { budget, smallest }),
             _ if share < smallest => Err(Error::out_of_memory(Memory::Device, smallest, share)),
-            budget => Ok(GpuSeat { gpu, budget: Meter::new(Memory::Device, share.min(budget.unwrap_or(u64::MAX))) }),
+            budget => {
+                let budget = Meter::new(Memory::Device, share.min(budget.unwrap_or(u64::MAX)));
+                Ok(GpuSeat { gpu, budget, transfer: execution.transfer })
+            }
         }
     };
     ordinals.iter().map(seat).collect()

@@ -23,7 +23,7 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat, name: &str) -> Re
     let [copy_in, compute, copy_out] = ROLES.map(|role| seat.gpu.take_stream(role));
     let mut worker = GpuWorker {
         streams: Streams { gpu: &seat.gpu, copy_in: copy_in?, compute: compute?, copy_out: copy_out?, idle: false },
-        mover: Mover::new(shift.job.runtime, &seat.gpu, shift.job.execution.transfer),
+        mover: Mover::new(shift.job.runtime, &seat.gpu, seat.transfer),
         scratch: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
         in_flight: VecDeque::new(),
         clock: None,

@@ -107,11 +107,15 @@ impl<'a> Job<'a> {
         if demand.phases.iter().any(|phase| job.devices(phase) != Devices::Cpu) {
             job.gpus = crew::gpus(runtime, execution, demand)?;
         }
+        let may_use_all_cpus = execution.devices != Devices::Gpu && cpus.len() == runtime.topology().cpus().len();
+        if may_use_all_cpus && demand.phases.iter().all(|phase| job.devices(phase) == Devices::Gpu) {
+            job.gpus.iter_mut().for_each(|seat| seat.transfer = seat.transfer.with_spare_cpus(&seat.gpu));
+        }
         let mut transfers = Vec::new();
         for (seat, (placement, _)) in
             job.gpus.iter().flat_map(|seat| demand.inputs.iter().map(move |input| (seat, input)))
         {
-            let transfer = execution.transfer.resolve(&seat.gpu, placement);
+            let transfer = seat.transfer.resolve(&seat.gpu, placement);
             if placement.memory.is_host_accessible() && !transfers.contains(&transfer) {
                 transfers.push(transfer);
             }
