@@ -33,8 +33,8 @@ fn any_allocation_may_fail(devices: Devices) {
     let (inputs, pools) = (Inputs::new(&runtime, placement), pools(&runtime, devices));
     let before = in_use(&pools);
     for call in catalogue() {
-        let failures_in = |pool: &&Pool| {
-            let mut failures = 0;
+        let (execution, mut failures) = (call.on_fixed_devices(&execution), 0);
+        for pool in &pools {
             // Each try repeats the call up to that allocation, so a sanitizer gets only some.
             for nth in (1..).step_by(if is_sanitized() { 13 } else { 1 }) {
                 pool.fail_allocation(nth);
@@ -47,12 +47,8 @@ fn any_allocation_may_fail(devices: Devices) {
                     Err(error) => panic!("{}, at allocation {nth} of {pool:?}: {error}", call.name),
                 }
             }
-            failures
-        };
-        // Given both kinds of device, a join goes to the one that was faster lately. If that changes
-        // during a round, each pool's turn can come while the join is not using it.
-        let rounds = if devices == Devices::CpuAndGpu { 4 } else { 1 };
-        assert!((0..rounds).any(|_| pools.iter().map(failures_in).sum::<u32>() > 0), "{} never failed", call.name);
+        }
+        assert!(failures > 0, "{} never failed", call.name);
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Call {
     pub(crate) name: String,
     expected: Rows,
     run: Box<Run>,
+    /// One of its phases, if it would otherwise go to whichever kind of device was faster lately.
+    phase_to_place: Option<&'static str>,
 }
 
 pub(crate) struct Inputs {
@@ -31,6 +33,11 @@ pub(crate) struct Inputs {
 }
 
 impl Call {
+    /// An execution under which each try of this call runs on the same devices.
+    pub(crate) fn on_fixed_devices(&self, execution: &Execution) -> Execution {
+        self.phase_to_place.iter().fold(execution.clone(), |placed, phase| placed.phase(phase, execution.devices()))
+    }
+
     /// Passes an error on, and panics at a wrong answer.
     pub(crate) fn check(&self, inputs: &Inputs, runtime: &Runtime, execution: &Execution) -> Result<()> {
         (self.run)(inputs, runtime, execution).map(|rows| assert!(rows == self.expected, "{} is wrong", self.name))
@@ -83,7 +90,7 @@ fn call(
     expected: Rows,
     run: impl Fn(&Inputs, &Runtime, &Execution) -> Result<Rows> + Sync + 'static,
 ) -> Call {
-    Call { name: name.into(), expected, run: Box::new(run) }
+    Call { name: name.into(), expected, run: Box::new(run), phase_to_place: None }
 }
 
 pub(crate) fn catalogue() -> Vec<Call> {
@@ -111,7 +118,7 @@ fn joins() -> Vec<Call> {
             }));
         }
     }
-    calls
+    calls.into_iter().map(|call| Call { phase_to_place: Some("write"), ..call }).collect()
 }
 
 fn on_keys() -> Vec<Call> {
@@ -124,9 +131,10 @@ fn on_keys() -> Vec<Call> {
     let sum = |rows: &[(u32, u32)]| rows.iter().map(|row| row.1).sum();
     let sums_before = runs().flat_map(|run| (0..run.len()).map(move |row| (0, sum(&run[..row])))).collect();
     let sort = |algorithm| {
-        call(format!("{algorithm:?} sort"), left.clone(), move |inputs, runtime, execution| {
+        let sort = call(format!("{algorithm:?} sort"), left.clone(), move |inputs, runtime, execution| {
             rows_of(&Sort::new(&inputs.sides[0]).algorithm(algorithm).run(runtime, execution)?.value)
-        })
+        });
+        Call { phase_to_place: Some("sort"), ..sort }
     };
     vec![
         sort(SortAlgorithm::Radix),
