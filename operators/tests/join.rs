@@ -204,10 +204,10 @@ fn every_transfer_gives_the_same_answer() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cpus_pack_for_a_gpu_only_if_all_are_allowed_and_idle() {
-    const ROWS: u32 = 2_500_001;
     // A side that is on the GPU already keeps the join there.
     let left = Relation::from(Vec::from_iter(0..1000u32)).copy_to(&RUNTIME, &Placement::device(0)).unwrap();
-    let (keys, value) = (Vec::from_iter((0..ROWS).map(|row| row % 2000)), |row: usize| row as i64 / 3 - 400_000);
+    let (keys, value) =
+        (Vec::from_iter((0..scaled(2_500_001) as u32).map(|row| row % 2000)), |row: usize| row as i64 / 3 - 400_000);
     let sum = (0..keys.len()).filter(|&row| keys[row] < 1000).map(|row| i128::from(value(row))).sum();
     let is_coherent = RUNTIME.gpu(0).unwrap().properties().coherent;
     for (placement, plain) in [(Placement::pinned(), Transfer::Copy), (Placement::pageable(), Transfer::Staged)] {
