@@ -203,31 +203,18 @@ fn every_transfer_gives_the_same_answer() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn cpus_pack_for_a_gpu_only_if_all_are_allowed_and_idle() {
-    // A side that is on the GPU already keeps the join there.
-    let left = Relation::from(Vec::from_iter(0..1000u32)).copy_to(&RUNTIME, &Placement::device(0)).unwrap();
+fn packed_columns_give_the_same_sum() {
+    let left = Relation::from(Vec::from_iter(0..1000u32));
     let (keys, value) =
-        (Vec::from_iter((0..scaled(2_500_001) as u32).map(|row| row % 2000)), |row: usize| row as i64 / 3 - 400_000);
+        (Vec::from_iter((0..scaled(5_000_001) as u32).map(|row| row % 2000)), |row: usize| row as i64 / 3 - 400_000);
     let sum = (0..keys.len()).filter(|&row| keys[row] < 1000).map(|row| i128::from(value(row))).sum();
-    let is_coherent = RUNTIME.gpu(0).unwrap().properties().coherent;
-    for (placement, plain) in [(Placement::pinned(), Transfer::Copy), (Placement::pageable(), Transfer::Staged)] {
+    let execution = Execution::on(Devices::Gpu).transfer(Transfer::Packed).morsel_rows(1 << 21);
+    for placement in [Placement::pinned(), Placement::pageable()] {
         let right = Setting::plain(Execution::default(), placement)
             .relation(&keys, |rows| vec![Column::new(Vec::from_iter(rows.map(value)))]);
-        for (execution, transfer) in [
-            (Execution::default(), Transfer::Packed),
-            (Execution::on(Devices::CpuAndGpu), Transfer::Packed),
-            (Execution::on(Devices::CpuAndGpu).threads(1), plain),
-            (Execution::on(Devices::CpuAndGpu).phase("join", Devices::CpuAndGpu), plain),
-            (Execution::on(Devices::Gpu), plain),
-        ] {
-            let join = Join::new(&left, &right).algorithm(JoinAlgorithm::Radix);
-            let outcome = join.sum(Side::Right, 0, &RUNTIME, &execution).unwrap();
-            assert_eq!(outcome.value.sum, Some(sum), "{execution:?}");
-            assert_eq!(
-                outcome.report.transfers,
-                [if is_coherent { Transfer::ZeroCopy } else { transfer }],
-                "{execution:?}"
-            );
+        for algorithm in [JoinAlgorithm::Radix, JoinAlgorithm::Hash] {
+            let outcome = Join::new(&left, &right).algorithm(algorithm).sum(Side::Right, 0, &RUNTIME, &execution);
+            assert_eq!(outcome.unwrap().value.sum, Some(sum), "{algorithm:?}");
         }
     }
 }

@@ -73,7 +73,7 @@ impl Demand {
         Self { is_cpu_only: true, ..self }
     }
 
-    fn bytes_where(&self, chosen: impl Fn(Memory) -> bool) -> u64 {
+    pub(super) fn bytes_where(&self, chosen: impl Fn(Memory) -> bool) -> u64 {
         self.inputs.iter().filter(|(placement, _)| chosen(placement.memory)).map(|(_, bytes)| bytes).sum()
     }
 

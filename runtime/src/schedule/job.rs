@@ -109,7 +109,8 @@ impl<'a> Job<'a> {
         }
         let may_use_all_cpus = execution.devices != Devices::Gpu && cpus.len() == runtime.topology().cpus().len();
         if may_use_all_cpus && demand.phases.iter().all(|phase| job.devices(phase) == Devices::Gpu) {
-            job.gpus.iter_mut().for_each(|seat| seat.transfer = seat.transfer.with_spare_cpus(&seat.gpu));
+            let host_bytes = demand.bytes_where(|memory| matches!(memory, Memory::Pageable | Memory::Pinned));
+            job.gpus.iter_mut().for_each(|seat| seat.transfer = seat.transfer.with_spare_cpus(&seat.gpu, host_bytes));
         }
         let mut transfers = Vec::new();
         for (seat, (placement, _)) in

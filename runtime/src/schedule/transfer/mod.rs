@@ -15,8 +15,8 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transfer {
-    /// Zero-copy on a coherent machine. Otherwise packed if the call may use all CPUs and gives them
-    /// no morsels, and else staged, copy or prefetch, as the memory allows.
+    /// Zero-copy on a coherent machine. Otherwise packed if the input is large and the call may use all
+    /// CPUs but gives them no morsels, and else staged, copy or prefetch, as the memory allows.
     #[default]
     Auto,
     /// The driver copies pageable memory.
@@ -57,8 +57,10 @@ impl Transfer {
     }
 
     /// For a call whose CPUs would otherwise be idle.
-    pub(super) fn with_spare_cpus(self, gpu: &Gpu) -> Self {
-        if self == Self::Auto && !gpu.properties().coherent { Self::Packed } else { self }
+    pub(super) fn with_spare_cpus(self, gpu: &Gpu, host_bytes: u64) -> Self {
+        /// In a shorter call, a thread that wakes late costs what packing saves.
+        const LEAST_BYTES: u64 = 256 << 20;
+        if self == Self::Auto && host_bytes >= LEAST_BYTES && !gpu.properties().coherent { Self::Packed } else { self }
     }
 
     /// Refuses a method that an operator's host input rules out.
