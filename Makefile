@@ -16,7 +16,7 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser)
 
-.PHONY: install run test test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install run test test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -30,6 +30,12 @@ test:
 	@scripts/setup.sh $(HWLOC) nvrtc
 	cargo test --workspace --no-fail-fast $(FEATURES) --lib --tests --examples -- $(GPU_TESTS)
 	cargo test --workspace $(FEATURES) --doc
+
+# The kernels must compile with the oldest NVRTC that the runtime accepts.
+test-oldest-nvrtc:
+	@scripts/setup.sh $(HWLOC) oldest-nvrtc
+	LD_LIBRARY_PATH="$(CROSSLANE_CACHE_DIR)/oldest/nvidia/cuda_nvrtc/lib:$$LD_LIBRARY_PATH" CROSSLANE_EXPECTED_NVRTC=12.0 \
+		cargo test --workspace $(FEATURES) --lib --tests --examples -- compile
 
 # The stable toolchain ships the sanitizer, but keeps its flag behind RUSTC_BOOTSTRAP. Naming the target spares build scripts.
 test-asan:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named prerequisites where they are missing, and says what it does.
-# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [nvcc] [duckdb] [lint] [qemu] [chromium]
+# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [oldest-nvrtc] [nvcc] [duckdb] [lint] [qemu] [chromium]
 set -euo pipefail
 
 cache=${CROSSLANE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/crosslane}
@@ -26,15 +26,17 @@ system_install() {
     exit 1
 }
 
+# With `into=FOLDER` before it, the wheels go there.
 wheel_install() {
+    local into=${into:-$cache/wheels}
     python3 -m pip --version >/dev/null 2>&1 || system_install python3-pip python3-pip
-    say "installing $* into $cache/wheels"
+    say "installing $* into $into"
     local unpacked
     unpacked=$(mktemp -d)
     # NVIDIA's wheels share one folder, which pip would replace and not merge.
     python3 -m pip install -q --disable-pip-version-check --no-warn-script-location --target "$unpacked" "$@"
-    mkdir -p "$cache/wheels"
-    cp -a "$unpacked/." "$cache/wheels"
+    mkdir -p "$into"
+    cp -a "$unpacked/." "$into"
     rm -r "$unpacked"
 }
 
@@ -45,12 +47,17 @@ has_hwloc() {
         echo 'int main(void) { return 0; }' | cc -x c - -o /dev/null $(pkg-config --static --libs hwloc) 2>/dev/null
 }
 
+# The newest major version of CUDA that the driver supports, if there is a driver. It refuses a later NVRTC's cubins.
+driver_cuda() { { nvidia-smi 2>/dev/null || true; } | sed -n 's/.*CUDA.* Version: *\([0-9]*\)\..*/\1/p'; }
+
+# Usage: has_nvrtc PATTERN_OF_MAJOR_VERSIONS
 has_nvrtc() {
-    local folders=${LD_LIBRARY_PATH:-}:$cuda/lib:${CUDA_HOME:-/usr/local/cuda}/lib64 folder
+    local folders=${LD_LIBRARY_PATH:-}:$cuda/lib:$cache/wheels/nvidia/cuda_nvrtc/lib:${CUDA_HOME:-/usr/local/cuda}/lib64
+    local folder
     for folder in ${folders//:/ }; do
-        compgen -G "$folder/libnvrtc.so.1[23]" >/dev/null && return
+        compgen -G "$folder/libnvrtc.so.$1" >/dev/null && return
     done
-    /sbin/ldconfig -p | grep 'libnvrtc\.so\.1[23]' >/dev/null
+    /sbin/ldconfig -p | grep "libnvrtc\.so\.$1" >/dev/null
 }
 
 setup() {
@@ -58,8 +65,14 @@ setup() {
     hwloc)
         has_hwloc ||
             system_install "libhwloc-dev libudev-dev pkg-config" "hwloc-devel systemd-devel pkgconf-pkg-config" ;;
-    nvrtc) has_nvrtc || wheel_install 'nvidia-cuda-nvrtc==13.0.*' ;;
-    nvrtc-if-gpu) [ ! -e /dev/nvidiactl ] || setup nvrtc ;;
+    nvrtc)
+        if [ "$(driver_cuda)" = 12 ]; then
+            has_nvrtc 12 || wheel_install 'nvidia-cuda-nvrtc-cu12==12.9.*'
+        else
+            has_nvrtc '1[23]' || wheel_install 'nvidia-cuda-nvrtc==13.0.*'
+        fi ;;
+    nvrtc-if-gpu) [ ! -e /dev/nvidiactl ] && [ -z "$(driver_cuda)" ] || setup nvrtc ;;
+    oldest-nvrtc) [ -d "$cache/oldest/nvidia" ] || into=$cache/oldest wheel_install 'nvidia-cuda-nvrtc-cu12==12.0.*' ;;
     nvcc)
         has g++ || system_install g++ gcc-c++
         has nvcc || [ -x "$cuda/bin/nvcc" ] ||

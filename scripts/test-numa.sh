@@ -22,7 +22,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-echo '+cpuset +memory' >/sys/fs/cgroup/cgroup.subtree_control
+echo '+cpuset +memory +hugetlb' >/sys/fs/cgroup/cgroup.subtree_control
 echo 8 >/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
 numa --ignored --test-threads=1 --color=never && echo 'guest: passed'
 poweroff -f

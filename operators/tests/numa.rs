@@ -4,6 +4,7 @@
 mod in_guest {
     use std::collections::BTreeMap;
     use std::fs::write;
+    use std::process::Command;
 
     use crosslane_operators::runtime::Runtime;
     use crosslane_operators::runtime::memory::{Location, Numa, Pages, Placement, Residence};
@@ -122,6 +123,46 @@ mod in_guest {
             let error = runtime.buffer::<u8>(1, &on(Numa::Node(0))).unwrap_err();
             assert!(error.to_string().ends_with("the allowed nodes are [1]"), "{error}");
         });
+    }
+
+    #[test]
+    #[ignore = "needs the NUMA guest"]
+    fn what_the_allowed_nodes_cannot_hold_is_refused() {
+        confined("one-node", &[("cpuset.mems", "1")], || {
+            let runtime = Runtime::new().unwrap();
+            let refused = runtime.buffer::<u8>(1100 * MIB as usize, &on(Numa::Node(1)));
+            assert!(matches!(refused, Err(Error::OutOfMemory { free, .. }) if free < 1024 * MIB), "{refused:?}");
+            let most = runtime.free_host_memory() / MIB - 8;
+            assert!(most > 600, "{most}");
+            assert_eq!(mib_by_node(&residence(&runtime, most, &on(Numa::Node(1)))), [(1, most)]);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the NUMA guest"]
+    fn huge_pages_past_the_cgroups_limit_are_refused() {
+        confined("huge", &[("hugetlb.2MB.max", "4M")], || {
+            let (runtime, placement) = (Runtime::new().unwrap(), on(Numa::Node(1)).pages(Pages::Huge2MiB));
+            let _allowed = runtime.buffer::<u8>(4 * MIB as usize, &placement).unwrap();
+            let refused = runtime.buffer::<u8>(2 * MIB as usize, &placement);
+            assert!(matches!(refused, Err(Error::OutOfMemory { free: 0, .. })), "{refused:?}");
+        });
+    }
+
+    /// Node 0 stands in for a GPU's memory, since it is where node 1 overflows first.
+    #[test]
+    #[ignore = "needs the NUMA guest"]
+    fn a_full_node_never_overflows_into_a_gpus_memory() {
+        let shell = |script| assert!(Command::new("sh").args(["-c", script]).status().unwrap().success());
+        shell(
+            "mount -t tmpfs none /proc/driver && cd /proc/driver && mkdir -p nvidia/gpus/0000:00:02.0 &&
+             echo 'Node: 0' >nvidia/gpus/0000:00:02.0/numa_status",
+        );
+        let runtime = Runtime::new().unwrap();
+        shell("umount /proc/driver");
+        assert_eq!(Vec::from_iter(runtime.topology().nodes().iter().map(|node| node.id)), [1, 2]);
+        let nodes = mib_by_node(&residence(&runtime, 1100, &on(Numa::Node(1))));
+        assert!(matches!(nodes[..], [(1, 700..), (2, _)]), "{nodes:?}");
     }
 
     #[test]

@@ -30,6 +30,9 @@ pub enum Error {
     /// An argument is wrong on any machine.
     #[error("{0}")]
     Invalid(String),
+    /// An exact result does not fit its type.
+    #[error("{0}")]
+    Overflow(String),
     /// A CUDA driver call failed.
     #[error("{call} failed: {cause}{}", if *.fault { FAULT_REMEDY } else { "" })]
     #[non_exhaustive]
@@ -37,7 +40,7 @@ pub enum Error {
     /// NVRTC rejected a kernel.
     #[error("could not compile {kernel}:\n{log}")]
     #[non_exhaustive]
-    Compile { kernel: String, log: String },
+    Compile { kernel: String, log: String, is_built_in: bool },
     /// A call to the operating system or hwloc failed.
     #[error("{call} failed: {cause}")]
     #[non_exhaustive]

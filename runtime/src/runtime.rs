@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::gpu::{Context, Gpu, driver};
+use crate::gpu::{Context, Gpu, Nvrtc, driver};
 use crate::memory::{Buffer, HostAllocator, Memory, Placement, Pool};
 use crate::schedule::{Threads, Timeline, Timings};
 use crate::topology::Topology;
@@ -67,17 +67,17 @@ impl Runtime {
 
     /// Checks that there is a GPU, and an NVRTC whose kernels its driver accepts.
     pub fn check_cuda(&self) -> Result<()> {
-        crate::gpu::check_driver_accepts_cubins()
+        driver::version().and_then(|_| Nvrtc::get()).map(drop)
     }
 
     /// The newest CUDA that the driver supports, as major and minor.
     pub fn driver_version(&self) -> Result<(u32, u32)> {
-        driver::version().map(|version| (version as u32 / 1000, version as u32 % 1000 / 10))
+        driver::major_and_minor()
     }
 
     /// The version of the NVRTC that compiles the kernels, as major and minor.
     pub fn nvrtc_version(&self) -> Result<(u32, u32)> {
-        crate::gpu::nvrtc_version()
+        Nvrtc::get().map(|nvrtc| nvrtc.version)
     }
 
     /// The GPU with this CUDA ordinal, in its primary context unless another was adopted.
@@ -86,7 +86,7 @@ impl Runtime {
         if let Some(gpu) = slot.get() {
             return Ok(gpu);
         }
-        let gpu = Gpu::new(Context::primary(ordinal)?, self.topology())?;
+        let gpu = Gpu::new(Context::primary(ordinal)?, &self.0.topology)?;
         Ok(slot.get_or_init(|| gpu))
     }
 
@@ -96,7 +96,7 @@ impl Runtime {
     /// The context must be valid, and outlive this runtime and everything made from it.
     pub unsafe fn adopt_context(&self, context: *mut c_void) -> Result<&Gpu> {
         // SAFETY: passed on to the caller.
-        let gpu = Gpu::new(unsafe { Context::adopt(context) }?, self.topology())?;
+        let gpu = Gpu::new(unsafe { Context::adopt(context) }?, &self.0.topology)?;
         let ordinal = gpu.ordinal();
         require!(
             self.gpu_slot(ordinal)?.set(gpu).is_ok(),
@@ -161,9 +161,10 @@ impl Runtime {
         rayon::yield_local();
     }
 
-    /// The bytes of host memory that can still be had, within the cgroup's limit.
+    /// The bytes of host memory that can still be had, on the allowed nodes and within the cgroup's limit.
     pub fn free_host_memory(&self) -> u64 {
-        crate::memory::host_available() + self.0.pageable.usage().idle() + self.0.pinned.usage().idle()
+        let idle = self.0.pageable.usage().idle() + self.0.pinned.usage().idle();
+        crate::memory::host_available(self.topology()) + idle
     }
 
     /// The time spent so far in compiling and loading kernels.

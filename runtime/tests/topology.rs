@@ -92,6 +92,17 @@ fn shares_split_a_buffer_at_pages_and_an_imagined_machine_binds_nothing() {
 }
 
 #[test]
+fn nodes_that_state_no_size_hold_memory() {
+    let sets = r#"cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1""#;
+    let inside = format!(r#"<object type="NUMANode" os_index="0" {sets}/><object type="PU" os_index="0" {sets}/>"#);
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    writeln!(file, "<?xml version=\"1.0\"?>\n<topology version=\"2.0\">").unwrap();
+    writeln!(file, r#"<object type="Machine" os_index="0" {sets}>{inside}</object></topology>"#).unwrap();
+    let machine = Topology::from_xml(file.path()).unwrap();
+    assert_eq!(Vec::from_iter(machine.nodes().iter().map(|node| (node.id, node.memory_bytes))), [(0, 0)]);
+}
+
+#[test]
 fn a_file_that_is_no_topology_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(Topology::from_xml(file.path()).unwrap_err().to_string().contains("not a readable hwloc XML file"));

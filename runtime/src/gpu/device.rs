@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 
 use super::compile::Digest;
+use super::driver::attribute;
 use super::{Context, Kernel, Source, Stream, cuda, driver};
 use crate::memory::{DeviceAllocator, HybridAllocator, Memory, Placement, Pool, UnifiedAllocator};
 use crate::topology::Topology;
@@ -53,7 +54,8 @@ struct Shared {
     device: Pool,
     unified: Pool,
     hybrid: Pool,
-    kernels: Mutex<HashMap<(Digest, String), Kernel>>,
+    /// A source that did not compile is remembered too, so that each later call does not wait for NVRTC.
+    kernels: Mutex<HashMap<(Digest, String), Result<Kernel>>>,
     compile_time: Mutex<Duration>,
     spare_streams: Mutex<Vec<(String, Stream)>>,
     sync_launches: AtomicBool,
@@ -61,7 +63,7 @@ struct Shared {
 }
 
 impl Gpu {
-    pub(crate) fn new(context: Arc<Context>, topology: &Topology) -> Result<Self> {
+    pub(crate) fn new(context: Arc<Context>, topology: &Arc<Topology>) -> Result<Self> {
         let properties = Properties::query(context.ordinal() as i32)?;
         if properties.architecture < OLDEST_ARCHITECTURE {
             let cause = format!("{} is sm_{}", properties.name, properties.architecture);
@@ -70,13 +72,19 @@ impl Gpu {
         let on_bus = topology.gpus().iter().find(|gpu| gpu.pci == properties.pci);
         let node = on_bus.map_or(topology.cpus()[0].node, |gpu| gpu.node);
         let allocator = DeviceAllocator::new(&context)?;
-        let hybrid = HybridAllocator { context: context.clone(), device: allocator.clone(), nearest_node: node };
+        let hybrid = HybridAllocator {
+            context: context.clone(),
+            device: allocator.clone(),
+            topology: topology.clone(),
+            nearest_node: node,
+        };
+        let unified = UnifiedAllocator::new(context.clone(), allocator.clone(), topology.clone())?;
         let same_address = CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
         let is_on = |variable| std::env::var_os(variable).is_some_and(|value| value == "1");
         Ok(Self(Arc::new(Shared {
             reaches_pinned: attribute(context.ordinal() as i32, same_address)? != 0,
             device: Pool::new(Memory::Device, allocator.clone()),
-            unified: Pool::new(Memory::Unified, UnifiedAllocator::new(context.clone(), allocator.clone())),
+            unified: Pool::new(Memory::Unified, unified),
             hybrid: Pool::new(Memory::Hybrid, Arc::new(hybrid)),
             kernels: Mutex::default(),
             compile_time: Mutex::default(),
@@ -147,18 +155,20 @@ impl Gpu {
     pub fn kernel(&self, source: &Source, name: &str) -> Result<Kernel> {
         let key = (source.digest(), name.to_owned());
         if let Some(kernel) = lock(&self.0.kernels).get(&key) {
-            return Ok(kernel.clone());
+            return kernel.clone();
         }
         let start = Instant::now();
-        super::compile::check_driver_accepts_cubins()?;
         // Outside the lock, so that other threads can go on launching.
-        let cubin = source.compile(name, self.properties().architecture)?;
+        let compiled = source.compile(name, self.properties().architecture);
         let kernel = match lock(&self.0.kernels).entry(key) {
             Entry::Occupied(loaded) => loaded.get().clone(),
-            Entry::Vacant(entry) => entry.insert(Kernel::load(self, name, &cubin)?).clone(),
+            Entry::Vacant(entry) => match compiled {
+                Ok(cubin) => entry.insert(Ok(Kernel::load(self, name, &cubin)?)).clone(),
+                Err(error) => entry.insert(Err(error)).clone(),
+            },
         };
         *lock(&self.0.compile_time) += start.elapsed();
-        Ok(kernel)
+        kernel
     }
 
     /// Waits after every launch, so that an error names the kernel that failed. The environment
@@ -230,11 +240,10 @@ impl Properties {
             [name.as_ptr(), pci.as_ptr()].map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
         };
         let get = |name| attribute(device, name);
-        let major = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         Ok(Self {
             name,
             pci: pci.to_lowercase(),
-            architecture: (10 * major + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
+            architecture: driver::architecture(device)?,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             l2_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
@@ -243,11 +252,4 @@ impl Properties {
             coherent: get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0,
         })
     }
-}
-
-fn attribute(device: sys::CUdevice, name: sys::CUdevice_attribute) -> Result<usize> {
-    let mut value = 0;
-    // SAFETY: the pointer is to a local.
-    unsafe { cuda!(cuDeviceGetAttribute(&mut value, name, device)) }?;
-    Ok(value as usize)
 }

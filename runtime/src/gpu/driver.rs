@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{self, CUmemLocationType, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemLocationType, CUresult};
 
 use crate::{Error, Result};
 
@@ -35,9 +35,28 @@ pub(crate) fn check(call: &str, status: CUresult) -> Result<()> {
         if text.is_null() { c"no description" } else { CStr::from_ptr(text) }
     };
     let cause = format!("{} ({status:?})", meaning.to_string_lossy());
-    // These are the codes after which the driver's manual says that the process must end.
-    let fault = matches!(status as u32, 700 | 702 | 710 | 714..=719);
-    Err(Error::Cuda { call: call.to_owned(), cause, fault })
+    Err(Error::Cuda { call: call.to_owned(), cause, fault: is_fatal(status) })
+}
+
+/// Whether `cuda.h` says that the context cannot be used after this status.
+fn is_fatal(status: CUresult) -> bool {
+    use CUresult::*;
+    matches!(
+        status,
+        CUDA_ERROR_CONTAINED
+            | CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUDA_ERROR_LAUNCH_TIMEOUT
+            | CUDA_ERROR_ASSERT
+            | CUDA_ERROR_HARDWARE_STACK_ERROR
+            | CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUDA_ERROR_MISALIGNED_ADDRESS
+            | CUDA_ERROR_INVALID_ADDRESS_SPACE
+            | CUDA_ERROR_INVALID_PC
+            | CUDA_ERROR_LAUNCH_FAILED
+            | CUDA_ERROR_TENSOR_MEMORY_LEAK
+            | CUDA_ERROR_MPS_CLIENT_TERMINATED
+            | CUDA_ERROR_EXTERNAL_DEVICE
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +109,27 @@ pub(crate) fn version() -> Result<i32> {
     Ok(DRIVER.clone()?.version)
 }
 
+pub(crate) fn major_and_minor() -> Result<(u32, u32)> {
+    version().map(|version| (version as u32 / 1000, version as u32 % 1000 / 10))
+}
+
+pub(crate) fn attribute(device: sys::CUdevice, name: sys::CUdevice_attribute) -> Result<usize> {
+    let mut value = 0;
+    // SAFETY: the caller has counted the devices, so the driver is loaded, and the pointer is to a local.
+    unsafe { cuda!(cuDeviceGetAttribute(&mut value, name, device)) }?;
+    Ok(value as usize)
+}
+
+/// A device's compute capability, such as 90 for `sm_90`.
+pub(super) fn architecture(device: sys::CUdevice) -> Result<u32> {
+    let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok((10 * major + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32)
+}
+
+pub(super) fn newest_architecture() -> Result<u32> {
+    (0..device_count()?).try_fold(0, |newest, device| Ok(architecture(device as i32)?.max(newest)))
+}
+
 /// Whether it has `cuMemcpyBatchAsync_v2`.
 pub(crate) fn batches_copies() -> bool {
     version().is_ok_and(|version| version >= 13_000)
@@ -105,4 +145,17 @@ pub(crate) fn node_location(node: usize) -> sys::CUmemLocation {
 
 pub(crate) fn host_location() -> sys::CUmemLocation {
     sys::CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, id: 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_statuses_that_end_a_context_are_fatal() {
+        use CUresult::*;
+        let fatal = [CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK, CUDA_ERROR_MPS_CLIENT_TERMINATED];
+        assert!(fatal.into_iter().chain([CUDA_ERROR_EXTERNAL_DEVICE, CUDA_ERROR_ILLEGAL_ADDRESS]).all(is_fatal));
+        assert!(![CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES].into_iter().any(is_fatal));
+    }
 }

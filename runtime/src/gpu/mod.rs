@@ -13,6 +13,7 @@ mod device;
 pub(crate) mod driver;
 mod kernel;
 mod lent;
+mod nvrtc;
 mod order;
 mod queue;
 mod scope;
@@ -27,10 +28,10 @@ pub use queue::Queue;
 pub use scope::Scope;
 pub use stream::{Event, Stream};
 
-pub(crate) use compile::{check_driver_accepts_cubins, nvrtc_version};
 pub(crate) use context::Context;
 pub(crate) use copy::{Endpoint, copy_async, copy_batch};
 pub(crate) use driver::cuda;
+pub(crate) use nvrtc::Nvrtc;
 pub(crate) use order::Ledger;
 
 /// Makes a lifetime invariant, so that the handles of two scopes can never be mixed, and keeps

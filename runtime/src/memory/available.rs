@@ -4,11 +4,24 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// The bytes that can be touched without swapping or passing a cgroup's limit.
-pub(crate) fn host_available() -> u64 {
-    let machine = field(Path::new("/proc/meminfo"), "MemAvailable:").map_or(u64::MAX >> 1, |kib| kib << 10);
-    let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_headroom(Path::new("/sys/fs/cgroup"), &membership).map_or(machine, |cgroup| cgroup.min(machine))
+use crate::topology::Topology;
+
+/// The bytes that can be touched without swapping, leaving the topology's nodes or passing a cgroup's limit.
+pub(crate) fn host_available(topology: &Topology) -> u64 {
+    let mut free = field(Path::new("/proc/meminfo"), "MemAvailable:").map_or(u64::MAX >> 1, |kib| kib << 10);
+    if !topology.off_limits_nodes().is_empty() {
+        // Only the machine's figure allows for the kernel's reserves, so it is reduced and not replaced.
+        let off_limits: u64 = topology.off_limits_nodes().iter().filter_map(|&node| node_available(node)).sum();
+        let allowed = topology.nodes().iter().filter_map(|node| node_available(node.id)).sum();
+        free = free.saturating_sub(off_limits).min(allowed);
+    }
+    own_cgroup_headroom(Resource::Memory).map_or(free, |cgroup| cgroup.min(free))
+}
+
+/// The bytes of reserved huge pages of this size that the process's cgroup may still touch, if it has a limit.
+pub(super) fn huge_page_allowance(page_bytes: usize) -> Option<u64> {
+    let size = if page_bytes < 1 << 30 { format!("{}MB", page_bytes >> 20) } else { format!("{}GB", page_bytes >> 30) };
+    own_cgroup_headroom(Resource::HugePages(&size))
 }
 
 /// The bytes that one node has free or can reclaim from the page cache.
@@ -25,20 +38,39 @@ pub(super) fn free_huge_pages(node: usize, page_bytes: usize) -> u64 {
     number(Path::new(&path)).unwrap_or(0) * page_bytes as u64
 }
 
+/// What a cgroup can limit.
+#[derive(Clone, Copy)]
+enum Resource<'a> {
+    Memory,
+    /// Pages of this size, as the kernel spells it.
+    HugePages(&'a str),
+}
+
+fn own_cgroup_headroom(resource: Resource) -> Option<u64> {
+    cgroup_headroom(Path::new("/sys/fs/cgroup"), &read_to_string("/proc/self/cgroup").ok()?, resource)
+}
+
 /// The least room under any limit on the process's cgroup or its ancestors, in version 1 or 2.
-fn cgroup_headroom(mount: &Path, membership: &str) -> Option<u64> {
+fn cgroup_headroom(mount: &Path, membership: &str, resource: Resource) -> Option<u64> {
+    let (controller, stem) = match resource {
+        Resource::Memory => ("memory", "memory".to_owned()),
+        Resource::HugePages(size) => ("hugetlb", format!("hugetlb.{size}")),
+    };
     let in_hierarchy = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let [limit, usage, prefix] = match controllers {
-            "" => ["memory.max", "memory.current", ""],
-            "memory" => ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"],
+            "" => ["max", "current", ""],
+            _ if controllers.split(',').any(|name| name == controller) => {
+                ["limit_in_bytes", "usage_in_bytes", "total_"]
+            }
             _ => return None,
         };
         let room = |group: &Path| {
             let folder = mount.join(controllers).join(group.strip_prefix("/").ok()?);
-            let cached = |name| field(&folder.join("memory.stat"), &format!("{prefix}{name}")).unwrap_or(0);
-            let held = number(&folder.join(usage))?.saturating_sub(cached("active_file") + cached("inactive_file"));
-            Some(number(&folder.join(limit))?.saturating_sub(held))
+            let file = |name| folder.join(format!("{stem}.{name}"));
+            let cached = |name| field(&file("stat"), &format!("{prefix}{name}")).unwrap_or(0);
+            let held = number(&file(usage))?.saturating_sub(cached("active_file") + cached("inactive_file"));
+            Some(number(&file(limit))?.saturating_sub(held))
         };
         Path::new(group).ancestors().filter_map(room).min()
     };
@@ -66,12 +98,15 @@ mod tests {
             ("job/memory.max", "1000\n"),
             ("job/memory.current", "700\n"),
             ("job/memory.stat", "anon 400\ninactive_file 200\nactive_file 100\n"),
+            ("job/hugetlb.2MB.max", "90\n"),
+            ("job/hugetlb.2MB.current", "20\n"),
             ("job/step/memory.max", "max\n"),
             ("job/step/memory.current", "10\n"),
         ] {
             std::fs::write(mount.path().join(file), text).unwrap();
         }
-        assert_eq!(cgroup_headroom(mount.path(), "0::/job/step\n"), Some(600));
-        assert_eq!(cgroup_headroom(mount.path(), "0::/other\n"), None);
+        assert_eq!(cgroup_headroom(mount.path(), "0::/job/step\n", Resource::Memory), Some(600));
+        assert_eq!(cgroup_headroom(mount.path(), "0::/job/step\n", Resource::HugePages("2MB")), Some(70));
+        assert_eq!(cgroup_headroom(mount.path(), "0::/other\n", Resource::Memory), None);
     }
 }

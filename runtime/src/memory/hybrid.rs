@@ -10,6 +10,7 @@ use cudarc::driver::sys;
 use super::pool::{Allocator, Block};
 use super::{DeviceAllocator, Location, Memory, Site};
 use crate::gpu::{Context, cuda, driver};
+use crate::topology::Topology;
 use crate::{Error, Result};
 
 /// A multiple of every GPU's allocation granularity.
@@ -18,6 +19,7 @@ const GRANULE: usize = 2 << 20;
 pub(crate) struct HybridAllocator {
     pub(crate) context: Arc<Context>,
     pub(crate) device: Arc<DeviceAllocator>,
+    pub(crate) topology: Arc<Topology>,
     pub(crate) nearest_node: usize,
 }
 
@@ -35,7 +37,7 @@ impl Allocator for HybridAllocator {
         let free = self.context.free_memory()?.saturating_sub(driver::RESERVE_BYTES);
         let budget = site.placement.gpu_bytes.map_or(free, |budget| budget.min(free));
         let on_gpu = bytes.min(budget as usize / GRANULE * GRANULE);
-        let (on_host, host_free) = (bytes - on_gpu, super::host_available());
+        let (on_host, host_free) = (bytes - on_gpu, super::host_available(&self.topology));
         if on_host as u64 > host_free {
             return Err(Error::out_of_memory(Memory::Hybrid, bytes as u64, host_free + on_gpu as u64));
         }

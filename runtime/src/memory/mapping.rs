@@ -8,7 +8,7 @@ use std::sync::{Arc, Once};
 
 use cudarc::driver::sys;
 
-use super::available::{free_huge_pages, host_available, node_available};
+use super::available::{free_huge_pages, host_available, huge_page_allowance, node_available};
 use super::{Location, Pages, Placement, Site};
 use crate::gpu::{Context, cuda};
 use crate::topology::Topology;
@@ -39,7 +39,7 @@ impl Mapping {
                 _ => (run, topology.worker_nodes()),
             })
             .collect();
-        check_room(bytes, &runs, placement)?;
+        check_room(bytes, &runs, placement, topology)?;
 
         let reservation = Reservation::new(bytes, placement.pages)?;
         let address = reservation.address.next_multiple_of(placement.pages.bytes());
@@ -56,6 +56,9 @@ impl Mapping {
             Ok(()) => {}
         }
         touch(pages, topology);
+        if binding.is_ok() {
+            topology.move_to_allowed_nodes(pages)?;
+        }
         // SAFETY: the reservation outlives the registration, by the order of the fields.
         let pin = |context| unsafe { Registration::new(context, address, bytes) };
         Ok(Self {
@@ -71,14 +74,14 @@ impl Mapping {
 type Run = (std::ops::Range<usize>, Vec<usize>);
 
 /// Refuses what would end in `SIGBUS` or the out-of-memory killer at first touch.
-fn check_room(bytes: usize, runs: &[Run], placement: &Placement) -> Result<()> {
+fn check_room(bytes: usize, runs: &[Run], placement: &Placement, topology: &Topology) -> Result<()> {
     let out_of_memory = |needed, free| Err(Error::out_of_memory(placement.memory, needed, free));
     let reserved_pages = matches!(placement.pages, Pages::Huge2MiB | Pages::Huge1GiB);
-    let free = host_available();
-    if !reserved_pages && bytes as u64 > free {
+    let page = placement.pages.bytes();
+    let free = if reserved_pages { huge_page_allowance(page).unwrap_or(u64::MAX) } else { host_available(topology) };
+    if bytes as u64 > free {
         return out_of_memory(bytes as u64, free);
     }
-    let page = placement.pages.bytes();
     for &node in runs.iter().flat_map(|run| &run.1) {
         let on_node = runs.iter().filter(|run| run.1.contains(&node));
         let needed: u64 = on_node.map(|(run, nodes)| run.len().div_ceil(nodes.len()) as u64).sum();
@@ -168,8 +171,26 @@ impl Registration {
     pub(crate) unsafe fn new(context: &Arc<Context>, address: usize, bytes: usize) -> Result<Self> {
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: passed on to the caller.
-        unsafe { cuda!(in context, cuMemHostRegister_v2(address as *mut c_void, bytes, flags)) }?;
+        let registered = unsafe { cuda!(in context, cuMemHostRegister_v2(address as *mut c_void, bytes, flags)) };
+        registered.map_err(|error| explain_registration(error, bytes))?;
         Ok(Self { context: context.clone(), address })
+    }
+}
+
+/// Drivers of release 580 keep 16 bytes for each small page of a registration in one table, which Linux limits
+/// to 2 GiB. They then report a lack of memory, however much is free.
+fn explain_registration(error: Error, bytes: usize) -> Error {
+    const REFUSED_FROM: usize = 512 << 30;
+    match error {
+        Error::Cuda { call, cause, fault: false } if bytes >= REFUSED_FROM => {
+            let cause = format!(
+                "{cause}; drivers of release 580 cannot pin 512 GiB or more in one piece, and this has {}, \
+                 so split the data into more chunks",
+                bytesize::ByteSize(bytes as u64)
+            );
+            Error::Cuda { call, cause, fault: false }
+        }
+        other => other,
     }
 }
 
@@ -177,5 +198,17 @@ impl Drop for Registration {
     fn drop(&mut self) {
         // SAFETY: `new` registered this address.
         let _ = unsafe { cuda!(in self.context, cuMemHostUnregister(self.address as *mut c_void)) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_registration_of_512_gib_names_the_drivers_limit() {
+        let refusal = || Error::Cuda { call: "register".into(), cause: "out of memory".into(), fault: false };
+        assert!(explain_registration(refusal(), 512 << 30).to_string().contains("512 GiB or more in one piece"));
+        assert_eq!(explain_registration(refusal(), 511 << 30), refusal());
     }
 }

@@ -7,6 +7,7 @@ use cudarc::driver::sys::{self, CUmem_advise as Kind};
 use super::pool::{Allocator, Block};
 use super::{DeviceAllocator, Location, Memory, Meter, Site, View};
 use crate::gpu::{Context, cuda, driver};
+use crate::topology::Topology;
 use crate::{Error, Pod, Result, lock, require};
 
 /// A hint to the driver about a unified buffer. It never changes the contents.
@@ -26,6 +27,9 @@ pub(crate) struct UnifiedAllocator {
     device: Arc<DeviceAllocator>,
     promised: Arc<Meter>,
     admission: Mutex<()>,
+    topology: Arc<Topology>,
+    /// Without this, as under WSL2, a CPU that touches any unified memory while any kernel runs gets `SIGBUS`.
+    has_concurrent_access: bool,
 }
 
 struct Allocation {
@@ -34,19 +38,30 @@ struct Allocation {
 }
 
 impl UnifiedAllocator {
-    pub(crate) fn new(context: Arc<Context>, device: Arc<DeviceAllocator>) -> Arc<Self> {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        device: Arc<DeviceAllocator>,
+        topology: Arc<Topology>,
+    ) -> Result<Arc<Self>> {
+        let concurrent_access = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        let has_concurrent_access = driver::attribute(context.ordinal() as i32, concurrent_access)? != 0;
         let promised = Meter::new(Memory::Unified, u64::MAX);
-        Arc::new(Self { context, device, promised, admission: Mutex::default() })
+        Ok(Arc::new(Self { context, device, promised, admission: Mutex::default(), topology, has_concurrent_access }))
     }
 }
 
 impl Allocator for UnifiedAllocator {
     fn allocate(self: Arc<Self>, bytes: usize, _: &mut Site) -> Result<Block> {
+        if !self.has_concurrent_access {
+            let cause = "this GPU cannot use unified memory while the CPUs do, as is the case under WSL2";
+            return Err(Error::unavailable(cause, "use pinned or device memory"));
+        }
         // Oversubscription can hang a card. The driver does not say which unified pages are on
         // the GPU already, so all of them count as yet to come.
         let _admission = lock(&self.admission);
         self.device.trim(Memory::Device);
-        let free = self.context.free_memory()?.saturating_sub(self.promised.current()).min(super::host_available());
+        let free = self.context.free_memory()?.saturating_sub(self.promised.current());
+        let free = free.min(super::host_available(&self.topology));
         if bytes as u64 > free {
             return Err(Error::out_of_memory(Memory::Unified, bytes as u64, free));
         }

@@ -25,9 +25,9 @@ pub struct Job<'a> {
 impl Runtime {
     /// Gives an operator its workers, and reports what they did.
     ///
-    /// Under [`Devices::Auto`], if a GPU runs out of memory or faults and the inputs are on the
-    /// host, `operator` is called again with the CPUs alone. It must therefore hand over no output
-    /// before it returns.
+    /// Under [`Devices::Auto`], if the inputs are on the host and a GPU runs out of memory, faults or
+    /// cannot compile one of Crosslane's kernels, `operator` is called again with the CPUs alone. It
+    /// must therefore hand over no output before it returns.
     pub fn execute<R>(
         &self,
         execution: &Execution,
@@ -91,6 +91,7 @@ impl Runtime {
 fn blames_gpu(error: &Error) -> bool {
     match error {
         Error::OutOfMemory { memory, .. } => *memory != Memory::Pageable,
+        Error::Compile { is_built_in, .. } => *is_built_in,
         other => matches!(other, Error::Cuda { .. } | Error::BudgetTooSmall { .. } | Error::Unavailable { .. }),
     }
 }

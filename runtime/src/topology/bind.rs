@@ -42,4 +42,18 @@ impl Topology {
         let set: NodeSet = indices(nodes).collect();
         self.hwloc.bind_memory_area(pages, &set, policy, flags).map_err(|error| refused(error.to_string()))
     }
+
+    /// Moves any of these touched pages that overflowed into a GPU's memory back to the host.
+    ///
+    /// Linux lets a preferred or interleaved node overflow to any other, and does so even before it drops cached files.
+    pub(crate) fn move_to_allowed_nodes(&self, pages: &[u8]) -> Result<()> {
+        if self.off_limits_nodes.is_empty() {
+            return Ok(());
+        }
+        let allowed: NodeSet = indices(&Vec::from_iter(self.nodes.iter().map(|node| node.id))).collect();
+        let flags = MemoryBindingFlags::STRICT | MemoryBindingFlags::MIGRATE;
+        self.hwloc.bind_memory_area(pages, &allowed, MemoryBindingPolicy::Bind, flags).map_err(|error| {
+            Error::unavailable(format!("the host's own nodes have no room for all pages: {error}"), "use less memory")
+        })
+    }
 }

@@ -46,8 +46,10 @@ impl Topology {
         let distances = distances(&hwloc);
         let (gpu_memory, others): (Vec<_>, Vec<_>) =
             by_os_index(&hwloc, ObjectType::NUMANode).into_iter().partition(|node| is_gpu_memory(node));
+        // A size of zero means a node without memory, unless the topology states no sizes at all.
+        let states_sizes = others.iter().any(|node| memory_bytes(node) > 0);
         let finder = NodeFinder {
-            hosts: others.iter().copied().filter(|node| memory_bytes(node) > 0).collect(),
+            hosts: others.iter().copied().filter(|node| !states_sizes || memory_bytes(node) > 0).collect(),
             distances: &distances,
         };
         let threads = allowed_threads(&hwloc);
@@ -73,7 +75,10 @@ impl Topology {
         });
         let mut gpus: Vec<_> = hwloc.pci_devices().filter_map(|device| gpu(device, &finder)).collect();
         gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
+        let mut off_limits_nodes = if hwloc.is_this_system() { kernel_nodes_with_memory() } else { Vec::new() };
+        off_limits_nodes.retain(|&node| finder.hosts.iter().all(|host| id(host) != node));
         Ok(Self {
+            off_limits_nodes,
             cpus: cpus.collect(),
             nodes: nodes.collect(),
             gpu_memory_nodes: gpu_memory.into_iter().map(id).collect(),
@@ -134,6 +139,16 @@ fn allowed_threads(hwloc: &hwlocality::Topology) -> Vec<&TopologyObject> {
         threads.retain(|thread| affinity.is_set(id(thread)));
     }
     threads
+}
+
+/// hwloc leaves out the nodes that the cpuset forbids and, in some versions, those of GPUs.
+fn kernel_nodes_with_memory() -> Vec<usize> {
+    let list = std::fs::read_to_string("/sys/devices/system/node/has_memory").unwrap_or_default();
+    let range = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
 }
 
 fn is_gpu_memory(node: &TopologyObject) -> bool {

@@ -19,6 +19,7 @@ pub struct Topology {
     hwloc: hwlocality::Topology,
     nodes: Vec<Node>,
     gpu_memory_nodes: Vec<usize>,
+    off_limits_nodes: Vec<usize>,
     cpus: Vec<Cpu>,
     caches: Vec<Cache>,
     gpus: Vec<PciGpu>,
@@ -35,7 +36,7 @@ pub struct Node {
     pub socket: Option<usize>,
     /// The allowed CPUs that are local to it. There may be none.
     pub cpus: Vec<usize>,
-    /// Its size.
+    /// Its size, or 0 if a topology's file does not state it.
     pub memory_bytes: u64,
 }
 
@@ -84,6 +85,11 @@ impl Topology {
     /// The nodes that are really a GPU's memory. Host data never goes there.
     pub fn gpu_memory_nodes(&self) -> &[usize] {
         &self.gpu_memory_nodes
+    }
+
+    /// The nodes whose memory Linux counts as free, but which are a GPU's or lie outside the process's cpuset.
+    pub(crate) fn off_limits_nodes(&self) -> &[usize] {
+        &self.off_limits_nodes
     }
 
     /// The allowed CPUs, in order. There is at least one.

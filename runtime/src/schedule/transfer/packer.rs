@@ -19,7 +19,7 @@ const COPIED_PARCELS: usize = 16;
 
 const WARPS: usize = 8;
 
-static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::new("unpack.cu", include_str!("unpack.cu")));
+static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::new("unpack.cu", include_str!("unpack.cu")).built_in());
 static KERNEL: LazyLock<String> =
     LazyLock::new(|| format!("unpack<{WARPS}, {PARCEL_FRAMES}, {}>", size_of::<Parcel>()));
 
