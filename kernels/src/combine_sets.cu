@@ -75,7 +75,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void combine_sets(Merges<Key, Payl
   }
 
   const Prefix prefix = block_exclusive_sum(__popc(steps.kept));
-  const auto earlier_tiles = look_back<Sum<u32>>(statuses, prefix.total);
+  const auto earlier_tiles = look_back<WrappingSum<u32>>(statuses, prefix.total);
   u32 place = prefix.before;
 #pragma unroll
   for (u32 i = 0; i < ITEMS; ++i) {

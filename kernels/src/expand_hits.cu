@@ -32,7 +32,7 @@ __global__ __launch_bounds__(THREADS) void expand_hits(Hits<Probe, Value> hits, 
 #pragma unroll
   for (u32 i = 0; i < ITEMS; ++i)
     sum += copies[i] = first_hit + mine + i < hit_count ? hits.copies(first_hit + mine + i) : 0;
-  u64 start = starts[tile] + block_exclusive_scan<Sum<u64>, THREADS>(sum, in_tile);
+  u64 start = starts[tile] + block_exclusive_scan<WrappingSum<u64>, THREADS>(sum, in_tile);
 #pragma unroll
   for (u32 i = 0; i < ITEMS; start += copies[i++]) hit_starts[mine + i] = start;
   __syncthreads();

@@ -110,8 +110,6 @@ pub const COMBINE_SETS: File = embed!("combine_sets.cu");
 pub const SELECT_ROWS: File = embed!("select_rows.cu");
 /// Scans or reduces a column over runs of equal keys.
 pub const SCAN_RUNS: File = embed!("scan_runs.cu");
-/// Adds the total of a run's earlier morsels to a scan.
-pub const APPLY_CARRY: File = embed!("apply_carry.cu");
 /// Readies an epoch's operations for their sort.
 pub const MARK_OPERATIONS: File = embed!("mark_operations.cu");
 /// Finds the write that follows each stretch of the sorted operations.

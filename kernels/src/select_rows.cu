@@ -29,7 +29,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void select_rows(Keyed<Key, Payloa
   }
 
   const Prefix prefix = block_exclusive_sum(__popc(kept));
-  const auto earlier_tiles = look_back<Sum<u32>>(statuses, prefix.total);
+  const auto earlier_tiles = look_back<WrappingSum<u32>>(statuses, prefix.total);
   const u32 before_warp = from_lane(prefix.before, 0);
   compact<ITEMS>(kept, [&](u32 i, u32 place) { staged.put(before_warp + place, keys[i], payloads[i]); });
   const u32 before = earlier_tiles.total_before();

@@ -13,7 +13,7 @@ __global__ __launch_bounds__(THREADS) void tally_hits(Hits<Row<u32, NoPayload>, 
   u64 copies = 0, in_block;
 #pragma unroll 16
   for (u32 row = tile * HIT_TILE + lane_id(); row < end; row += LANES) copies += hits.copies(row);
-  const u64 before_thread = block_exclusive_scan<Sum<u64>, THREADS>(copies, in_block);
-  const u64 before_block = look_back<Sum<u64>>(statuses, in_block).total_before();
+  const u64 before_thread = block_exclusive_scan<WrappingSum<u64>, THREADS>(copies, in_block);
+  const u64 before_block = look_back<WrappingSum<u64>>(statuses, in_block).total_before();
   if (lane_id() == 0 && tile <= div_ceil(length.capacity, HIT_TILE)) starts[tile] = before_block + before_thread;
 }

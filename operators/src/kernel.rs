@@ -41,7 +41,7 @@ impl Instance {
         let [incomplete, plain] = *sources.entry(self.file.name).or_insert_with(|| {
             let main = Source::new(self.file.name, self.file.text);
             let source = HEADERS.iter().fold(main, |source, header| source.header(header.name, header.text));
-            Box::leak(Box::new([source.clone(), source.header(USER, "")]))
+            Box::leak(Box::new([source.clone(), source.header(USER, "").built_in()]))
         });
         self.user.as_ref().map_or(Cow::Borrowed(plain), |user| Cow::Owned(incomplete.clone().header(USER, user)))
     }
@@ -91,6 +91,10 @@ mod tests {
     use crate::{Tuning, by_key, gather, join, merge, partition, select, sort, transactions, versions};
 
     fn compile_all(architecture: u32, shared_kib: usize) {
+        if let Ok(expected) = std::env::var("CROSSLANE_EXPECTED_NVRTC") {
+            let (major, minor) = crosslane_runtime::Runtime::new().unwrap().nvrtc_version().unwrap();
+            assert_eq!(format!("{major}.{minor}"), expected);
+        }
         let hardware =
             Hardware { architecture, multiprocessors: 1, shared_bytes: (shared_kib << 10) - Hardware::STATIC_BYTES };
         let tuning = Tuning::default();

@@ -39,7 +39,7 @@ impl<'a> Batch<'a> {
     }
 
     fn array<T: Value>(&self, index: Option<usize>) -> Result<&'a [T]> {
-        let typed = index.filter(|&index| self.types.get(index) == Some(&T::TYPE));
+        let typed = index.filter(|&index| self.types.get(index) == Some(&ValueType::of::<T>()));
         (typed.and_then(|index| bytemuck::try_cast_slice(self.arrays[index]).ok())).ok_or_else(|| {
             Error::Invalid(format!("the batch has no such array of {:?}; it has {:?}", T::TYPE, self.types))
         })
@@ -110,7 +110,7 @@ where
     /// A closure marked `#[inline(always)]` is also compiled for AVX2 and AVX-512.
     pub fn new<K: Value>(input: &'a Relation<K>, initial: T, on_cpu: OnCpu, combine: Combine) -> Self {
         let source = Source::new(input, 0..input.value_types().len());
-        let types = [K::TYPE].into_iter().chain(input.value_types().iter().copied()).collect();
+        let types = [ValueType::of::<K>()].into_iter().chain(input.value_types().iter().copied()).collect();
         Self { source, shared: Vec::new(), types, initial, on_cpu, on_gpu: None, combine }
     }
 
@@ -122,7 +122,7 @@ where
     /// Gives every morsel the whole of an array, such as a lookup table. Each node and GPU gets a copy.
     pub fn share<S: Value>(mut self, array: impl Into<View<'a, S>>) -> Self {
         self.shared.push(array.into().as_bytes());
-        self.types.push(if S::TYPE.width() == size_of::<S>() { S::TYPE } else { ValueType::Bytes(size_of::<S>()) });
+        self.types.push(ValueType::of::<S>());
         self
     }
 

@@ -165,6 +165,22 @@ fn auto_starts_again_on_the_cpus_when_the_gpu_is_out_of_memory() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn auto_starts_again_on_the_cpus_only_if_a_kernel_that_does_not_compile_is_built_in() {
+    let (input, _) = many_rows(Placement::pinned());
+    let count_rows = |source| {
+        // SAFETY: it never runs.
+        let kernel = unsafe { MorselKernel::new(source, "count") };
+        let count = Pipeline::new(&input, 0, |batch| Ok(batch.keys::<u32>()?.len() as u64), |a, b| a + b);
+        count.on_gpu(kernel).run(&RUNTIME, &auto())
+    };
+    let broken = || Source::new("broken.cu", "#error no");
+    assert!(matches!(count_rows(broken()), Err(Error::Compile { .. })));
+    let Outcome { value, report, .. } = count_rows(broken().header("other.cuh", "").built_in()).unwrap();
+    assert!(value == input.len() && report.fallback.unwrap().contains("could not compile"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn auto_starts_again_on_the_cpus_after_a_fault() {
     // A fault is sticky, so the test runs itself in a process of its own.
     const IS_CHILD: &str = "CROSSLANE_TEST_CHILD";

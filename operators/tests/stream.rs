@@ -140,9 +140,7 @@ fn the_nulls_of_an_outer_join_go_on_through_other_operators() -> Result<()> {
     let (before, so_far) = (sums.queue(on)?, sums.inclusive(true).queue(on)?);
 
     fn values<K: Value>(on: &mut OnStream, queued: &GpuRelation<K>) -> Result<Vec<Option<i32>>> {
-        let rows = on.download(queued)?.wait()?;
-        let valid = (0..).map(|row| rows.chunks()[0].values()[0].is_valid(row));
-        Ok(rows.values_to_vec(0)?.into_iter().zip(valid).map(|(value, is_valid)| is_valid.then_some(value)).collect())
+        on.download(queued)?.wait()?.nullable_values_to_vec(0)
     }
     assert_eq!(values(on, &least)?, [None, Some(7), None, Some(-6), Some(8)]);
     assert_eq!(values(on, &before)?, [0, 0, 7, 16, 16, 21, 15].map(Some));

@@ -194,7 +194,42 @@ fn a_failed_epoch_leaves_no_trace(devices: Devices) {
     }
 }
 
-on_all_devices!(epochs_give_what_serial_execution_does, a_failed_epoch_leaves_no_trace);
+on_all_devices!(
+    epochs_give_what_serial_execution_does,
+    a_failed_epoch_leaves_no_trace,
+    a_record_of_another_type_and_the_same_size_fails_the_epoch
+);
+
+fn a_record_of_another_type_and_the_same_size_fails_the_epoch(devices: Devices) {
+    let placement = if devices == Devices::Gpu { Placement::device(0) } else { Placement::pageable() };
+    let mut database = Database::new(&RUNTIME, &placement).unwrap();
+    let table = database.add_table(&[1.5f64]).unwrap();
+    let epoch = Epoch::new(&database, [(1u32, [table.write(0)])]).unwrap();
+    let source = "struct None {}; bool add(Transaction& t, const u32& n, None&) { return t.write<u64>() += n; }";
+    // SAFETY: it touches only its record.
+    let on_gpu = unsafe { CudaProcedure::new(source, "add") };
+    let add = |transaction: &mut Transaction, n: &u32| transaction.write::<u64>().map(|sum| *sum += u64::from(*n));
+    let failed = Execute::new(add, Some(&on_gpu)).run(&mut database, &epoch, &RUNTIME, &Execution::on(devices));
+    assert!(matches!(failed, Err(Error::Invalid(message)) if message.contains("record types")));
+    assert_eq!(database.to_vec(table).unwrap(), [1.5]);
+}
+
+#[test]
+fn an_epoch_that_changes_after_its_plan_is_refused() {
+    struct Fickle([Epoch<u32>; 2], AtomicBool);
+
+    impl std::borrow::Borrow<Epoch<u32>> for Fickle {
+        fn borrow(&self) -> &Epoch<u32> {
+            &self.0[usize::from(self.1.swap(true, Relaxed))]
+        }
+    }
+    let (mut database, table, planned) = counter(&RUNTIME, &Placement::pageable(), 1);
+    let longer = Epoch::new(&database, (0..1000).map(|number| (number, [table.write(0)]))).unwrap();
+    let (fickle, cpu) = (Fickle([planned, longer], AtomicBool::new(false)), Execution::on(Devices::Cpu));
+    let failed = Execute::new(count, None).epochs(&mut database, [fickle], &RUNTIME, &cpu, |_| Ok(()));
+    assert!(matches!(failed, Err(Error::Invalid(message)) if message.contains("one epoch to plan")));
+    assert_eq!(database.to_vec(table).unwrap(), [0]);
+}
 
 /// A counter at 0, and so many transactions that each write it. Their argument is their number.
 fn counter(runtime: &Runtime, placement: &Placement, transactions: u32) -> (Database, Table<u32>, Epoch<u32>) {

@@ -6,6 +6,9 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using u128 = unsigned __int128;
+using i32 = int;
+using i64 = long long;
+using i128 = __int128;
 
 template <class T>
 constexpr u32 BITS = 8 * sizeof(T);

@@ -11,8 +11,32 @@ struct Table {
   u32 records;
   u32 record_bytes;
   u32 stride;
+  u32 index;
+  u32 number;
 };
-static_assert(sizeof(Table) == 32);
+static_assert(sizeof(Table) == 40);
+
+// Which kind of number a record is, or 0 if it is none that Rust has too. Mirrors `number_code`.
+template <class Record>
+constexpr u32 NUMBER_CODE = 0;
+template <class Record>
+constexpr u32 NUMBER_CODE<const Record> = NUMBER_CODE<Record>;
+template <>
+constexpr u32 NUMBER_CODE<i32> = 1;
+template <>
+constexpr u32 NUMBER_CODE<u32> = 2;
+template <>
+constexpr u32 NUMBER_CODE<i64> = 3;
+template <>
+constexpr u32 NUMBER_CODE<long> = 3;
+template <>
+constexpr u32 NUMBER_CODE<u64> = 4;
+template <>
+constexpr u32 NUMBER_CODE<unsigned long> = 4;
+template <>
+constexpr u32 NUMBER_CODE<float> = 5;
+template <>
+constexpr u32 NUMBER_CODE<double> = 6;
 
 struct Step {
   const u8* source;
@@ -20,6 +44,12 @@ struct Step {
   u8* target;             // Null for a read.
   u64* target_tag;
   u32 record_bytes;
+  u32 number;
+
+  template <class Record>
+  __device__ bool holds() const {
+    return record_bytes == sizeof(Record) && (NUMBER_CODE<Record> == 0 || number == 0 || number == NUMBER_CODE<Record>);
+  }
 };
 
 struct Store {
@@ -48,7 +78,7 @@ struct Store {
     };
     const auto [source, version] = versions;
     return {bytes(source), tag(source), versions.is_write() ? bytes(version) : nullptr, tag(version),
-            table.record_bytes};
+            table.record_bytes, table.number};
   }
 };
 static_assert(sizeof(Store) == 40);

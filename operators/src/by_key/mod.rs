@@ -1,20 +1,26 @@
 //! Reduce and scan, over runs of adjacent keys with the same bits.
 
 mod aggregate;
-mod boundaries;
+mod carry;
 mod cpu;
+mod ends;
 pub(crate) mod gpu;
+mod monoid;
 mod nulls;
 mod phase;
+mod reduced;
 
 use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime};
 
 pub use self::aggregate::Aggregate;
 use self::aggregate::Fold;
+use self::ends::{AT_EDGE, Ends, INSIDE};
 use self::gpu::GpuByKey;
+use self::monoid::Total;
 use self::nulls::Substitutes;
 use self::phase::ByKeyPhase;
+use crate::gpu::Algorithm;
 use crate::options::{Options, options};
 use crate::relation::Schema;
 use crate::source::Source;
@@ -67,11 +73,12 @@ enum Mode {
 
 impl Mode {
     fn phases(self) -> &'static [&'static str] {
-        if self == Self::Reduce { &["reduce"] } else { &["scan", boundaries::CARRY] }
+        if self == Self::Reduce { &["reduce"] } else { &["scan", carry::PHASE] }
     }
 }
 
 /// What to do with some columns.
+#[derive(Clone)]
 struct Method {
     /// That of the keys, or 0 if all rows are one run.
     key_width: usize,
@@ -83,7 +90,17 @@ struct Method {
 impl Method {
     fn output_widths(&self) -> Vec<usize> {
         let key_width = if self.mode == Mode::Reduce { self.key_width } else { 0 };
-        std::iter::once(key_width).chain(self.folds.iter().map(|fold| fold.width())).collect()
+        std::iter::once(key_width).chain(self.folds.iter().map(|fold| fold.output_width())).collect()
+    }
+
+    fn identities(&self) -> Vec<Total> {
+        self.folds.iter().map(|fold| fold.identity()).collect()
+    }
+
+    /// The result's columns, from those of the input.
+    fn schema(&self, input: &Schema) -> Schema {
+        let value_types = self.folds[..input.value_types.len()].iter().map(|fold| fold.output()).collect();
+        Schema { value_types, nullable: if self.mode == Mode::Exclusive { Vec::new() } else { input.nullable.clone() } }
     }
 }
 
@@ -149,7 +166,7 @@ macro_rules! calls {
         }
 
         impl<K: Value> $operator<'_, GpuRelation<K>> {
-            /// Queues it, and returns at once.
+            /// Queues it, and returns at once. If a sum does not fit, every download that depends on it fails.
             pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<$key>> {
                 self.call.queue(on)
             }
@@ -180,27 +197,27 @@ impl<'a, I: Input> Call<'a, I> {
 
 impl<K: Value> Call<'_, Relation<K>> {
     fn run<Out: Value>(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Relation<Out>>> {
-        let (mut method, mut schema) = (self.method()?, Schema::of(&[self.input]));
-        let substitutes = Substitutes::new(runtime, self.input, &schema, &method.folds)?;
-        let mut source = Source::new(self.input, 0..method.folds.len());
+        let (mut method, input_schema) = (self.method()?, Schema::of(&[self.input]));
+        let substitutes = Substitutes::new(runtime, self.input, &input_schema, &method.folds)?;
+        let (mut source, schema) = (Source::new(self.input, 0..method.folds.len()), method.schema(&input_schema));
         if method.key_width == 0 {
             source = source.without_keys();
         }
-        substitutes.replace(&mut source, &schema);
-        match method.mode {
-            Mode::Exclusive => schema.nullable.clear(),
-            _ => substitutes.mark(&mut source, &mut method.folds, &schema),
+        substitutes.replace(&mut source, &input_schema);
+        if method.mode != Mode::Exclusive {
+            substitutes.mark(&mut source, &mut method.folds, &schema);
         }
 
-        let (phases, options) = (method.mode.phases(), &self.options);
+        let (phases, options, reduces) = (method.mode.phases(), &self.options, method.mode == Mode::Reduce);
         let demand = morsel::demand((phases[0], phases), source.views(), source.row_bytes(), true);
-        let algorithm = &GpuByKey { widths: source.widths.clone(), method, tuning: &options.tuning };
+        let moved_bytes = source.row_bytes() + method.output_widths().iter().sum::<usize>();
+        let algorithm = &GpuByKey::new(source.widths[0], method, &options.tuning);
         runtime.execute(execution, &demand, |job| {
-            let finished = job.run(&ByKeyPhase { source: &source, algorithm, options })?;
-            let chunks = match algorithm.method.mode {
-                Mode::Reduce => boundaries::join_reduced(&algorithm.method, finished),
-                _ => boundaries::join_scanned(job, &algorithm.method, options, finished),
-            }?;
+            let most_rows = if reduces { u64::MAX } else { carry::most_rows(job, moved_bytes) };
+            let phase = &ByKeyPhase { source: &source, algorithm, options, most_rows };
+            let finished = job.run(phase)?;
+            let chunks =
+                if reduces { reduced::join(&algorithm.method, finished) } else { carry::join(job, phase, finished) }?;
             schema.relation(chunks.into_iter().map(|columns| schema.narrow_marks(columns)).collect::<Result<Vec<_>>>()?)
         })
     }
@@ -209,17 +226,22 @@ impl<K: Value> Call<'_, Relation<K>> {
 impl<K: Value> Call<'_, GpuRelation<K>> {
     fn queue<Out: Value>(&self, on: &mut OnStream) -> Result<GpuRelation<Out>> {
         let (algorithm, schema) = self.queued()?;
-        let identities = Vec::from_iter(algorithm.method.folds.iter().map(|fold| fold.total(&[])));
-        let input = on.with_marks(self.input, &schema.nullable, Some(&identities))?;
-        on.queue(&algorithm, &[&input], schema)
+        let folds = algorithm.method.folds.clone();
+        let neutrals = Vec::from_iter(folds.iter().map(|fold| fold.neutral()));
+        let input = on.with_marks(self.input, &schema.nullable, Some(&neutrals))?;
+        let result = on.queue(&algorithm, &[&input], schema)?;
+        if !folds[0].may_overflow() {
+            return Ok(result);
+        }
+        on.checked(result, algorithm.summary_bytes(), move |summary| {
+            Ends::check(&Ends::of(summary), &folds, AT_EDGE | INSIDE)
+        })
     }
 
     fn queued(&self) -> Result<(GpuByKey<'_>, Schema)> {
-        let (mut method, mut schema) = (self.method()?, self.input.schema.clone());
-        if method.mode == Mode::Exclusive {
-            schema.nullable.clear();
-        }
+        let mut method = self.method()?;
+        let schema = method.schema(&self.input.schema);
         method.folds.extend(schema.nullable.iter().map(|_| Fold::ANY));
-        Ok((GpuByKey { widths: schema.marked_widths::<K>(), method, tuning: &self.options.tuning }, schema))
+        Ok((GpuByKey::new(size_of::<K>(), method, &self.options.tuning), schema))
     }
 }

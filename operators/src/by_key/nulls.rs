@@ -1,13 +1,12 @@
 //! Lets aggregates skip nulls without kernels that know of them.
 //!
-//! A column with nulls is read from a copy that has the aggregate's identity in their place. One more
+//! A column with nulls is read from a copy that has the aggregate's neutral value in their place. One more
 //! column, of 1 for each value, is aggregated to learn which results have met any.
 
 use crosslane_runtime::memory::{Buffer, View};
 use crosslane_runtime::{Result, Runtime};
 
 use super::aggregate::Fold;
-use super::cpu::write_word;
 use crate::relation::Schema;
 use crate::source::Source;
 use crate::{Column, Relation, Value};
@@ -23,9 +22,9 @@ impl Substitutes {
         folds: &[Fold],
     ) -> Result<Self> {
         let substitute = |column: &Column, fold: Fold| {
-            let (mut bytes, identity) = (column.bytes().to_vec()?, fold.total(&[]));
-            let nulls = bytes.chunks_mut(fold.width()).enumerate().filter(|&(row, _)| !column.is_valid(row));
-            nulls.for_each(|(_, value)| write_word(identity, value));
+            let (mut bytes, neutral) = (column.bytes().to_vec()?, fold.neutral().to_le_bytes());
+            let nulls = bytes.chunks_mut(fold.input_width()).enumerate().filter(|&(row, _)| !column.is_valid(row));
+            nulls.for_each(|(_, value)| value.copy_from_slice(&neutral[..value.len()]));
             Ok((runtime.buffer_from(&bytes, column.bytes().placement())?, column.marks()))
         };
         let chunks = input.chunks().iter();
@@ -43,7 +42,7 @@ impl Substitutes {
 
     /// Adds the marks behind the values.
     pub(super) fn mark<'a>(&'a self, source: &mut Source<'a>, folds: &mut Vec<Fold>, schema: &Schema) {
-        source.widths.extend(schema.nullable.iter().map(|_| Fold::ANY.width()));
+        source.widths.extend(schema.nullable.iter().map(|_| Fold::ANY.input_width()));
         folds.extend(schema.nullable.iter().map(|_| Fold::ANY));
         for (columns, substitutes) in source.chunks.iter_mut().zip(&self.0) {
             columns.extend(substitutes.iter().map(|(_, marks)| View::from(&marks[..]).as_bytes()));

@@ -12,11 +12,11 @@ pub(crate) enum Origin {
     Column(usize),
     /// Zero, or a number of 4 or 8 bytes.
     Constant(u64),
-    /// A column of such numbers, with `blank` in the place of each null.
+    /// A column of numbers of up to 16 bytes, with `blank` in the place of each null.
     Blanked {
         column: usize,
         validity: usize,
-        blank: u64,
+        blank: u128,
     },
 }
 
@@ -32,11 +32,12 @@ impl Origin {
     ) -> Result<()> {
         let (values, validity, blank) = match self {
             Self::Column(column) => (input.columns[column], 0, 0),
-            Self::Constant(number) => (0, 0, number),
+            Self::Constant(number) => (0, 0, number.into()),
             Self::Blanked { column, validity, blank } => (input.columns[column], input.columns[validity], blank),
         };
         let unit = [8, 4].into_iter().find(|&unit| width.is_multiple_of(unit)).unwrap_or(1);
         let (units, count_before) = ((width / unit) as u32, count_before.unwrap_or(0));
+        let blank = [blank as u64, (blank >> 64) as u64];
         launcher.launch(
             Instance::new(APPEND_VALUES, format_args!("u{}", 8 * unit)),
             launcher.strided((input.length.capacity() * width / unit).max(1)),

@@ -23,7 +23,16 @@ impl<K: Key> Join<'_, GpuRelation<K>> {
     pub fn queue(&self, on: &mut OnStream, capacity: usize) -> Result<GpuRelation<K>> {
         let (join, schema) = self.queued(capacity)?;
         let rows = on.queue(&join, &self.sides, schema)?;
-        on.bounded(rows)
+        on.checked(rows, size_of::<u32>(), move |summary| {
+            let rows: u32 = bytemuck::pod_read_unaligned(summary);
+            let at_least = if rows == u32::MAX { "at least " } else { "" };
+            require!(
+                rows as usize <= capacity,
+                "a join has {at_least}{rows} rows, and was queued with room for {capacity}; \
+                 give it more, or use `batches`"
+            );
+            Ok(())
+        })
     }
 
     /// The scratch that [`queue`](Self::queue) needs.

@@ -114,7 +114,7 @@ fn add_up(
 /// A side's rows move with a value even when the result does not need one, so that timings
 /// compare with those of joins that return rows.
 fn carried_column<K: Key>(relation: &Relation<K>) -> Option<usize> {
-    relation.value_types().iter().position(|value_type| !matches!(value_type, ValueType::Bytes(_)))
+    relation.value_types().iter().position(|value_type| !matches!(value_type, ValueType::I128 | ValueType::Bytes(_)))
 }
 
 /// If a column has nulls: the rows with a value, and the keys of the others. Kernels know no nulls.

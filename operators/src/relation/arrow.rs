@@ -14,12 +14,13 @@ use super::{Chunk, Column, Relation, Value, ValueType};
 
 impl ValueType {
     /// How an Arrow type is stored, if its values have a fixed width. Dates, times and decimals of up to
-    /// 64 bits are integers.
+    /// 128 bits are integers.
     pub fn from_arrow(data_type: &DataType) -> Option<Self> {
         use DataType::*;
         Some(match data_type {
             Int32 | Date32 | Time32(_) | Decimal32(..) | Interval(IntervalUnit::YearMonth) => Self::I32,
             Int64 | Date64 | Time64(_) | Decimal64(..) | Timestamp(..) | Duration(_) => Self::I64,
+            Decimal128(..) => Self::I128,
             UInt32 => Self::U32,
             UInt64 => Self::U64,
             Float32 => Self::F32,
@@ -33,7 +34,8 @@ impl ValueType {
 impl Column {
     /// Shares the values of an array of a fixed width, and copies its nulls.
     pub fn from_arrow(array: &dyn Array) -> Result<Self> {
-        let (value_type, data) = (stored_as(array.data_type())?, array.to_data());
+        let data = array.to_data();
+        let value_type = stored_as(data.data_type())?;
         let [start, bytes] = [data.offset(), data.len()].map(|rows| rows * value_type.width());
         let values = arrow_buffer::ScalarBuffer::<u8>::new(data.buffers()[0].clone(), start, bytes);
         let column = Self::from_bytes(Buffer::shared(values), value_type);
@@ -90,7 +92,7 @@ impl<K: Value> Relation<K> {
         require!(fields.len() == columns, "the relation has {columns} columns, and the schema {}", fields.len());
         let batch = |chunk: Chunk<K>| {
             let (keys, values) = chunk.into_parts();
-            let keys = (size_of::<K>() > 0).then(|| Column::from_bytes(keys.into_bytes(), K::TYPE));
+            let keys = (size_of::<K>() > 0).then(|| Column::from_bytes(keys.into_bytes(), ValueType::of::<K>()));
             let arrays = keys.into_iter().chain(values).zip(fields);
             let arrays = arrays.map(|(column, field)| column.into_arrow(field.data_type())).collect::<Result<_>>()?;
             RecordBatch::try_new(schema.clone(), arrays).map_err(invalid)

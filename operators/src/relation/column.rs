@@ -14,16 +14,25 @@ pub enum ValueType {
     U64,
     F32,
     F64,
+    I128,
     /// Plain data of so many bytes, which operators move and never look into.
     Bytes(usize),
 }
 
 impl ValueType {
+    /// The tag of a type. Operators read a number's memory as that number, so a type that claims such a tag
+    /// without its size and alignment counts as plain bytes.
+    pub(crate) fn of<T: Value>() -> Self {
+        let is_laid_out = T::TYPE.width() == size_of::<T>() && align_of::<T>() == size_of::<T>();
+        if is_laid_out { T::TYPE } else { Self::Bytes(size_of::<T>()) }
+    }
+
     /// The bytes in one value.
     pub fn width(self) -> usize {
         match self {
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I128 => 16,
             Self::Bytes(width) => width,
         }
     }
@@ -42,7 +51,7 @@ macro_rules! values {
         }
     )+};
 }
-values!(i32 => I32, u32 => U32, i64 => I64, u64 => U64, f32 => F32, f64 => F64, i8, u8, i16, u16, i128, u128);
+values!(i32 => I32, u32 => U32, i64 => I64, u64 => U64, f32 => F32, f64 => F64, i128 => I128, i8, u8, i16, u16, u128);
 
 /// The keys of a relation that has only values, such as the result of a scan.
 impl Value for () {}
@@ -62,10 +71,7 @@ impl Column {
     /// A column of a vector or a buffer, without copying.
     pub fn new<T: Value>(values: impl Into<Buffer<T>>) -> Self {
         const { assert!(size_of::<T>() > 0, "a value needs at least one byte") };
-        let values = values.into();
-        // A type cannot claim a tag of another width.
-        let value_type = if T::TYPE.width() == size_of::<T>() { T::TYPE } else { ValueType::Bytes(size_of::<T>()) };
-        Self::from_bytes(values.into_bytes(), value_type)
+        Self::from_bytes(values.into().into_bytes(), ValueType::of::<T>())
     }
 
     pub(crate) fn from_bytes(bytes: Buffer<u8>, value_type: ValueType) -> Self {
@@ -107,9 +113,10 @@ impl Column {
         &self.bytes
     }
 
-    /// Its values, if they are of this type.
+    /// Its values, if they are of this type. The place of a null holds an unspecified value.
     pub fn view<T: Value>(&self) -> Result<View<'_, T>> {
-        require!(T::TYPE == self.value_type, "the column holds {:?}, not {:?}", self.value_type, T::TYPE);
+        let wanted = ValueType::of::<T>();
+        require!(wanted == self.value_type, "the column holds {:?}, not {wanted:?}", self.value_type);
         self.bytes.view().cast()
     }
 

@@ -6,7 +6,7 @@ mod column;
 mod erased;
 
 use crosslane_runtime::memory::{Buffer, Placement, View};
-use crosslane_runtime::{Result, Runtime, require};
+use crosslane_runtime::{Error, Result, Runtime, require};
 
 pub use column::{Column, Value, ValueType};
 pub(crate) use erased::{Erased, Schema};
@@ -207,10 +207,35 @@ impl<K: Value> Relation<K> {
         self.concatenate(|chunk| Ok(chunk.keys.view()))
     }
 
-    /// Copies all values of one column to the host.
+    /// Copies all values of one column to the host. It is an error if any is null.
     pub fn values_to_vec<T: Value>(&self, column: usize) -> Result<Vec<T>> {
         self.value_type(column)?;
+        let has_bitmap = self.chunks.iter().any(|chunk| chunk.values[column].validity().is_some());
+        if has_bitmap && let Some(row) = self.validity(column).position(|is_valid| !is_valid) {
+            let cause = format!("value column {column} is null in row {row}; use `nullable_values_to_vec`");
+            return Err(Error::Invalid(cause));
+        }
         self.concatenate(|chunk| chunk.values[column].view())
+    }
+
+    /// Copies all values of one column to the host, with `None` for each null.
+    ///
+    /// ```
+    /// use crosslane_operators::{Chunk, Column, Relation};
+    ///
+    /// let prices = Column::new(vec![5u32, 0, 7]).with_validity(vec![0b101])?;
+    /// let relation = Relation::from(Chunk::new(vec![1u32, 2, 3], [prices])?);
+    /// assert_eq!(relation.nullable_values_to_vec::<u32>(0)?, [Some(5), None, Some(7)]);
+    /// # Ok::<(), crosslane_operators::Error>(())
+    /// ```
+    pub fn nullable_values_to_vec<T: Value>(&self, column: usize) -> Result<Vec<Option<T>>> {
+        self.value_type(column)?;
+        let values = self.concatenate(|chunk| chunk.values[column].view())?;
+        Ok(self.validity(column).zip(values).map(|(is_valid, value)| is_valid.then_some(value)).collect())
+    }
+
+    fn validity(&self, column: usize) -> impl Iterator<Item = bool> {
+        self.chunks.iter().flat_map(move |chunk| (0..chunk.len()).map(move |row| chunk.values[column].is_valid(row)))
     }
 
     fn concatenate<T: Value>(&self, view: impl Fn(&Chunk<K>) -> Result<View<T>>) -> Result<Vec<T>> {

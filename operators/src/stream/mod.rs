@@ -3,6 +3,7 @@
 mod nulls;
 mod relation;
 
+use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -10,9 +11,9 @@ use crosslane_runtime::gpu::{Event, Gpu, Launchable, Lent, Pending, Queue, Read,
 use crosslane_runtime::memory::{ALIGNMENT, Buffer, Location, Placement};
 use crosslane_runtime::{Result, Runtime, require};
 
-use self::relation::{Bound, Buffers};
+use self::relation::{Buffers, Check};
 pub use self::relation::{Download, GpuRelation};
-use crate::gpu::{self, Algorithm, Launcher, Rows};
+use crate::gpu::{self, Algorithm, Launcher, Length, Rows};
 use crate::relation::Schema;
 use crate::{Relation, Value};
 
@@ -91,23 +92,28 @@ impl OnStream {
 
     /// Copies a relation to pinned memory. Only the rows that it turns out to have cross the link.
     pub fn download<K: Value>(&mut self, relation: &GpuRelation<K>) -> Result<Download<K>> {
-        let (buffers, GpuRelation { capacity, schema, bounds, .. }) =
-            (self.copy_out(relation, true)?, relation.clone());
-        Ok(Download { buffers, capacity, schema, bounds, key: PhantomData })
+        let buffers = self.copy_out(relation, CopyOut::Rows(relation.widths()))?;
+        let GpuRelation { capacity, schema, checks, .. } = relation.clone();
+        Ok(Download { buffers, capacity, schema, checks, key: PhantomData })
     }
 
-    fn copy_out<K: Value>(&mut self, relation: &GpuRelation<K>, has_rows: bool) -> Result<Pending<Buffers>> {
-        let (copy, pinned) = (CopyRows { widths: relation.widths(), has_rows }, |gpu| Placement::pinned().gpu(gpu));
-        let (inputs, buffers, _) = self.launch(&copy, &[relation], pinned)?;
+    fn copy_out<K: Value>(&mut self, relation: &GpuRelation<K>, copy: CopyOut) -> Result<Pending<Buffers>> {
+        let (inputs, buffers, _) = self.launch(&copy, &[relation], |gpu| Placement::pinned().gpu(gpu))?;
         self.hold(buffers.event().clone(), inputs);
         Ok(buffers)
     }
 
-    /// Makes every download that depends on a relation fail if its count is past its capacity.
-    pub(crate) fn bounded<K: Value>(&mut self, mut relation: GpuRelation<K>) -> Result<GpuRelation<K>> {
-        let count = Arc::new(self.copy_out(&relation, false)?);
-        self.hold(count.event().clone(), count.clone());
-        relation.bounds.push(Bound { count, capacity: relation.capacity });
+    /// Makes every download that depends on a relation pass a test of its summary, which has so many bytes.
+    pub(crate) fn checked<K: Value>(
+        &mut self,
+        mut relation: GpuRelation<K>,
+        bytes: usize,
+        test: impl Fn(&[u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<GpuRelation<K>> {
+        let summary = self.copy_out(&relation, CopyOut::Summary { widths: relation.widths(), bytes })?;
+        let (event, check) = (summary.event().clone(), Arc::new(Check { summary, test: Box::new(test) }));
+        self.hold(event, check.clone());
+        relation.checks.push(check);
         Ok(relation)
     }
 
@@ -117,11 +123,12 @@ impl OnStream {
         inputs: &[&GpuRelation<K>],
         schema: Schema,
     ) -> Result<GpuRelation<Out>> {
-        let mut bounds = Vec::from_iter(inputs.iter().flat_map(|input| input.bounds.clone()));
-        bounds.sort_by_key(|bound| Arc::as_ptr(&bound.count));
-        bounds.dedup_by_key(|bound| Arc::as_ptr(&bound.count));
+        // They stay in order, so that a download reports the earliest cause.
+        let mut checks = Vec::from_iter(inputs.iter().flat_map(|input| input.checks.clone()));
+        let mut seen = HashSet::new();
+        checks.retain(|check| seen.insert(Arc::as_ptr(check)));
         let (inputs, buffers, capacity) = self.launch(algorithm, inputs, Placement::device)?;
-        Ok(GpuRelation { bounds, ..self.relation(buffers, inputs, capacity, schema) })
+        Ok(GpuRelation { checks, ..self.relation(buffers, inputs, capacity, schema) })
     }
 
     /// Gives what keeps the inputs alive, the output, and its capacity.
@@ -188,7 +195,7 @@ impl OnStream {
     ) -> GpuRelation<K> {
         let buffers = Arc::new(buffers);
         self.hold(buffers.event().clone(), (inputs, buffers.clone()));
-        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, schema, bounds: Vec::new(), key: PhantomData }
+        GpuRelation { buffers, gpu: self.gpu.clone(), capacity, schema, checks: Vec::new(), key: PhantomData }
     }
 
     fn hold(&mut self, until: Event, resources: impl Send + 'static) {
@@ -217,26 +224,31 @@ fn launchable<Mode>(buffers: Vec<Lent<u8, Mode>>) -> Result<Vec<Launchable<u8, M
     buffers.into_iter().map(Lent::launchable).collect()
 }
 
-struct CopyRows {
-    widths: Vec<usize>,
-    /// Or else only their count.
-    has_rows: bool,
+/// What to copy of a relation whose columns have these widths.
+enum CopyOut {
+    Rows(Vec<usize>),
+    Summary { widths: Vec<usize>, bytes: usize },
 }
 
-// SAFETY: each column goes to one of the same size.
-unsafe impl Algorithm for CopyRows {
+// SAFETY: each column goes to one of the same size, and a summary's size is that of the algorithm that made it.
+unsafe impl Algorithm for CopyOut {
     fn input_widths(&self, _: usize) -> &[usize] {
-        &self.widths
+        let (Self::Rows(widths) | Self::Summary { widths, .. }) = self;
+        widths
     }
 
     fn output_widths(&self) -> Vec<usize> {
-        if self.has_rows { self.widths.clone() } else { Vec::new() }
+        if let Self::Rows(widths) = self { widths.clone() } else { Vec::new() }
+    }
+
+    fn summary_bytes(&self) -> usize {
+        if let Self::Summary { bytes, .. } = self { *bytes } else { size_of::<u32>() }
     }
 
     fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
-        for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(&self.widths) {
+        for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(self.input_widths(0)) {
             launcher.copy(from, inputs[0].length, width, to)?;
         }
-        launcher.keep_count(&inputs[0], output)
+        launcher.copy(inputs[0].length.count, Length::exactly(1), self.summary_bytes(), output.length.count)
     }
 }

@@ -36,7 +36,7 @@ impl OnStream {
         &mut self,
         input: &GpuRelation<K>,
         nullable: &[usize],
-        blanks: Option<&[u64]>,
+        blanks: Option<&[u128]>,
     ) -> Result<GpuRelation<K>> {
         let (own, schema) = (&input.schema, input.schema.with_nullable(nullable));
         if own.nullable == nullable && (blanks.is_none() || nullable.is_empty()) {

@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crosslane_runtime::Result;
 use crosslane_runtime::gpu::{Event, Gpu, Pending};
 use crosslane_runtime::memory::Buffer;
-use crosslane_runtime::{Result, require};
 
 use crate::gpu::{Algorithm, rehearse};
 use crate::kernel::Hardware;
@@ -26,15 +26,22 @@ pub struct GpuRelation<K> {
     pub(super) gpu: Gpu,
     pub(super) capacity: usize,
     pub(crate) schema: Schema,
-    pub(super) bounds: Vec<Bound>,
+    pub(super) checks: Vec<Arc<Check>>,
     pub(super) key: PhantomData<fn() -> K>,
 }
 
-/// The rows of an earlier join, on their way to the host, and the most that it had room for.
-#[derive(Clone, Debug)]
-pub(super) struct Bound {
-    pub(super) count: Arc<Pending<Buffers>>,
-    pub(super) capacity: usize,
+/// The summary of an earlier operator, on its way to the host, and the test that it must pass there.
+pub(super) struct Check {
+    pub(super) summary: Pending<Buffers>,
+    pub(super) test: Box<Test>,
+}
+
+type Test = dyn Fn(&[u8]) -> Result<()> + Send + Sync;
+
+impl std::fmt::Debug for Check {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Check").field("summary", &self.summary).finish_non_exhaustive()
+    }
 }
 
 /// A relation on its way to pinned host memory. Dropping it waits for that.
@@ -44,7 +51,7 @@ pub struct Download<K> {
     pub(super) buffers: Pending<Buffers>,
     pub(super) capacity: usize,
     pub(super) schema: Schema,
-    pub(super) bounds: Vec<Bound>,
+    pub(super) checks: Vec<Arc<Check>>,
     pub(super) key: PhantomData<fn() -> K>,
 }
 
@@ -85,17 +92,9 @@ impl<K: Value> Download<K> {
         self.buffers.is_done()
     }
 
-    /// Waits for the rows. It is an error if a join that led to them had more rows than room.
+    /// Waits for the rows. It is an error if a join that led to them had more rows than room, or a sum did not fit.
     pub fn wait(self) -> Result<Relation<K>> {
-        for Bound { count: summary, capacity } in &self.bounds {
-            let rows = count(&summary.get()?[0])?;
-            let at_least = if rows == u32::MAX as usize { "at least " } else { "" };
-            require!(
-                rows <= *capacity,
-                "a join has {at_least}{rows} rows, and was queued with room for {capacity}; \
-                 give it more, or use `batches`"
-            );
-        }
+        self.checks.iter().try_for_each(|check| (check.test)(check.summary.get()?[0].as_slice()?))?;
         let (schema, mut columns) = (self.schema, self.buffers.wait()?);
         let rows = count(&columns.remove(0))?.min(self.capacity);
         if size_of::<K>() == 0 && schema.value_types.is_empty() {

@@ -2,6 +2,7 @@
 //!
 //! Threads that are running claim transactions in serial order, so the oldest unfinished one never waits.
 
+use std::any::TypeId;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,6 +21,8 @@ const MOST_CLAIMED: usize = 8;
 /// What the workers of an epoch have in common.
 pub(super) struct Shared<'a> {
     pub(super) store: Store,
+    /// Of each table.
+    pub(super) record_types: &'a [TypeId],
     pub(super) patience: Duration,
     pub(super) instructions: InstructionSet,
     pub(super) execution: &'a Execution,

@@ -1,5 +1,6 @@
 //! Tables whose records each have two versions.
 
+use std::any::TypeId;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,9 +9,9 @@ use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::{Result, Runtime, require};
 
 use super::Operation;
-use super::store::{RawTable, Store};
+use super::store::{RawTable, Store, number_code};
 use super::tag::{LOADED_TAG, previous_side};
-use crate::Value;
+use crate::{Value, ValueType};
 
 /// Records go to and from a table's memory through a buffer of about this size.
 const BLOCK_BYTES: usize = 16 << 20;
@@ -22,6 +23,7 @@ pub struct Database {
     pub(super) placement: Placement,
     pub(super) id: u64,
     tables: Vec<(RawTable, Buffer<u8>, Buffer<u64>)>,
+    pub(super) record_types: Vec<TypeId>,
     /// Those tables' descriptions, where the executor can read them.
     raw_tables: Buffer<RawTable>,
     slots: Buffer<u8>,
@@ -62,6 +64,7 @@ impl Database {
             placement: placement.clone(),
             id: DATABASES.fetch_add(1, Relaxed),
             tables: Vec::new(),
+            record_types: Vec::new(),
             raw_tables: runtime.buffer(0, placement)?,
             slots: runtime.buffer(0, placement)?,
             slot_tags: runtime.buffer(0, placement)?,
@@ -96,10 +99,13 @@ impl Database {
             records: count as u32,
             record_bytes: size_of::<R>() as u32,
             stride: stride as u32,
+            index: self.tables.len() as u32,
+            number: number_code(ValueType::of::<R>()),
         };
         let all = Vec::from_iter(self.tables.iter().map(|table| table.0).chain([raw]));
         self.raw_tables = self.runtime.buffer_from(&all, &self.placement)?;
         self.tables.push((raw, versions, tags));
+        self.record_types.push(TypeId::of::<R>());
         Ok(Table { database: self.id, index: all.len() - 1, record: PhantomData })
     }
 

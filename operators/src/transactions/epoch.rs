@@ -1,5 +1,7 @@
 //! A batch of transactions, and what comes of it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::{Error, Result, Runtime, require};
 
@@ -19,6 +21,8 @@ pub struct Operation {
 /// Transactions in serial order, each with arguments of type `A`. See [`Execute`](crate::Execute).
 #[derive(Debug)]
 pub struct Epoch<A> {
+    /// Only its copies have the same.
+    pub(super) id: u64,
     pub(super) database: u64,
     /// As the planner takes them, in one chunk, with all tables' records numbered through.
     pub(super) operations: Relation<u32>,
@@ -58,7 +62,14 @@ impl<A: Value> Epoch<A> {
             arguments.push(own);
         }
         let operations = Chunk::new(records, [Column::new(writes)])?.into();
-        Ok(Self { database: database.id, operations, starts: starts.into(), arguments: arguments.into() })
+        static EPOCHS: AtomicU64 = AtomicU64::new(0);
+        Ok(Self {
+            id: EPOCHS.fetch_add(1, Relaxed),
+            database: database.id,
+            operations,
+            starts: starts.into(),
+            arguments: arguments.into(),
+        })
     }
 
     /// The number of transactions.
@@ -78,6 +89,7 @@ impl<A: Value> Epoch<A> {
         starts.write(0, &self.starts)?;
         arguments.write(0, &self.arguments)?;
         Ok(Self {
+            id: self.id,
             database: self.database,
             operations: self.operations.copy_to(runtime, placement)?,
             starts,

@@ -28,7 +28,8 @@ const CONTROL_WORDS: usize = 33;
 ///
 /// Its function has the form `bool name(Transaction&, const Arguments&, Output&)`, and returns false to
 /// abort. The two types are plain ones laid out as `A` and `O`, or empty for `()`. A `Transaction` has
-/// `const R& read<R>()` and `R& write<R>()`, whose result is good until the next operation.
+/// `const R& read<R>()` and `R& write<R>()`, whose result is good until the next operation. `R` must have
+/// the size of the table's records and, if both are numbers, their type.
 ///
 /// ```
 /// let source = "bool add(Transaction& transaction, const int& amount, int& balance) {

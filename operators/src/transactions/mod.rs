@@ -25,10 +25,10 @@ pub use self::database::{Database, Table};
 pub use self::epoch::{Epoch, Executed, Operation};
 pub use self::gpu::CudaProcedure;
 use self::gpu::GpuExecutor;
-use self::planner::{Planned, Planner};
+use self::planner::Planner;
 pub use self::transaction::{Abort, Transaction};
 use crate::cpu::Core;
-use crate::{Tuning, Value};
+use crate::{Tuning, Value, VersionPlan};
 
 const PLAN: &str = "plan";
 const EXECUTE: &str = "execute";
@@ -140,8 +140,9 @@ impl<'a, A: Value, O: Value> Execute<'a, A, O> {
             |planned| {
                 planned.add_to(&mut report);
                 let (_span, start) = (tracing::info_span!("phase", name = EXECUTE).entered(), Instant::now());
-                let execute = || self.execute(database, &planned, &mut executor, runtime, &executing);
-                let (executed, taken) = runtime.activity("executor", EXECUTE, planned.epoch().len() as u64, execute)?;
+                let epoch = planned.epoch()?;
+                let execute = || self.execute(database, (epoch, &planned.plan), &mut executor, runtime, &executing);
+                let (executed, taken) = runtime.activity("executor", EXECUTE, epoch.len() as u64, execute)?;
                 report.add_phase(EXECUTE, start.elapsed(), taken);
                 each(executed)
             },
@@ -168,15 +169,15 @@ impl<'a, A: Value, O: Value> Execute<'a, A, O> {
         Ok(Executor::Gpu(Box::new(GpuExecutor::new(runtime, gpu, procedure, &self.tuning)?)))
     }
 
-    fn execute<E: Borrow<Epoch<A>>>(
+    fn execute(
         &self,
         database: &mut Database,
-        planned: &Planned<E, A>,
+        (epoch, planned): (&Epoch<A>, &VersionPlan),
         executor: &mut Executor,
         runtime: &Runtime,
         execution: &Execution,
     ) -> Result<(Executed<O>, Taken)> {
-        let (epoch, plan, patience) = (planned.epoch(), &planned.plan.versions, self.patience);
+        let (plan, patience, record_types) = (&planned.versions, self.patience, &database.record_types.clone());
         require!(epoch.database == database.id, "the epoch was made for another database");
         if execution.is_cancelled() {
             return Err(Error::Cancelled);
@@ -186,7 +187,7 @@ impl<'a, A: Value, O: Value> Execute<'a, A, O> {
             commits: runtime.buffer(transactions, placement)?,
             outputs: runtime.buffer(transactions, placement)?,
         };
-        let taken = database.advance(transactions, planned.plan.slots, |store| match executor {
+        let taken = database.advance(transactions, planned.slots, |store| match executor {
             Executor::Gpu(executor) => {
                 // SAFETY: the database is borrowed, has room for the plan, and is within this GPU's reach.
                 unsafe { executor.execute((store, patience), (epoch, plan), &mut executed) }?;
@@ -195,7 +196,8 @@ impl<'a, A: Value, O: Value> Execute<'a, A, O> {
             Executor::Cpus(cpus) => {
                 let (topology, plan) = (runtime.topology(), plan.as_slice()?);
                 let instructions = Core::new(topology, &self.tuning).instructions;
-                let shared = cpu::Shared { store, patience, instructions, execution, failure: Default::default() };
+                let shared =
+                    cpu::Shared { store, record_types, patience, instructions, execution, failure: Default::default() };
                 // SAFETY: the database is borrowed, has room for the plan, and is in host memory.
                 let taken =
                     unsafe { cpu::execute((runtime, cpus), shared, (epoch, plan), &*self.procedure, &mut executed) }?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crosslane_runtime::memory::{Location, Placement};
 use crosslane_runtime::schedule::{Devices, Execution, Report};
-use crosslane_runtime::{Result, Runtime};
+use crosslane_runtime::{Result, Runtime, require};
 
 use super::{Database, Epoch, PLAN};
 use crate::{PlanVersions, Tuning, Value, VersionPlan};
@@ -21,6 +21,7 @@ pub(super) struct Planner<'a> {
 
 pub(super) struct Planned<E, A> {
     given: E,
+    epoch_id: u64,
     /// Near the executor, unless it was given there.
     copy: Option<Epoch<A>>,
     pub(super) plan: VersionPlan,
@@ -29,8 +30,11 @@ pub(super) struct Planned<E, A> {
 }
 
 impl<E: Borrow<Epoch<A>>, A> Planned<E, A> {
-    pub(super) fn epoch(&self) -> &Epoch<A> {
-        self.copy.as_ref().unwrap_or(self.given.borrow())
+    /// The epoch that the plan is for. The executor's safety rests on that, and `borrow` is the caller's own code.
+    pub(super) fn epoch(&self) -> Result<&Epoch<A>> {
+        let epoch = self.copy.as_ref().unwrap_or_else(|| self.given.borrow());
+        require!(epoch.id == self.epoch_id, "`borrow` gave one epoch to plan, and another to execute");
+        Ok(epoch)
     }
 
     /// All of the planner's phases count as one, with the copy.
@@ -89,6 +93,13 @@ impl<'a> Planner<'a> {
         let planner =
             PlanVersions::new(&input.operations, self.records).result_memory(near).tuning(self.tuning.clone());
         let mut planned = planner.run(self.runtime, &self.execution)?;
-        Ok(Planned { given, copy, plan: planned.value.remove(0), report: planned.report, time: start.elapsed() })
+        Ok(Planned {
+            epoch_id: epoch.id,
+            given,
+            copy,
+            plan: planned.value.remove(0),
+            report: planned.report,
+            time: start.elapsed(),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use bytemuck::{Pod, Zeroable};
 
 use super::tag::load_previous_side;
-use crate::{Version, Versions};
+use crate::{ValueType, Version, Versions};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -19,6 +19,16 @@ pub(super) struct RawTable {
     pub(super) records: u32,
     pub(super) record_bytes: u32,
     pub(super) stride: u32,
+    /// Its place among the tables.
+    pub(super) index: u32,
+    /// Which kind of number a record is, by [`number_code`].
+    pub(super) number: u32,
+}
+
+/// Tells a GPU a record's type, as far as CUDA has the same one. It is 0 for any other. Mirrors `NUMBER_CODE`.
+pub(super) fn number_code(record: ValueType) -> u32 {
+    use ValueType::*;
+    [I32, U32, I64, U64, F32, F64].iter().position(|&number| number == record).map_or(0, |place| place as u32 + 1)
 }
 
 /// A database's memory, by its addresses.
@@ -32,7 +42,7 @@ pub(super) struct Store {
     pub(super) table_count: u32,
     pub(super) slot_stride: u32,
 }
-const _: () = assert!(size_of::<RawTable>() == 32 && size_of::<Store>() == 40);
+const _: () = assert!(size_of::<RawTable>() == 40 && size_of::<Store>() == 40);
 
 /// One version of one record.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! What a procedure on a CPU sees of its transaction. Mirrors kernels/src/device/transaction.cuh.
 
+use std::any::TypeId;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
@@ -17,7 +18,7 @@ pub struct Abort;
 /// A running transaction. It performs its declared operations in their order, and sees its own writes.
 ///
 /// It may stop early: a write that is left out keeps its record as it was. An operation of another
-/// kind or record size than was declared fails the whole epoch.
+/// kind or record type than was declared fails the whole epoch.
 pub struct Transaction<'a> {
     shared: &'a Shared<'a>,
     number: usize,
@@ -46,7 +47,7 @@ impl<'a> Transaction<'a> {
 
     /// Performs the next operation, which must be a read.
     pub fn read<R: Value>(&mut self) -> Result<&R, Abort> {
-        // SAFETY: the record has this size and enough alignment, and its one writer is done with it.
+        // SAFETY: the record has this type and enough alignment, and its one writer is done with it.
         self.perform::<R>(false).map(|record| unsafe { &*record })
     }
 
@@ -56,10 +57,11 @@ impl<'a> Transaction<'a> {
         self.perform::<R>(true).map(|record| unsafe { &mut *record })
     }
 
-    fn perform<R>(&mut self, is_write: bool) -> Result<*mut R, Abort> {
+    fn perform<R: Value>(&mut self, is_write: bool) -> Result<*mut R, Abort> {
         const { assert!(align_of::<R>() <= 16) };
-        let is_declared =
-            |step: &&Step| step.is_write() == is_write && step.table.record_bytes as usize == size_of::<R>();
+        let is_declared = |step: &&Step| {
+            step.is_write() == is_write && self.shared.record_types[step.table.index as usize] == TypeId::of::<R>()
+        };
         let &step =
             self.steps[..self.end].get(self.next).filter(is_declared).ok_or_else(|| self.fail(Fault::Undeclared))?;
         let record = self.open(step)?;

@@ -1,12 +1,14 @@
 //! Reduce and scan against their definitions.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod sums;
 
 use bytemuck::bytes_of;
 use common::*;
 use crosslane_operators::Aggregate::{self, *};
 use crosslane_operators::runtime::schedule::{Devices, Execution};
-use crosslane_operators::{Chunk, Column, Reduce, Relation, Scan, Value};
+use crosslane_operators::{Chunk, Column, Reduce, Relation, Scan, Value, ValueType};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -72,7 +74,7 @@ fn reference<V: Summand>(run: &[Option<V>], aggregate: Aggregate, mode: Mode) ->
         _ => total.into_iter().chain(value).reduce(V::plus),
     };
     let Mode::Scan { is_inclusive, is_reversed } = mode else { return vec![run.iter().fold(None, add)] };
-    let of_nothing = if aggregate == Sum { V::zeroed() } else { V::ENDS[usize::from(aggregate == Min)] };
+    let of_nothing = if aggregate == WrappingSum { V::zeroed() } else { V::ENDS[usize::from(aggregate == Min)] };
     let (mut results, mut total) = (run.to_vec(), None);
     for row in (0..run.len()).map(|step| if is_reversed { run.len() - 1 - step } else { step }) {
         let before = total.or(Some(of_nothing));
@@ -94,7 +96,7 @@ struct Case {
 
 impl Case {
     fn values<V: Summand>(&self) -> Vec<Option<V>> {
-        let value = |bits| if self.aggregate == Sum { V::summand(bits) } else { truncate(bits) };
+        let value = |bits| if self.aggregate == WrappingSum { V::summand(bits) } else { truncate(bits) };
         (0..self.rows as u64)
             .map(|row| {
                 (!self.has_nulls || row % 9000 > 6000 && row % 3 > 0 || row % 5000 == 9).then(|| value(scramble(row)))
@@ -139,14 +141,7 @@ impl Case {
     ) {
         let of_run = |run: &&[K]| reference(values.split_off(..run.len()).unwrap(), self.aggregate, self.mode);
         let expected = Vec::from_iter(runs.iter().flat_map(of_run));
-        let validity =
-            output.chunks().iter().flat_map(|chunk| (0..chunk.len()).map(|row| chunk.values()[column].is_valid(row)));
-        let found = output
-            .values_to_vec::<V>(column)
-            .unwrap()
-            .into_iter()
-            .zip(validity)
-            .map(|(value, is_valid)| is_valid.then_some(value));
+        let found = output.nullable_values_to_vec::<V>(column).unwrap().into_iter();
         assert_eq!(output.len(), expected.len() as u64);
         for (row, (found, expected)) in found.zip(expected).enumerate() {
             assert!(
@@ -166,7 +161,7 @@ fn random_aggregates_are_right(devices: Devices) {
         any::<[bool; 2]>(),
         Keys::strategy(),
         rows(),
-        select(&[Sum, Min, Max]),
+        select(&[WrappingSum, Min, Max]),
         select(&MODES),
         Setting::strategy(devices),
     );
@@ -179,7 +174,7 @@ fn every_edge_size_is_right(devices: Devices) {
     for (rows, mode) in TILE_EDGES.into_iter().chain(1023..1026).flat_map(|rows| MODES.map(|mode| (rows, mode))) {
         for keys in [1, 7, 1 << 20].map(|domain| Keys { pattern: Pattern::Sparse, domain }) {
             let setting = Setting::usual(devices).with_small_tiles();
-            Case { keys, rows, aggregate: Sum, mode, has_nulls: false, setting }.assert::<u32, u64>();
+            Case { keys, rows, aggregate: WrappingSum, mode, has_nulls: false, setting }.assert::<u32, u64>();
         }
     }
 }
@@ -214,4 +209,26 @@ fn values_that_are_no_numbers_are_an_error() {
     let error = |input| Reduce::new(input, Sum).run(&RUNTIME, &Execution::default()).unwrap_err().to_string();
     assert!(error(&bytes).contains("value column 0 holds Bytes(4)"));
     assert!(error(&Relation::from(vec![1u32])).contains("no value column"));
+}
+
+#[test]
+fn a_null_is_never_read_as_a_number() {
+    let values = Column::new(vec![4u32, 0]).with_validity(vec![0b01]).unwrap();
+    let input = Relation::from(Chunk::new(vec![1u32, 2], [values]).unwrap());
+    let sums = Reduce::new(&input, Sum).run(&RUNTIME, &Execution::default()).unwrap().value;
+    assert!(sums.values_to_vec::<u32>(0).unwrap_err().to_string().contains("value column 0 is null in row 1"));
+    assert_eq!(sums.nullable_values_to_vec::<u32>(0), Ok(vec![Some(4), None]));
+}
+
+#[test]
+fn a_type_cannot_pass_for_a_number_without_its_alignment() {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    struct Unaligned([u8; 8]);
+
+    impl Value for Unaligned {
+        const TYPE: ValueType = ValueType::U64;
+    }
+    let column = Column::new(vec![Unaligned([1; 8])]);
+    assert_eq!((column.value_type(), column.view::<Unaligned>().unwrap().len()), (ValueType::Bytes(8), 1));
 }
