@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::failure::Result;
 use crate::plan::{Choice, Plan, Step};
 use crate::run::Targets;
-use crate::text::{self, print};
+use crate::text::{self, print, say};
 use crate::workloads::Operators;
 
 #[derive(clap::Args)]
@@ -35,6 +35,6 @@ pub(crate) fn check(options: &Options, operators: &Operators) -> Result<()> {
         [[text::printable(&point.experiment), text::pairs(&point.parameters)], needs].concat()
     };
     print(text::table(&["experiment", "parameters", "host memory", "GPU memory"], 2..4, plan.steps.iter().map(row)))?;
-    eprintln!("{} valid {}", plan.steps.len(), if plan.steps.len() == 1 { "point" } else { "points" });
+    say(format_args!("{} valid {}", plan.steps.len(), if plan.steps.len() == 1 { "point" } else { "points" }));
     Ok(())
 }

@@ -9,6 +9,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 use crate::failure::Failure;
+use crate::text::{printable_lines, say};
 use crate::workloads::{Operator, Operators};
 use crate::{check, compare, export, init, machine, report, run, signals};
 
@@ -70,6 +71,8 @@ pub fn main_with(operators: &[Operator]) -> ExitCode {
     let (command, operators) = (Cli::parse().command, &Operators::with(operators));
     signals::install(matches!(command, Command::Worker { .. }));
     let warnings = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
+    // It would report a closed standard error on standard error, and panic.
+    let warnings = warnings.log_internal_errors(false);
     let ranges = matches!(command, Command::Worker { profile: true }).then(Nvtx::new);
     // A program that embeds the command may have its own subscriber already.
     let _ = tracing_subscriber::registry().with(warnings.with_filter(LevelFilter::WARN)).with(ranges).try_init();
@@ -85,7 +88,7 @@ pub fn main_with(operators: &[Operator]) -> ExitCode {
         Command::Worker { profile } => run::serve(profile, operators),
     };
     if let Err(failure) = &outcome {
-        eprintln!("error: {}", crate::text::printable_lines(&failure.to_string()));
+        say(format_args!("error: {}", printable_lines(&failure.to_string())));
     }
     ExitCode::from(signals::exit_status().unwrap_or(match outcome {
         Ok(()) => 0,

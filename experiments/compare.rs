@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::config::parse_share;
 use crate::failure::{Failure, Result};
@@ -20,7 +20,7 @@ pub(crate) struct Options {
     /// A smaller change is noise, however well the samples agree
     #[arg(long, value_name = "SHARE", default_value = "3%", value_parser = parse_share)]
     threshold: f64,
-    /// Exit with status 1 if a point is slower, or fails and did not before
+    /// Exit with status 1 if a point is slower, has another result, or fails and did not before
     #[arg(long)]
     fail_on_regression: bool,
     /// Print a line of JSON for each point, in place of the table
@@ -111,9 +111,18 @@ impl Pair<'_> {
         }
     }
 
+    /// A field is an answer unless it is a rate or a time, which differ from run to run.
+    fn has_another_result(&self) -> bool {
+        let [Some(before), Some(after)] = self.measured() else { return false };
+        let mut answers =
+            before.result.iter().filter(|(name, _)| !name.ends_with("second") && !name.ends_with("seconds"));
+        answers.any(|(name, answer)| after.result.get(name).is_some_and(|other| !is_same_answer(answer, other)))
+    }
+
     fn is_regression(&self) -> bool {
         let statuses = self.records.map(|record| record.map(|record| record.status));
         statuses == [Some(Status::Ok), Some(Status::Failed)]
+            || self.has_another_result()
             || self.change().is_some_and(|(change, noise)| change > noise)
     }
 
@@ -129,14 +138,7 @@ impl Pair<'_> {
         let change = self
             .change()
             .map(|(change, noise)| [format!("{:+.1}%", 100.0 * change), format!("±{}", text::percent(noise))]);
-        let answers = self
-            .measured()
-            .map(|measured| measured.map(|measured| ["rows", "sum"].map(|field| measured.result.get(field))));
-        let note = if matches!(answers, [Some(before), Some(after)] if before != after) {
-            ", with another result"
-        } else {
-            ""
-        };
+        let note = if self.has_another_result() { ", with another result" } else { "" };
         [
             &[text::printable(experiment), text::pairs(parameters)][..],
             &times,
@@ -146,12 +148,21 @@ impl Pair<'_> {
         .concat()
     }
 
-    fn to_json(&self) -> serde_json::Value {
+    fn to_json(&self) -> Value {
         let (Record { experiment, parameters, .. }, (change, noise)) = (self.named(), self.change().unzip());
         let [before, after] = self.measured().map(|measured| Some(measured?.seconds.median));
         json!({
             "experiment": experiment, "parameters": parameters, "before": before, "after": after,
-            "change": change, "noise": noise, "verdict": self.verdict(),
+            "change": change, "noise": noise, "verdict": self.verdict(), "result_changed": self.has_another_result(),
         })
+    }
+}
+
+/// The last digits of a sum of floats depend on the order of its terms.
+fn is_same_answer(before: &Value, after: &Value) -> bool {
+    const ROUNDING: f64 = 1e-9;
+    match (before.as_f64(), after.as_f64()) {
+        (Some(a), Some(b)) if before.is_f64() => (a - b).abs() <= ROUNDING * a.abs(),
+        _ => before == after,
     }
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::failure::{Failure, Result};
-use crate::whole_file;
+use crate::text::say;
+use crate::whole_file::Draft;
 
 pub(crate) const USUAL_NAME: &str = "crosslane.toml";
 
@@ -12,7 +13,10 @@ pub(crate) fn init(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok() {
         return Err(Failure::BadInput(format!("{} exists already; name another file", path.display())));
     }
-    whole_file::write(path, include_str!("../config/quickstart.toml"))?;
-    eprintln!("Wrote {0}. Next:\n  crosslane run {0} --out results\n  crosslane report results", path.display());
+    Draft::holding(path, include_str!("../config/quickstart.toml"))?.publish(false)?;
+    say(format_args!(
+        "Wrote {0}. Next:\n  crosslane run {0} --out results\n  crosslane report results",
+        path.display()
+    ));
     Ok(())
 }

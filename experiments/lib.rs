@@ -3,6 +3,8 @@
 //! As a library it lets your own crate add an [`Operator`] to that command, through [`main_with`].
 //!
 #![doc = include_str!("../docs/adding-an-operator.md")]
+// These macros panic on a closed pipe. `text::print` and `text::say` do not.
+#![warn(clippy::print_stderr, clippy::print_stdout)]
 
 mod check;
 mod cli;

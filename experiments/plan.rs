@@ -1,10 +1,12 @@
 //! The points that a command line chooses from a file, each checked.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{ExperimentFile, Point};
-use crate::data::Footprint;
+use crate::data::{Footprint, Listing};
 use crate::failure::{Failure, Result};
 use crate::workloads::Operators;
 
@@ -30,15 +32,15 @@ fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
 }
 
 pub(crate) struct Plan {
+    pub(crate) path: PathBuf,
     pub(crate) file: ExperimentFile,
     pub(crate) steps: Vec<Step>,
-    /// The files and folders that it reads.
-    pub(crate) inputs: std::collections::BTreeSet<PathBuf>,
 }
 
 pub(crate) struct Step {
     pub(crate) point: Point,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) inputs: Vec<Arc<Listing>>,
     pub(crate) output: Option<PathBuf>,
     /// Or why the point is bound to be skipped.
     pub(crate) footprint: Result<Footprint, String>,
@@ -49,21 +51,35 @@ impl Plan {
         let (file, (index, count)) =
             (ExperimentFile::read(&choice.file, &choice.settings)?, choice.shard.unwrap_or((1, 1)));
         let points = file.points(choice.only.as_deref())?;
-        let mut plan = Self { file, steps: Vec::new(), inputs: [choice.file.clone()].into() };
+        let mut plan = Self { path: choice.file.clone(), file, steps: Vec::new() };
         for point in points.into_iter().skip(index - 1).step_by(count) {
             plan.steps.push(match operators.parse(&point) {
                 Ok((common, workload)) => {
-                    plan.inputs.extend(workload.inputs().into_iter().flat_map(|inputs| inputs.paths().cloned()));
+                    let inputs = workload.inputs().into_iter().flat_map(|inputs| inputs.files().cloned()).collect();
                     let footprint = Ok(workload.footprint(&common));
-                    Step { point, timeout: common.timeout, output: common.output.map(|output| output.path), footprint }
+                    Step {
+                        point,
+                        timeout: common.timeout,
+                        inputs,
+                        output: common.output.map(|output| output.path),
+                        footprint,
+                    }
                 }
                 Err(Failure::Skipped(reason) | Failure::OutOfMemory(reason)) => {
-                    Step { point, timeout: None, output: None, footprint: Err(reason) }
+                    Step { point, timeout: None, inputs: Vec::new(), output: None, footprint: Err(reason) }
                 }
                 Err(failure) => return Err(failure),
             });
         }
         Ok(plan)
+    }
+
+    /// What any point of the file reads, be it chosen or not.
+    pub(crate) fn all_inputs(&self) -> Result<Vec<Listing>> {
+        let points = self.file.points(None)?;
+        let names =
+            BTreeSet::from_iter(points.iter().flat_map(|point| point.file_names().map(|name| (&point.folder, name))));
+        Ok(names.into_iter().map(|(folder, name)| Listing::leniently(folder, &name)).collect())
     }
 
     /// An experiment file that has just these points.

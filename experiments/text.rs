@@ -13,6 +13,17 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
     writeln!(std::io::stdout(), "{text}").map_err(|error| Failure::Unwritable(format!("standard output: {error}")))
 }
 
+/// Says something on standard error. Unlike `eprintln!`, it goes on if that is closed or full.
+pub(crate) fn say(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+/// Whether a spreadsheet would run a cell with this text. A number with a sign is no formula.
+pub(crate) fn is_formula(cell: &str) -> bool {
+    let begins_as_one = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
+    begins_as_one && !cell.parse().is_ok_and(f64::is_finite)
+}
+
 /// The columns of `numbers` go to the right.
 pub(crate) fn table(
     header: &[&str],

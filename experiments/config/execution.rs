@@ -31,6 +31,7 @@ pub(crate) const KEYS: &[&str] = &[
     "flush_l2",
     "timeout",
     "output",
+    "exact_text",
 ];
 
 const DEVICES: &[(&str, Devices)] =

@@ -26,6 +26,11 @@ impl Point {
         Keys::root(&self.keys)
     }
 
+    /// The `file` of each of its sources, found without checking any key.
+    pub(crate) fn file_names(&self) -> impl Iterator<Item = String> {
+        self.keys.entries().iter().filter_map(|(_, source)| Keys::root(source).get("file").ok()?)
+    }
+
     /// Such as `skew devices=gpu`.
     pub(crate) fn label(&self) -> String {
         crate::results::label(&self.experiment, &self.parameters)

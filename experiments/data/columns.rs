@@ -13,10 +13,10 @@ use crosslane_runtime::memory::{Buffer, Placement};
 use rayon::prelude::*;
 
 use super::{Attribute, types, with_number};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 /// A value that the type cannot hold is an error, and never becomes null.
-pub(super) fn cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     arrow_cast::cast_with_options(column, to, &arrow_cast::CastOptions { safe: false, ..Default::default() })
 }
 
@@ -32,28 +32,21 @@ pub(super) fn numbers(column: &dyn Array) -> Option<ArrayRef> {
     }
 }
 
-/// Undoes [`numbers`] for an aggregate. Decimals get all the digits that it may need, and narrow numbers stay widened.
-pub(crate) fn restored(numbers: ArrayRef, stored: &DataType) -> Result<ArrayRef> {
-    let restored = match (types::plain(stored), types::summable_scale(stored)) {
-        (decimal, Some(scale)) if decimal.is_decimal() => {
-            let digits = numbers.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
-            digits.with_precision_and_scale(38, scale).map(|decimals| Arc::new(decimals) as ArrayRef)
-        }
-        (other, _) if other.is_temporal() || other == DataType::Boolean => cast(&numbers, &other),
-        _ => Ok(numbers),
-    };
-    restored.map_err(|error| Failure::Failed(error.to_string()))
-}
-
 pub(super) fn row_numbers(rows: std::ops::Range<usize>) -> ArrayRef {
     Arc::new(UInt64Array::from_iter_values(rows.map(|row| row as u64)))
 }
 
 /// A value column in the type in which it moves.
 pub(super) fn moved(column: &dyn Array, attribute: &Attribute, first_row: usize) -> Result<ArrayRef, ArrowError> {
+    if let (DataType::Decimal128(digits, _), Some(scale)) =
+        (attribute.moved_type(), types::summable_scale(column.data_type()))
+    {
+        return cast(&cast(column, &types::plain(column.data_type()))?, &DataType::Decimal128(digits, scale))
+            .map_err(|_| ArrowError::CastError(format!("{attribute}, of which one has more than {digits} digits")));
+    }
     match numbers(column) {
         Some(numbers) => Ok(numbers),
-        None if attribute.is_aggregated => {
+        None if attribute.aggregated.is_some() => {
             Err(ArrowError::CastError(format!("{attribute}, whose digits do not fit 64 bits")))
         }
         None => cast(&row_numbers(first_row..first_row + column.len()), &types::value_type(column.data_type())),
@@ -86,7 +79,10 @@ pub(super) fn place_column(
     arrays: &[ArrayRef],
     moved: &DataType,
 ) -> Result<Column> {
-    let column = with_number!(N = moved, Column::new(place::<N>(runtime, placement, arrays)?));
+    let column = match moved {
+        DataType::Decimal128(..) => Column::new(place::<i128>(runtime, placement, arrays)?),
+        _ => with_number!(N = moved, Column::new(place::<N>(runtime, placement, arrays)?)),
+    };
     if arrays.iter().all(|array| array.null_count() == 0) {
         return Ok(column);
     }

@@ -15,8 +15,19 @@ use super::{Number, with_number};
 use crate::config::{Count, Keys};
 use crate::failure::Result;
 
-pub(super) const KEYS: &[&str] =
-    &["generate", "rows", "type", "seed", "domain", "theta", "match_rate", "duplicates", "value_columns", "write_rate"];
+pub(super) const KEYS: &[&str] = &[
+    "generate",
+    "rows",
+    "type",
+    "seed",
+    "domain",
+    "theta",
+    "match_rate",
+    "duplicates",
+    "value_columns",
+    "value_domain",
+    "write_rate",
+];
 
 const MOST_VALUE_COLUMNS: usize = 1024;
 
@@ -55,6 +66,8 @@ pub(super) struct Generator {
     /// So many rows all get one key.
     duplicates: u64,
     value_columns: usize,
+    /// The largest value, if the values are drawn at random and are not the rows' positions.
+    largest_value: Option<u64>,
     /// The share of rows whose value is 1. The others' is then 0, and not their position.
     write_rate: Option<f64>,
 }
@@ -77,7 +90,8 @@ impl Generator {
         let Count(rows) = keys.require("rows")?;
 
         let all_bits = u64::MAX >> (64 - 8 * key_type.primitive_width().unwrap_or(8));
-        let is_full = matches!(keys.get::<String>("domain"), Ok(Some(text)) if text.eq_ignore_ascii_case("full"));
+        let spans_type = |key| matches!(keys.get::<String>(key), Ok(Some(text)) if text.eq_ignore_ascii_case("full"));
+        let is_full = spans_type("domain");
         let given = if is_full { None } else { keys.positive("domain")? };
         // Unique keys need a domain as large as their rows, whatever the other side has.
         let usual = defaults.domain.unwrap_or(rows).max(if distribution == Unique { rows } else { 1 });
@@ -121,6 +135,13 @@ impl Generator {
         if write_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
             return Err(keys.error("write_rate", "must be from 0 to 1"));
         }
+        let largest_value = match spans_type("value_domain") {
+            true => Some(all_bits),
+            false => keys.positive("value_domain")?.map(|domain| domain - 1),
+        };
+        if largest_value.is_some_and(|largest| largest > all_bits) {
+            return Err(keys.error("value_domain", "must fit the values, which are as wide as the keys"));
+        }
         let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
         Ok(Self {
             distribution,
@@ -133,6 +154,7 @@ impl Generator {
             match_rate,
             duplicates,
             value_columns,
+            largest_value,
             write_rate,
         })
     }
@@ -150,6 +172,7 @@ impl Generator {
             match_rate: 1.0,
             duplicates: 0,
             value_columns: 0,
+            largest_value: None,
             write_rate: None,
         }
     }
@@ -171,7 +194,11 @@ impl Generator {
 
     pub(super) fn columns(&self) -> Vec<ArrayRef> {
         let keys = with_number!(K = &self.key_type, array(self.keys::<K>()));
-        let value = |row| self.write_rate.map_or(row, |rate| happens(self.seed.rotate_left(16), row, rate).into());
+        let value = |row| match (self.write_rate, self.largest_value) {
+            (Some(rate), _) => happens(self.seed.rotate_left(16), row, rate).into(),
+            (_, Some(largest)) => random_up_to(self.seed.rotate_left(16), row, largest),
+            _ => row,
+        };
         let column = || match self.is_narrow() {
             true => array(self.each_row(|row| value(row) as u32)),
             false => array(self.each_row(value)),

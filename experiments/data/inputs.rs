@@ -1,7 +1,7 @@
 //! The sources of one operator, and what it needs of them.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow_schema::DataType;
 use crosslane_operators::ValueType;
@@ -11,8 +11,9 @@ use crosslane_runtime::{Error, Runtime};
 
 use super::generate::Defaults;
 use super::keys::Encoding;
+use super::selection::pair_columns;
 use super::source::Source;
-use super::{Attribute, types};
+use super::{Attribute, Digits, Listing, types};
 use crate::config::{Common, Keys, PlacementKeys};
 use crate::failure::Result;
 
@@ -132,8 +133,8 @@ impl Inputs {
         self.sources[source].values()
     }
 
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.sources.iter().filter_map(Source::path)
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<Listing>> {
+        self.sources.iter().filter_map(Source::listing)
     }
 
     /// About keys whose inferred type may come as a surprise.
@@ -148,18 +149,18 @@ impl Inputs {
     }
 
     /// Says that the operator computes with a value column, which must therefore move as numbers.
-    pub(crate) fn aggregate(&mut self, source: usize, column: usize) {
-        self.sources[source].values_mut()[column].is_aggregated = true;
+    pub(crate) fn aggregate(&mut self, source: usize, column: usize, digits: Digits) {
+        self.sources[source].values_mut()[column].aggregated = Some(digits);
     }
 
-    /// Gives the values of two sources the same types, for a result that has rows of both.
+    /// Gives the values of two sources the same order and types, for a result that has rows of both.
     pub(crate) fn align_values(&mut self) -> Result<(), String> {
         let [left, right] = &mut self.sources[..] else { unreachable!("there are two sources") };
-        let [left, right] = [left, right].map(Source::values_mut);
-        if left.len() != right.len() {
-            return Err(format!("it has {} of them, and the left {}", right.len(), left.len()));
+        if left.values().len() != right.values().len() {
+            return Err(format!("it has {} of them, and the left {}", right.values().len(), left.values().len()));
         }
-        for (left, right) in left.iter_mut().zip(right) {
+        right.reorder_values(&pair_columns(left.values(), right.values()));
+        for (left, right) in left.values_mut().iter_mut().zip(right.values_mut()) {
             let common = types::common(left.data_type(), right.data_type());
             let common = common.ok_or_else(|| format!("here {right}, and there {left}"))?;
             [left, right].into_iter().for_each(|column| column.field.set_data_type(common.clone()));
@@ -181,7 +182,7 @@ impl Inputs {
     /// The relations themselves.
     fn placed(&self) -> Footprint {
         self.sources.iter().fold(Footprint::default(), |placed, source| {
-            let values = source.values().iter().map(|column| types::value_type(column.data_type()));
+            let values = source.values().iter().map(Attribute::moved_type);
             let row_bytes: usize = values.filter_map(|moved| moved.primitive_width()).sum();
             let bytes = source.estimated_rows().saturating_mul((self.key_type().width() + row_bytes) as u64);
             placed.and(bytes, source.placement.memory())

@@ -10,7 +10,7 @@ use crosslane_runtime::memory::View;
 use rayon::prelude::*;
 
 use super::source::Source;
-use super::{Batch, Inputs, Role, Table, columns, null_keys, starts, types};
+use super::{Attribute, Batch, Inputs, Role, Table, columns, null_keys, starts};
 use crate::failure::{Failure, Result};
 
 /// The relations of some [`Inputs`], in their order and their placements.
@@ -41,7 +41,7 @@ impl<K: Value> Loaded<K> {
         let (encoding, mut loaded) = (start.elapsed(), Self::empty(inputs));
         for ((source, stored), keys) in inputs.sources.iter().zip(stored).zip(keys) {
             let original = Original { stored, keys };
-            let types = Vec::from_iter(source.values().iter().map(|column| types::value_type(column.data_type())));
+            let types = Vec::from_iter(source.values().iter().map(Attribute::moved_type));
             loaded.add(runtime, source, &types, original.moved(source).map_err(|error| source.refuse(error))?)?;
             if inputs.keeps_originals {
                 loaded.originals.push(original);

@@ -17,13 +17,14 @@ mod table;
 pub(crate) mod tpch;
 pub(crate) mod types;
 
+pub(crate) use self::files::{Format, Listing};
 pub(crate) use self::generate::{low_bits, zipf_keys};
 pub use self::inputs::{Footprint, Inputs};
 pub(crate) use self::inputs::{Order, Role};
 pub use self::load::Loaded;
 pub(crate) use self::number::{Number, with_integer, with_number};
 pub(crate) use self::output::Output;
-pub(crate) use self::selection::{Attribute, find_column};
+pub(crate) use self::selection::{Attribute, Digits, find_column};
 pub(crate) use self::source::input_placement;
 pub(crate) use self::table::{Table, value_arrays};
 

@@ -1,4 +1,4 @@
-//! The six types of number that keys and aggregated values have.
+//! The six types of number that keys and most values move as.
 
 use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type, UInt32Type, UInt64Type};
 use arrow_array::{ArrowNativeTypeOp, ArrowPrimitiveType};
@@ -10,22 +10,18 @@ pub(crate) trait Number: SortKey + ArrowNativeTypeOp {
     type Arrow: ArrowPrimitiveType<Native = Self>;
 
     const LAST_RANK: u64 = u64::MAX >> (64 - 8 * size_of::<Self>());
-    /// The relative error of a sum is within this for each term.
-    const EPSILON: f64;
 
     /// Its place among all values of its type, from 0.
     fn rank(self) -> u64;
     fn from_rank(rank: u64) -> Self;
     fn from_whole(number: u64) -> Self;
-    fn to_f64(self) -> f64;
 }
 
 /// What to flip in a number's bits, beside the sign, is given for a negative one.
 macro_rules! numbers {
-    ($($number:ty, $word:ty, $arrow:ty, $epsilon:expr, $sign:expr, $negative_flip:expr;)+) => {$(
+    ($($number:ty, $word:ty, $arrow:ty, $sign:expr, $negative_flip:expr;)+) => {$(
         impl Number for $number {
             type Arrow = $arrow;
-            const EPSILON: f64 = $epsilon as f64;
 
             fn rank(self) -> u64 {
                 let (bits, sign, negative_flip) = (bytemuck::cast::<_, $word>(self), $sign, $negative_flip);
@@ -40,20 +36,16 @@ macro_rules! numbers {
             fn from_whole(number: u64) -> Self {
                 number as Self
             }
-
-            fn to_f64(self) -> f64 {
-                self as f64
-            }
         }
     )+};
 }
 numbers! {
-    u32, u32, UInt32Type, 0, 0, 0;
-    u64, u64, UInt64Type, 0, 0, 0;
-    i32, u32, Int32Type, 0, 1 << 31, 0;
-    i64, u64, Int64Type, 0, 1 << 63, 0;
-    f32, u32, Float32Type, f32::EPSILON, 1 << 31, (1 << 31) - 1;
-    f64, u64, Float64Type, f64::EPSILON, 1 << 63, (1 << 63) - 1;
+    u32, u32, UInt32Type, 0, 0;
+    u64, u64, UInt64Type, 0, 0;
+    i32, u32, Int32Type, 1 << 31, 0;
+    i64, u64, Int64Type, 1 << 63, 0;
+    f32, u32, Float32Type, 1 << 31, (1 << 31) - 1;
+    f64, u64, Float64Type, 1 << 63, (1 << 63) - 1;
 }
 
 /// Evaluates an expression with `$name` standing for one of the four types of integer.

@@ -1,5 +1,7 @@
 //! The columns that a source's `key` and `values` name.
 
+use std::collections::HashMap;
+
 use arrow_schema::{DataType, Field, Schema};
 
 use super::types;
@@ -15,13 +17,22 @@ pub(crate) struct Attribute {
     pub(super) position: usize,
     /// Why it has its type, where that was inferred and may come as a surprise.
     pub(super) note: Option<String>,
-    /// Whether the operator looks at its values, and does not merely move them.
-    pub(super) is_aggregated: bool,
+    /// What the operator can compute with, if it does not merely move the values.
+    pub(super) aggregated: Option<Digits>,
+    /// The name of a type that its file gives it, and that no output could.
+    pub(super) unwritable_type: Option<&'static str>,
+}
+
+/// How long a decimal's digits may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Digits {
+    UpTo64Bits,
+    UpTo128Bits,
 }
 
 impl Attribute {
     pub(super) fn new(field: Field, position: usize) -> Self {
-        Self { field, position, note: None, is_aggregated: false }
+        Self { field, position, note: None, aggregated: None, unwritable_type: None }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -30,6 +41,14 @@ impl Attribute {
 
     pub(crate) fn data_type(&self) -> &DataType {
         self.field.data_type()
+    }
+
+    /// The type in which it moves as a value. A decimal's is that of its digits.
+    pub(crate) fn moved_type(&self) -> DataType {
+        match self.aggregated {
+            Some(Digits::UpTo128Bits) if types::may_pass_64_bits(self.data_type()) => DataType::Decimal128(38, 0),
+            _ => types::value_type(self.data_type()),
+        }
     }
 }
 
@@ -90,4 +109,21 @@ pub(crate) fn find_column(wanted: &str, names: &[&str]) -> Result<usize, String>
         [] => Err(format!("there is no column `{wanted}`; {}", suggestion(wanted, names.iter().copied()))),
         [first, second, ..] => Err(format!("`{wanted}` could be the column `{}` or `{}`", names[first], names[second])),
     }
+}
+
+/// For each column of the left, its partner among as many of the right. Those of one name are partners, where an exact
+/// name wins as in [`find_column`], and the rest pair up in their order.
+pub(super) fn pair_columns(left: &[Attribute], right: &[Attribute]) -> Vec<usize> {
+    let (mut partners, mut is_taken) = (vec![None; left.len()], vec![false; right.len()]);
+    for likeness in [str::to_owned, fold, |_: &str| String::new()] {
+        let mut free = HashMap::<_, Vec<_>>::new();
+        for index in (0..right.len()).rev().filter(|&index| !is_taken[index]) {
+            free.entry(likeness(right[index].name())).or_default().push(index);
+        }
+        for (partner, column) in partners.iter_mut().zip(left).filter(|(partner, _)| partner.is_none()) {
+            *partner =
+                free.get_mut(&likeness(column.name())).and_then(Vec::pop).inspect(|&index| is_taken[index] = true);
+        }
+    }
+    partners.into_iter().flatten().collect()
 }

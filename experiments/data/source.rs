@@ -1,11 +1,10 @@
 //! Where one relation's rows come from.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::files::{self, File};
+use super::files::{self, File, Listing};
 use super::generate::{self, Defaults, Generator};
 use super::selection::Selection;
 use super::{Attribute, Batch, columns, tpch, types};
@@ -33,6 +32,8 @@ pub(super) struct Source {
     /// The key's columns, and then the values.
     pub(super) attributes: Vec<Attribute>,
     key_columns: usize,
+    /// For each attribute, its place in the batches that the origin gives.
+    order: Vec<usize>,
     pub(super) placement: PlacementKeys,
     pub(super) chunks: usize,
     description: String,
@@ -56,7 +57,7 @@ impl Source {
             .ok_or_else(|| keys.error("generate", "a source needs this, `file` or `tpch`"))?;
         keys.allow(&[own, PLACEMENT_KEYS, &["chunks"]], &SOURCE_KEYS)?;
 
-        let (attributes, key_columns, origin) = if own == generate::KEYS {
+        let (attributes, key_columns, origin): (Vec<_>, _, _) = if own == generate::KEYS {
             let generator = Generator::parse(keys, defaults)?;
             let fields = generator.fields().into_iter().zip(0..);
             (fields.map(|(field, position)| Attribute::new(field, position)).collect(), 1, Origin::Generated(generator))
@@ -76,13 +77,22 @@ impl Source {
         let placement = PlacementKeys::parse(keys, common)?;
         let defaults = matches!(origin, Origin::Generated(_)).then_some(defaults);
         let description = format!("{} {defaults:?} {placement:?}", keys.node.to_json());
-        Ok(Self { name, origin, attributes, key_columns, placement, chunks: chunks as usize, description })
+        Ok(Self {
+            name,
+            origin,
+            order: (0..attributes.len()).collect(),
+            attributes,
+            key_columns,
+            placement,
+            chunks: chunks as usize,
+            description,
+        })
     }
 
     /// Equal for two sources that load the same data to the same place.
     pub(super) fn identity(&self) -> String {
-        let types = Vec::from_iter(self.attributes.iter().map(|column| (column.data_type(), column.is_aggregated)));
-        format!("{} {types:?}", self.description)
+        let types = Vec::from_iter(self.attributes.iter().map(|column| (column.data_type(), column.aggregated)));
+        format!("{} {types:?} {:?}", self.description, self.order)
     }
 
     pub(super) fn keys(&self) -> &[Attribute] {
@@ -97,9 +107,16 @@ impl Source {
         &mut self.attributes[self.key_columns..]
     }
 
+    /// Makes the value at `order[n]` its n-th.
+    pub(super) fn reorder_values(&mut self, order: &[usize]) {
+        let all = Vec::from_iter((0..self.key_columns).chain(order.iter().map(|value| self.key_columns + value)));
+        self.attributes = all.iter().map(|&column| self.attributes[column].clone()).collect();
+        self.order = all.iter().map(|&column| self.order[column]).collect();
+    }
+
     /// The file or the folder of parts that it reads.
-    pub(super) fn path(&self) -> Option<&PathBuf> {
-        if let Origin::File(file) = &self.origin { Some(&file.path) } else { None }
+    pub(super) fn listing(&self) -> Option<&Arc<Listing>> {
+        if let Origin::File(file) = &self.origin { Some(&file.listing) } else { None }
     }
 
     pub(super) fn estimated_rows(&self) -> u64 {
@@ -129,7 +146,8 @@ impl Source {
         };
         let slices = batches.into_par_iter().flat_map(|batch| {
             (0..batch[0].len()).into_par_iter().step_by(MOST_ROWS).map(move |start| {
-                let columns = batch.iter().map(|column| column.slice(start, MOST_ROWS.min(column.len() - start)));
+                let rows = MOST_ROWS.min(batch[0].len() - start);
+                let columns = self.order.iter().map(|&column| batch[column].slice(start, rows));
                 columns.zip(&self.attributes).map(|(column, to)| columns::cast(&column, to.data_type())).collect()
             })
         });

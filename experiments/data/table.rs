@@ -50,7 +50,11 @@ impl Table {
 
     pub(super) fn add_picked(&mut self, source: &'static str, field: Field, parts: Vec<ArrayRef>, rows: UInt64Array) {
         let plain = types::plain(field.data_type());
-        let field = field.with_data_type(plain).with_nullable(true);
+        let mut field = field.with_data_type(plain).with_nullable(true);
+        // A column that shares its type with another source's plain bytes holds UUIDs no longer.
+        if field.extension_type_name() == Some("arrow.uuid") && field.data_type() != &DataType::FixedSizeBinary(16) {
+            field.set_metadata(std::collections::HashMap::new());
+        }
         self.0.push(Column { source: Some(source), field, parts, rows: Some(rows) });
     }
 

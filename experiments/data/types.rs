@@ -1,10 +1,12 @@
 //! How the types of Arrow's columns compare, and in which type they move.
 
+use std::sync::Arc;
+
 use arrow_schema::DataType::{self, *};
-use arrow_schema::TimeUnit;
+use arrow_schema::{FieldRef, TimeUnit};
 
 /// The same values, without a dictionary, runs or views.
-pub(super) fn plain(stored: &DataType) -> DataType {
+pub(crate) fn plain(stored: &DataType) -> DataType {
     match stored {
         Dictionary(_, values) => plain(values),
         RunEndEncoded(_, values) => plain(values.data_type()),
@@ -28,7 +30,7 @@ pub(crate) fn number_type(stored: &DataType) -> Option<DataType> {
 }
 
 /// The type in which a value column moves. One that is no number moves as the index of each row.
-pub(crate) fn value_type(stored: &DataType) -> DataType {
+pub(super) fn value_type(stored: &DataType) -> DataType {
     number_type(stored).unwrap_or(UInt32)
 }
 
@@ -47,7 +49,37 @@ pub(crate) fn summable_scale(stored: &DataType) -> Option<i8> {
     digits(stored).map(|(_, scale)| scale)
 }
 
-pub(super) fn is_float(stored: &DataType) -> bool {
+/// Whether it is a decimal with more digits than 64 bits always hold.
+pub(super) fn may_pass_64_bits(stored: &DataType) -> bool {
+    matches!(plain(stored), Decimal128(19.., _) | Decimal256(19.., _))
+}
+
+/// The narrower of the two usual decimals that has so many digits.
+pub(super) fn decimal(digits: i16, scale: i8) -> DataType {
+    if digits <= 38 { Decimal128(digits as u8, scale) } else { Decimal256(76, scale) }
+}
+
+/// The same nesting of lists, structs and maps, around what `convert` makes of each innermost type, in order.
+pub(super) fn map_leaves<E>(
+    stored: &DataType,
+    convert: &mut impl FnMut(&DataType) -> Result<DataType, E>,
+) -> Result<DataType, E> {
+    let mut inner = |field: &FieldRef| {
+        map_leaves(field.data_type(), convert).map(|mapped| Arc::new(field.as_ref().clone().with_data_type(mapped)))
+    };
+    Ok(match stored {
+        List(item) => List(inner(item)?),
+        LargeList(item) => LargeList(inner(item)?),
+        ListView(item) => ListView(inner(item)?),
+        LargeListView(item) => LargeListView(inner(item)?),
+        FixedSizeList(item, length) => FixedSizeList(inner(item)?, *length),
+        Map(entries, is_sorted) => Map(inner(entries)?, *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(inner).collect::<Result<_, _>>()?),
+        leaf => convert(leaf)?,
+    })
+}
+
+pub(crate) fn is_float(stored: &DataType) -> bool {
     plain(stored).is_floating()
 }
 
@@ -81,10 +113,7 @@ fn common_integer(left: &DataType, right: &DataType) -> DataType {
 fn common_decimal(left: &DataType, right: &DataType) -> Option<DataType> {
     let (left, right) = digits(left).zip(digits(right))?;
     let scale = left.1.max(right.1);
-    Some(match left.0.max(right.0) + i16::from(scale) {
-        all @ ..=38 => Decimal128(all as u8, scale),
-        _ => Decimal256(76, scale),
-    })
+    Some(decimal(left.0.max(right.0) + i16::from(scale), scale))
 }
 
 /// A date is its midnight. A time in a zone compares with none that lacks one.

@@ -169,7 +169,8 @@ impl<'a> Bench<'a> {
     pub(crate) fn write(&mut self, table: impl FnOnce(&mut Self) -> Result<Table>) -> Result<()> {
         let Some(output) = &self.common.output else { return Ok(()) };
         let (start, verifying) = (Instant::now(), self.measurement.setup.verify);
-        output.write(table(self)?)?;
+        let warning = output.write(table(self)?)?;
+        self.measurement.warnings.extend(warning);
         self.measurement.output = Some(output.path.display().to_string());
         self.measurement.setup.output = start.elapsed().as_secs_f64() - (self.measurement.setup.verify - verifying);
         Ok(())

@@ -61,8 +61,10 @@ impl Axis {
                 Ok(number @ 1024..) if number.is_power_of_two() => format!("2^{}", number.ilog2()),
                 _ => figure::shortened(label, room - LETTER),
             };
-            let ((x, y), half) =
-                (figure::on_canvas(canvas, chart, (*place, 0.0)), LETTER * label.chars().count() as i32 / 2);
+            let ((x, y), half) = (
+                figure::on_canvas(canvas, chart, (*place, chart.y_range().start)),
+                LETTER * label.chars().count() as i32 / 2,
+            );
             if x - half >= free_from {
                 canvas.draw(&PathElement::new([(x, y), (x, y + 5)], BLACK))?;
                 figure::label(canvas, &label, (x, y + 15), HPos::Center)?;

@@ -49,8 +49,6 @@ fn flatten(name: String, value: &Value, cells: &mut Map<String, Value>) {
     }
 }
 
-/// A spreadsheet would run text that begins as a formula does.
 fn inert(cell: String) -> String {
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
-    if is_formula && !cell.parse().is_ok_and(f64::is_finite) { format!("'{cell}") } else { cell }
+    if text::is_formula(&cell) { format!("'{cell}") } else { cell }
 }

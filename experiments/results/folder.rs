@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::inputs::Fingerprints;
 use super::journal::Journal;
 use super::stored::{self, TimelineLine, Timelines};
-use super::{CONFIG, FILES, FLAT, PROVENANCE, REPORT, RESULTS, Record, TIMELINES, flat};
+use super::written::Written;
+use super::{CONFIG, FILES, FLAT, PROVENANCE, REPORT, RESULTS, Record, TIMELINES, WRITTEN, flat};
 use crate::failure::{Failure, Result};
 use crate::measure::Span;
 use crate::plan::Plan;
-use crate::whole_file;
+use crate::whole_file::{self, Draft};
 
 /// What to do with results that are already there.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +28,9 @@ pub(crate) struct Folder {
     /// Locked for as long as the run lasts.
     results: Journal,
     timelines: Journal,
+    written: Written,
     resolved: String,
+    inputs: Fingerprints,
     /// Of the run that this one resumes.
     first_provenance: Option<Value>,
     /// When the CSV is next written anew. None before the first new result.
@@ -43,9 +47,18 @@ impl Folder {
         if !results.try_lock() {
             return Err(refuse(&"another run is using it"));
         }
-        let (path, timelines, resolved) = (path.to_owned(), open(TIMELINES)?, plan.resolved());
-        let mut folder = Self { path, results, timelines, resolved, first_provenance: None, flat_is_due: None };
-        let is_filled = |name: &&str| folder.path.join(name).metadata().is_ok_and(|file| file.len() > 0);
+        let mut folder = Self {
+            path: path.to_owned(),
+            results,
+            timelines: open(TIMELINES)?,
+            written: Written::open(path.join(WRITTEN), earlier == Earlier::Resume)?,
+            resolved: plan.resolved(),
+            inputs: Fingerprints::of(plan)?,
+            first_provenance: None,
+            flat_is_due: None,
+        };
+        // A file is noted as written before there is any result, so that note alone is none.
+        let is_filled = |&name: &&str| name != WRITTEN && path.join(name).metadata().is_ok_and(|file| file.len() > 0);
         match (FILES.into_iter().find(is_filled), earlier) {
             (Some(name), Earlier::Refuse) => Err(refuse(&format!(
                 "it already holds {name}; pass --resume to go on from there, or --overwrite to replace it"
@@ -57,8 +70,13 @@ impl Folder {
                 if !records.iter().map(Record::label).eq(points.take(records.len())) {
                     return Err(refuse(&format!("cannot resume, since {RESULTS} has other points than {CONFIG}")));
                 }
+                let provenance = stored::provenance(path)?;
+                if let Some(name) = folder.inputs.first_changed(&provenance, &plan.steps[..records.len()]) {
+                    let remedy = "undo that, or use another folder";
+                    return Err(refuse(&format!("cannot resume, since the input {name} has changed; {remedy}")));
+                }
                 let timelines = stored::by_point(folder.timelines.resume()?);
-                folder.first_provenance = Some(stored::provenance(&folder.path)?).filter(Value::is_object);
+                folder.first_provenance = Some(provenance).filter(Value::is_object);
                 folder.results.trim().and_then(|()| folder.write_flat(&records))?;
                 Ok((folder, records, timelines))
             }
@@ -84,6 +102,16 @@ impl Folder {
         }
     }
 
+    /// Whether a file is an output or a trace of the run that this one resumes, and has not changed since.
+    pub(crate) fn has_written(&self, path: &Path) -> bool {
+        self.written.contains(path)
+    }
+
+    /// To be called just before an output or a trace is published.
+    pub(crate) fn note_written(&mut self, draft: &Draft) -> Result<()> {
+        self.written.note(draft)
+    }
+
     /// Saves the last of the records. `provenance` is asked for once.
     pub(crate) fn save(
         &mut self,
@@ -107,19 +135,18 @@ impl Folder {
     }
 
     fn begin(&mut self, mut provenance: Value) -> Result<()> {
+        provenance["inputs"] = self.inputs.to_json();
         let outdated: &[_] = if self.first_provenance.is_some() { &[REPORT] } else { &[REPORT, FLAT] };
         if let Some(mut first) = self.first_provenance.take() {
             let earlier = first["resumed"].as_array().cloned().unwrap_or_default();
             first["resumed"] = earlier.into_iter().chain([provenance]).collect();
             provenance = first;
         }
-        let files = [(CONFIG, self.resolved.clone()), (PROVENANCE, format!("{provenance:#}\n"))]
-            .map(|(name, text)| (self.path.join(name), text));
-        let drafted = files.iter().try_for_each(|(path, text)| whole_file::draft(path, text));
-        drafted.inspect_err(|_| files.iter().for_each(|(path, _)| whole_file::discard(path)))?;
+        let config = Draft::holding(&self.path.join(CONFIG), &self.resolved)?;
+        let provenance = Draft::holding(&self.path.join(PROVENANCE), format!("{provenance:#}\n"))?;
         self.results.trim().and_then(|()| self.timelines.trim())?;
         outdated.iter().for_each(|name| drop(std::fs::remove_file(self.path.join(name))));
-        files.iter().try_for_each(|(path, _)| whole_file::publish(path))
+        config.publish(true).and_then(|()| provenance.publish(true))
     }
 
     pub(crate) fn close(self, records: &[Record]) -> Result<()> {

@@ -2,15 +2,17 @@
 
 mod flat;
 mod folder;
+mod inputs;
 mod journal;
 mod record;
 mod stored;
 mod trace;
+mod written;
 
 pub(crate) use self::folder::{Earlier, Folder};
 pub(crate) use self::record::{Record, Status, label};
 pub(crate) use self::stored::{Stored, Timelines};
-pub(crate) use self::trace::write_trace;
+pub(crate) use self::trace::render_trace;
 
 /// The version of the format of a result folder and its lines.
 pub(crate) const SCHEMA: u32 = 1;
@@ -20,7 +22,8 @@ const TIMELINES: &str = "timelines.jsonl";
 const FLAT: &str = "results.csv";
 const CONFIG: &str = "resolved.toml";
 const PROVENANCE: &str = "provenance.json";
+const WRITTEN: &str = "written.jsonl";
 pub(crate) const REPORT: &str = "report.html";
 
 /// All that a run writes, or outdates.
-pub(crate) const FILES: [&str; 6] = [RESULTS, TIMELINES, FLAT, CONFIG, PROVENANCE, REPORT];
+pub(crate) const FILES: [&str; 7] = [RESULTS, TIMELINES, FLAT, CONFIG, PROVENANCE, REPORT, WRITTEN];

@@ -1,14 +1,10 @@
 //! Timelines in the Trace Event Format, which Perfetto opens. A point is a process, and a worker a thread.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::{Record, Timelines};
-use crate::failure::Result;
-use crate::whole_file;
 
-pub(crate) fn write_trace(path: &Path, records: &[Record], timelines: &Timelines) -> Result<()> {
+pub(crate) fn render_trace(records: &[Record], timelines: &Timelines) -> String {
     let (mut events, mut threads) = (Vec::new(), records.len() + 1..);
     for (&index, spans) in timelines.range(..records.len()) {
         let (process, name) = (index + 1, json!({ "name": records[index].label() }));
@@ -30,5 +26,5 @@ pub(crate) fn write_trace(path: &Path, records: &[Record], timelines: &Timelines
             events.extend([name].into_iter().chain(slices).map(|event| event.to_string()));
         }
     }
-    whole_file::write(path, format!("{{\"traceEvents\":[\n{}\n]}}\n", events.join(",\n")))
+    format!("{{\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
 }

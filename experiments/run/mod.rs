@@ -6,7 +6,7 @@ mod table;
 mod targets;
 mod worker;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -18,9 +18,10 @@ use crate::failure::{Failure, Result};
 use crate::measure::Ran;
 use crate::plan::{Choice, Plan, Step};
 use crate::results::{self, Earlier, Folder, Record, SCHEMA, Status, Timelines};
+use crate::signals;
 use crate::text::print;
+use crate::whole_file::{self, Draft};
 use crate::workloads::Operators;
-use crate::{signals, whole_file};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -94,13 +95,10 @@ impl<'a> Sweep<'a> {
                 .map(|(folder, records, timelines)| (Some(folder), records, timelines))?,
             None => Default::default(),
         };
-        let outputs =
-            plan.steps[records.len()..].iter().filter_map(|step| Some((step.output.as_ref()?, options.overwrite)));
-        // The run that is resumed wrote its trace when it stopped.
-        Targets::prepare(
-            outputs.chain(options.trace.iter().map(|path| (path, options.overwrite || !records.is_empty()))),
-        )?;
-        Ok(Self { options, plan, child: Child::new(options.profile), folder, records, timelines })
+        let sweep = Self { options, plan, child: Child::new(options.profile), folder, records, timelines };
+        let outputs = plan.steps[sweep.records.len()..].iter().flat_map(|step| &step.output);
+        Targets::prepare(outputs.chain(&options.trace).map(|path| (path, sweep.may_replace(path))))?;
+        Ok(sweep)
     }
 
     fn run_the_rest(&mut self) -> Result<()> {
@@ -111,27 +109,43 @@ impl<'a> Sweep<'a> {
         for step in &self.plan.steps[self.records.len()..] {
             progress.begin(&step.point.label());
             let wants_timeline = self.folder.is_some() || self.options.trace.is_some();
+            let draft = step.output.as_deref().map(|path| self.claim(path)).transpose()?;
             let ran = self.child.run(step, wants_timeline, &|| progress.tick());
-            let saved = if ran.is_err() && signals::exit_status().is_some() {
-                Ok(false)
-            } else {
-                self.save(step, ran).map(|()| true)
-            };
-            step.output.iter().for_each(|path| whole_file::discard(path));
-            if !saved? {
+            if ran.is_err() && signals::exit_status().is_some() {
                 break;
             }
+            self.save(step, ran, draft)?;
             let record = &self.records[self.records.len() - 1];
             progress.end(record, || if self.options.json { print(record.to_json()) } else { Ok(()) })?;
         }
         Ok(())
     }
 
-    fn save(&mut self, step: &Step, ran: Result<Ran>) -> Result<()> {
+    fn may_replace(&self, path: &Path) -> bool {
+        self.options.overwrite || self.folder.as_ref().is_some_and(|folder| folder.has_written(path))
+    }
+
+    /// Another run may have written the file since this one began, which is better known before the point than after.
+    fn claim(&self, path: &Path) -> Result<Draft> {
+        let draft = Draft::claim(path)?;
+        if path.symlink_metadata().is_ok() && !self.may_replace(path) {
+            Err(whole_file::exists_already(path))
+        } else {
+            Ok(draft)
+        }
+    }
+
+    fn publish(&mut self, draft: Draft) -> Result<()> {
+        let may_replace = self.may_replace(draft.path());
+        self.folder.iter_mut().try_for_each(|folder| folder.note_written(&draft))?;
+        draft.publish(may_replace)
+    }
+
+    fn save(&mut self, step: &Step, ran: Result<Ran>, output: Option<Draft>) -> Result<()> {
         let mut spans = Vec::new();
         let record = Record::new(&step.point, ran.map(|ran| ((ran.measurement, ran.verdict), spans = ran.timeline).0))?;
-        if let Some(path) = step.output.as_ref().filter(|_| record.status == Status::Ok) {
-            whole_file::publish(path)?;
+        if let Some(draft) = output.filter(|_| record.status == Status::Ok) {
+            self.publish(draft)?;
         }
         self.records.push(record);
         if let Some(folder) = &mut self.folder {
@@ -145,27 +159,19 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    fn close(self) -> (Vec<Record>, Result<()>) {
-        let Self { options, folder, records, timelines, .. } = self;
-        let has_any = !records.is_empty();
+    fn close(mut self) -> (Vec<Record>, Result<()>) {
+        let has_any = !self.records.is_empty();
+        let traced = self.options.trace.iter().filter(|_| has_any).try_for_each(|path| {
+            self.publish(Draft::holding(path, results::render_trace(&self.records, &self.timelines))?)
+        });
+        let Self { options, folder, records, .. } = self;
         let closed = folder.map_or(Ok(()), |folder| folder.close(&records));
-        let traced = options
-            .trace
-            .iter()
-            .filter(|_| has_any)
-            .try_for_each(|path| results::write_trace(path, &records, &timelines));
         let printed = if has_any && !options.json { print(table::render(&records)) } else { Ok(()) };
         (records, closed.and(traced).and(printed))
     }
 }
 
 fn provenance(options: &Options, plan: &Plan, machine: Value) -> Value {
-    let inputs = plan.inputs.iter().filter_map(|path| {
-        let file = path.metadata().ok()?;
-        let modified = chrono::DateTime::<chrono::Utc>::from(file.modified().ok()?).to_rfc3339();
-        let bytes = file.is_file().then_some(file.len());
-        Some(json!({ "path": path.display().to_string(), "bytes": bytes, "modified": modified }))
-    });
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     let mut provenance = json!({
         "schema": SCHEMA,
@@ -176,7 +182,6 @@ fn provenance(options: &Options, plan: &Plan, machine: Value) -> Value {
         "arguments": Value::from_iter(arguments),
         "set": options.choice.settings,
         "config": plan.file.text,
-        "inputs": Value::from_iter(inputs),
     });
     machine.as_object().into_iter().flatten().for_each(|(name, value)| provenance[name] = value.clone());
     provenance

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::results::Record;
-use crate::text::printable;
+use crate::text::{printable, printable_lines, say};
 
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
@@ -32,7 +32,7 @@ impl Progress {
         self.point_began = Instant::now();
         match &self.bar {
             Some(bar) => bar.set_message(label.to_owned()),
-            None => eprintln!("[{}/{}] {label}", self.done + 1, self.total),
+            None => say(format_args!("[{}/{}] {label}", self.done + 1, self.total)),
         }
     }
 
@@ -53,17 +53,17 @@ impl Progress {
         self.done += 1;
         self.times.push(self.point_began.elapsed());
         let named = if self.bar.is_some() { format!("{}: ", record.label()) } else { String::new() };
-        let say = || {
+        let report = || {
             let warnings = record.measurement.iter().flat_map(|measured| &measured.warnings);
-            warnings.for_each(|warning| eprintln!("{named}warning: {}", printable(warning)));
+            warnings.for_each(|warning| say(format_args!("{named}warning: {}", printable(warning))));
             record
                 .reason
                 .iter()
-                .for_each(|reason| eprintln!("{named}{}: {}", record.status, crate::text::printable_lines(reason)));
+                .for_each(|reason| say(format_args!("{named}{}: {}", record.status, printable_lines(reason))));
             print()
         };
-        let Some(bar) = &self.bar else { return say() };
+        let Some(bar) = &self.bar else { return report() };
         bar.inc(1);
-        bar.suspend(say)
+        bar.suspend(report)
     }
 }

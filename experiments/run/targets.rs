@@ -3,19 +3,50 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
+use crate::data::{Format, Listing};
 use crate::failure::{Failure, Result};
 use crate::plan::Plan;
+use crate::whole_file;
 
 pub(crate) struct Targets {
-    inputs: HashSet<PathBuf>,
+    /// Of the chosen points.
+    inputs: Places,
+    /// Of every point in the file. One that was left out may read what a chosen one writes, so these may be created.
+    all_inputs: Places,
     /// With what writes each.
     taken: HashMap<PathBuf, String>,
+}
+
+/// Where some inputs really are.
+#[derive(Default)]
+struct Places {
+    files: HashSet<PathBuf>,
+    folders: HashSet<PathBuf>,
+}
+
+impl Places {
+    fn of<'a>(inputs: impl Iterator<Item = &'a Listing>) -> Self {
+        let (mut places, mut seen) = (Self::default(), HashSet::new());
+        for input in inputs.filter(|input| seen.insert(&input.path)) {
+            places.files.extend(input.parts.iter().chain([&input.path]).map(|path| real(path)));
+            places.folders.extend(input.folders.iter().cloned());
+        }
+        places
+    }
+
+    /// Whether a file is one of the inputs, or would become a part of one.
+    fn include(&self, real: &Path) -> bool {
+        let is_in_folder = real.ancestors().any(|folder| self.folders.contains(folder));
+        self.files.contains(real) || (is_in_folder && Format::of(real) == Ok(Format::Parquet))
+    }
 }
 
 impl Targets {
     /// With the plan's outputs.
     pub(crate) fn of(plan: &Plan) -> Result<Self> {
-        let mut targets = Self { inputs: plan.inputs.iter().map(|input| real(input)).collect(), taken: HashMap::new() };
+        let mut inputs = Places::of(plan.steps.iter().flat_map(|step| &step.inputs).map(|input| &**input));
+        inputs.files.insert(real(&plan.path));
+        let mut targets = Self { inputs, all_inputs: Places::of(plan.all_inputs()?.iter()), taken: HashMap::new() };
         for step in &plan.steps {
             step.output
                 .iter()
@@ -27,8 +58,7 @@ impl Targets {
     pub(super) fn add(&mut self, writer: &str, path: &Path) -> Result<()> {
         let (real, refuse) =
             (real(path), |cause: &str| Err(Failure::BadInput(format!("{writer} is {}, {cause}", path.display()))));
-        let is_part = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("parquet"));
-        if real.ancestors().take(if is_part { usize::MAX } else { 1 }).any(|place| self.inputs.contains(place)) {
+        if self.inputs.include(&real) || (self.all_inputs.include(&real) && real.exists()) {
             return refuse("which is an input");
         }
         match self.taken.insert(real, writer.to_owned()) {
@@ -49,7 +79,7 @@ impl Targets {
                 return Err(refuse(&"it exists, and is no plain file"));
             }
             if !may_replace && path.symlink_metadata().is_ok() {
-                return Err(refuse(&"it exists; pass --overwrite to replace it"));
+                return Err(whole_file::exists_already(path));
             }
             let folder = Path::new(".").join(path.parent().unwrap_or(path));
             if tried.insert(folder.clone()) {

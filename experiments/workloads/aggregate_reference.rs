@@ -1,13 +1,13 @@
-//! Checks a reduce or a scan by walking each run row by row.
+//! Checks a reduce or a scan by walking each run row by row. Integers add up in 256 bits, so that no sum wraps here.
 
 use std::slice::from_ref;
 
-use arrow_schema::DataType;
-use crosslane_operators::{Aggregate, Relation, Value};
+use arrow_buffer::i256;
+use bytemuck::pod_read_unaligned;
+use crosslane_operators::{Aggregate, Relation, Value, ValueType};
 use rayon::prelude::*;
 
 use super::moved_rows::HostColumn;
-use crate::data::{Number, with_number};
 use crate::failure::Result;
 use crate::measure::Verdict;
 
@@ -28,7 +28,6 @@ impl Aggregation {
     pub(super) fn check<K: Value, Out: Value>(
         self,
         input: &Relation<K>,
-        types: &[DataType],
         heads: &[usize],
         output: &Relation<Out>,
     ) -> Result<Verdict> {
@@ -36,99 +35,162 @@ impl Aggregation {
         if output.len() != rows {
             return Ok(Err(format!("the result has {} rows, and the reference {rows}", output.len())));
         }
-        for (column, moved) in (1..).zip(types) {
-            let columns = [&HostColumn::of(from_ref(input), column)?, &HostColumn::of(from_ref(output), column)?];
-            let wrong = with_number!(N = moved, self.first_wrong::<N>(columns, heads, input.len() as usize));
-            if let Some(row) = wrong {
+        for (column, (&given, &found)) in (1..).zip(input.value_types().iter().zip(output.value_types())) {
+            let given = Numbers(HostColumn::of(from_ref(input), column)?, given);
+            let found = Numbers(HostColumn::of(from_ref(output), column)?, found);
+            if let Some(row) = self.first_wrong([&given, &found], heads, input.len() as usize) {
                 return Ok(Err(format!("column {column} is wrong in the result's row {row}")));
             }
         }
         Ok(Ok(()))
     }
 
-    fn first_wrong<N: Number>(self, [given, found]: [&HostColumn; 2], heads: &[usize], rows: usize) -> Option<usize> {
-        let read = |column: &HostColumn, row| column.get(row).map(bytemuck::pod_read_unaligned::<N>);
+    fn first_wrong(self, [given, found]: [&Numbers; 2], heads: &[usize], rows: usize) -> Option<usize> {
         (0..heads.len()).into_par_iter().find_map_first(|run| {
             let (start, end) = (heads[run], heads.get(run + 1).copied().unwrap_or(rows));
-            let mut total = Total { aggregate: self.aggregate, value: None, terms: 0.0, magnitude: 0.0 };
+            let mut total =
+                Total { aggregate: self.aggregate, result: found.1, value: None, terms: 0.0, magnitude: 0.0 };
             let Shape::Scan { is_inclusive, is_reversed } = self.shape else {
-                (start..end).for_each(|row| total.add(read(given, row)));
-                return (!total.allows(read(found, run))).then_some(run);
+                (start..end).for_each(|row| total.add(given.get(row)));
+                return (!total.allows(found.get(run))).then_some(run);
             };
             (start..end).map(|row| if is_reversed { start + end - 1 - row } else { row }).find(|&row| {
-                let before = Total { value: total.value.or(Some(total.identity())), ..total };
-                total.add(read(given, row));
-                !(if is_inclusive { total } else { before }).allows(read(found, row))
+                let before = Total { value: Some(total.value.unwrap_or_else(|| total.of_nothing())), ..total };
+                total.add(given.get(row));
+                !(if is_inclusive { total } else { before }).allows(found.get(row))
             })
         })
     }
 }
 
+struct Numbers(HostColumn, ValueType);
+
+impl Numbers {
+    fn get(&self, row: usize) -> Option<Number> {
+        self.0.get(row).map(|bytes| Number::read(bytes, self.1))
+    }
+}
+
 #[derive(Clone, Copy)]
-struct Total<N> {
+struct Number {
+    /// An integer itself, or a float's place in the total order.
+    rank: i256,
+    float: Option<f64>,
+}
+
+impl Number {
+    fn read(bytes: &[u8], kind: ValueType) -> Self {
+        let integer = match kind {
+            ValueType::I32 | ValueType::F32 => pod_read_unaligned::<i32>(bytes).into(),
+            ValueType::I64 | ValueType::F64 => pod_read_unaligned::<i64>(bytes).into(),
+            ValueType::U32 => pod_read_unaligned::<u32>(bytes).into(),
+            ValueType::U64 => pod_read_unaligned::<u64>(bytes).into(),
+            _ => pod_read_unaligned::<i128>(bytes),
+        };
+        let float = match kind {
+            ValueType::F32 => Some(pod_read_unaligned::<f32>(bytes).into()),
+            ValueType::F64 => Some(pod_read_unaligned(bytes)),
+            _ => None,
+        };
+        // The bits of negative floats go in the opposite order.
+        let flip = if float.is_some() && integer < 0 { (1 << (8 * bytes.len() - 1)) - 1 } else { 0 };
+        Self { rank: i256::from_i128(integer ^ flip), float }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Total {
     aggregate: Aggregate,
-    value: Option<N>,
+    result: ValueType,
+    value: Option<Number>,
     terms: f64,
-    /// The sum of the terms' absolute values.
+    /// The sum of the terms' absolute values, if they are floats.
     magnitude: f64,
 }
 
-impl<N: Number> Total<N> {
-    fn identity(&self) -> N {
+impl Total {
+    /// What an exclusive scan gives where no value comes before: zero, or the last or the first of the type's order.
+    fn of_nothing(&self) -> Number {
+        let (width, is_unsigned) = (self.result.width(), matches!(self.result, ValueType::U32 | ValueType::U64));
+        let least = if is_unsigned { 0 } else { i128::MIN >> (128 - 8 * width) };
+        let greatest = if is_unsigned { (1 << (8 * width)) - 1 } else { !least };
+        let zero = Number::read(&[0; 16][..width], self.result);
         match self.aggregate {
-            Aggregate::Min => N::MAX_TOTAL_ORDER,
-            Aggregate::Max => N::MIN_TOTAL_ORDER,
-            _ => N::ZERO,
+            Aggregate::Min => Number { rank: i256::from_i128(greatest), ..zero },
+            Aggregate::Max => Number { rank: i256::from_i128(least), ..zero },
+            _ => zero,
         }
     }
 
-    fn add(&mut self, term: Option<N>) {
-        let (Some(term), total) = (term, self.value.unwrap_or(self.identity())) else { return };
-        self.value = Some(match self.aggregate {
-            Aggregate::Min => std::cmp::min_by_key(total, term, |number| number.rank()),
-            Aggregate::Max => std::cmp::max_by_key(total, term, |number| number.rank()),
-            _ => total.add_wrapping(term),
-        });
-        (self.terms, self.magnitude) = (self.terms + 1.0, self.magnitude + term.to_f64().abs());
+    fn add(&mut self, term: Option<Number>) {
+        let Some(term) = term else { return };
+        self.value = Some(self.value.map_or(term, |total| match self.aggregate {
+            Aggregate::Min => std::cmp::min_by_key(total, term, |number| number.rank),
+            Aggregate::Max => std::cmp::max_by_key(total, term, |number| number.rank),
+            _ => Number { rank: total.rank + term.rank, float: total.float.zip(term.float).map(|(a, b)| a + b) },
+        }));
+        (self.terms, self.magnitude) = (self.terms + 1.0, self.magnitude + term.float.unwrap_or(0.0).abs());
     }
 
-    /// A sum of floats may be rounded in any order, and be anything if some order overflows.
-    fn allows(&self, found: Option<N>) -> bool {
+    fn allows(&self, found: Option<Number>) -> bool {
         let (Some(found), Some(expected)) = (found, self.value) else { return found.is_none() && self.value.is_none() };
-        if N::EPSILON == 0.0 || self.aggregate != Aggregate::Sum {
-            return found.is_eq(expected);
+        match (self.aggregate, found.float.zip(expected.float)) {
+            (Aggregate::Min | Aggregate::Max, _) => found.rank == expected.rank,
+            (_, Some((found, expected))) => self.allows_float_sum(found, expected),
+            (Aggregate::WrappingSum, _) => {
+                (found.rank - expected.rank).trailing_zeros() as usize >= 8 * self.result.width()
+            }
+            _ => found.rank == expected.rank,
         }
-        let largest = if size_of::<N>() == 4 { f32::MAX.into() } else { f64::MAX };
-        let error = self.terms * N::EPSILON * self.magnitude;
-        self.magnitude.is_nan()
-            || self.magnitude + error > largest
-            || (found.to_f64() - expected.to_f64()).abs() <= error
+    }
+
+    /// The terms may add up in any order, in 64 bits, and the sum is then rounded once to its type.
+    fn allows_float_sum(&self, found: f64, expected: f64) -> bool {
+        // Finite terms can overflow in one order and not in another, which makes any sum possible.
+        if self.magnitude.is_infinite() && (!found.is_finite() || expected.is_nan()) {
+            return true;
+        }
+        let error = self.terms * f64::EPSILON * self.magnitude.min(f64::MAX);
+        let rounded = |sum: f64| if self.result == ValueType::F32 { (sum as f32).into() } else { sum };
+        (found.is_nan() && expected.is_nan())
+            || (rounded(expected - error)..=rounded(expected + error)).contains(&found)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use crosslane_operators::Aggregate::*;
     use crosslane_operators::{Chunk, Column};
 
     use super::*;
 
+    /// The input has runs that begin at rows 0 and 2.
+    fn is_right<V: Value, Out: Value>(aggregate: Aggregate, shape: Shape, given: &[V], found: &[Out]) -> bool {
+        fn relation<V: Value>(values: &[V]) -> Relation<u32> {
+            Chunk::new(vec![0u32; values.len()], [Column::new(values.to_vec())]).unwrap().into()
+        }
+        Aggregation { aggregate, shape }.check(&relation(given), &[0, 2], &relation(found)).unwrap().is_ok()
+    }
+
     #[test]
-    fn only_rounding_may_differ() {
-        let relation = |values: &[f32]| {
-            Relation::from(Chunk::new(vec![0u32; values.len()], [Column::new(values.to_vec())]).unwrap())
-        };
-        let is_right = |aggregate, shape, found: &[f32]| {
-            Aggregation { aggregate, shape }
-                .check(&relation(&[1.0, 2.0, 4.0]), &[DataType::Float32], &[0, 2], &relation(found))
-                .unwrap()
-                .is_ok()
-        };
-        assert!(is_right(Aggregate::Sum, Shape::Reduce, &[3f32.next_up(), 4.0]));
-        assert!(!is_right(Aggregate::Sum, Shape::Reduce, &[3.001, 4.0]));
-        assert!(!is_right(Aggregate::Sum, Shape::Reduce, &[f32::NAN, 4.0]));
-        assert!(!is_right(Aggregate::Max, Shape::Reduce, &[2f32.next_up(), 4.0]));
+    fn a_wrapped_sum_is_wrong_unless_it_was_asked_for() {
+        let (given, wrapped) = ([2_000_000_000, 2_000_000_000, -1], [-294_967_296, -1]);
+        assert!(is_right(WideSum, Shape::Reduce, &given, &[4_000_000_000i64, -1]));
+        assert!(is_right(WrappingSum, Shape::Reduce, &given, &wrapped));
+        assert!(!is_right(Sum, Shape::Reduce, &given, &wrapped));
+        assert!(!is_right(WideSum, Shape::Reduce, &given, &wrapped.map(i64::from)));
+    }
+
+    #[test]
+    fn only_the_rounding_of_64_bits_may_differ() {
+        let given = [1f32, 2.0, -4.0];
+        assert!(is_right(WideSum, Shape::Reduce, &given, &[3f64.next_up(), -4.0]));
+        assert!(!is_right(Sum, Shape::Reduce, &given, &[3f32.next_up(), -4.0]));
+        assert!(!is_right(Sum, Shape::Reduce, &given, &[f32::NAN, -4.0]));
+        assert!(!is_right(Max, Shape::Reduce, &given, &[2f32.next_up(), -4.0]));
+        assert!(is_right(Min, Shape::Reduce, &[-1f32, -2.0, 4.0], &[-2f32, 4.0]));
         let backwards = Shape::Scan { is_inclusive: false, is_reversed: true };
-        assert!(is_right(Aggregate::Sum, backwards, &[2.0, 0.0, 0.0]));
-        assert!(!is_right(Aggregate::Sum, backwards, &[0.0, 1.0, 0.0]));
+        assert!(is_right(Sum, backwards, &given, &[2f32, 0.0, 0.0]));
+        assert!(!is_right(Sum, backwards, &given, &[0f32, 1.0, 0.0]));
     }
 }

@@ -1,14 +1,13 @@
 //! `operator = "unique-by-key"`, `"reduce-by-key"` and `"scan-by-key"`.
 
-use arrow_array::ArrayRef;
-use arrow_schema::DataType;
 use crosslane_operators::{Aggregate, Reduce, Relation, Scan, Unique, Value};
 use rayon::prelude::*;
 
 use super::aggregate_reference::{Aggregation, Shape};
+use super::totals::Totals;
 use super::{Operator, Workload, moved_rows, moving};
 use crate::config::{Common, Keys};
-use crate::data::{Inputs, Number, Table, columns, types, value_arrays, with_number};
+use crate::data::{Digits, Inputs, Number, Table, types, with_number};
 use crate::failure::Result;
 use crate::measure::Bench;
 
@@ -44,17 +43,22 @@ fn parse(shape: Option<Shape>, keys: &Keys, common: &Common) -> Result<Box<dyn W
 }
 
 fn parse_aggregate(keys: &Keys, inputs: &mut Inputs) -> Result<Aggregate> {
-    let names = [("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max)];
-    let aggregate = keys.choice("op", &names)?.unwrap_or(Aggregate::Sum);
+    let names = [
+        ("sum", Aggregate::WideSum),
+        ("min", Aggregate::Min),
+        ("max", Aggregate::Max),
+        ("checked-sum", Aggregate::Sum),
+        ("wrapping-sum", Aggregate::WrappingSum),
+    ];
+    let aggregate = keys.choice("op", &names)?.unwrap_or(Aggregate::WideSum);
     if inputs.values(0).is_empty() {
         return Err(keys.error("input", "it has no value column to aggregate"));
     }
     for column in inputs.values(0) {
         let moved = types::number_type(column.data_type());
-        let is_summable =
-            types::summable_scale(column.data_type()).is_some() || moved.as_ref().is_some_and(DataType::is_floating);
+        let is_summable = types::summable_scale(column.data_type()).is_some() || types::is_float(column.data_type());
         match aggregate {
-            Aggregate::Sum if !is_summable => {
+            Aggregate::WideSum | Aggregate::Sum | Aggregate::WrappingSum if !is_summable => {
                 return Err(keys.error("input", format!("{column}, and a sum needs numbers")));
             }
             _ if moved.is_none() => {
@@ -63,7 +67,7 @@ fn parse_aggregate(keys: &Keys, inputs: &mut Inputs) -> Result<Aggregate> {
             _ => {}
         }
     }
-    (0..inputs.values(0).len()).for_each(|column| inputs.aggregate(0, column));
+    (0..inputs.values(0).len()).for_each(|column| inputs.aggregate(0, column, Digits::UpTo128Bits));
     Ok(aggregate)
 }
 
@@ -80,8 +84,7 @@ impl Workload for ByKeyWorkload {
 impl ByKeyWorkload {
     fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, Common { execution, tuning, .. }) = (bench.runtime, bench.common);
-        let (loaded, placement, types) =
-            (bench.load::<K>(&self.inputs)?, self.inputs.result_memory(runtime), self.moved_types());
+        let (loaded, placement) = (bench.load::<K>(&self.inputs)?, self.inputs.result_memory(runtime));
         let placement = || placement.iter().cloned();
         let unique = |inputs: &[Relation<K>]| {
             placement()
@@ -92,47 +95,47 @@ impl ByKeyWorkload {
         let check_unique = |inputs: &[Relation<K>], output: &Relation<K>| {
             moved_rows::check(inputs, &heads(&inputs[0])?, output, 1 + inputs[0].value_types().len())
         };
-        match self.aggregation {
-            None => moving::measure(bench, &loaded, &unique, &check_unique),
-            Some(aggregation @ Aggregation { aggregate, shape: Shape::Reduce }) => {
-                let reduce = placement().fold(Reduce::new(&loaded.relations()[0], aggregate), Reduce::result_memory);
+        let Some(aggregation @ Aggregation { aggregate, shape }) = self.aggregation else {
+            return moving::measure(bench, &loaded, &unique, &check_unique);
+        };
+        let (input, totals) = (&loaded.relations()[0], Totals { aggregation, columns: self.inputs.values(0) });
+        match shape {
+            Shape::Reduce => {
+                let reduce = placement().fold(Reduce::new(input, aggregate), Reduce::result_memory);
                 let reduce = reduce.tuning(tuning.clone());
-                let totals = moving::time(bench, &loaded, &|_| reduce.run(runtime, execution), &|inputs, output| {
-                    let heads = heads(&inputs[0])?;
-                    Ok(moved_rows::check(inputs, &heads, output, 1)?
-                        .and(aggregation.check(&inputs[0], &types, &heads, output)?))
-                })?;
-                bench.write(|bench| {
-                    let heads = bench
-                        .picked(&loaded, |bench, numbered| moving::once(bench, numbered, &unique, &check_unique))?;
-                    self.with_totals(heads, totals)
+                let output = moving::time(bench, &loaded, &|_| reduce.run(runtime, execution), &|inputs, output| {
+                    let heads = heads(input)?;
+                    Ok(moved_rows::check(inputs, &heads, output, 1)?.and(aggregation.check(input, &heads, output)?))
+                });
+                self.write(bench, (&totals, input, output), |bench| {
+                    bench.picked(&loaded, |bench, numbered| moving::once(bench, numbered, &unique, &check_unique))
                 })
             }
-            Some(aggregation @ Aggregation { aggregate, shape: Shape::Scan { is_inclusive, is_reversed } }) => {
-                let scan = Scan::new(&loaded.relations()[0], aggregate).inclusive(is_inclusive).reverse(is_reversed);
+            Shape::Scan { is_inclusive, is_reversed } => {
+                let scan = Scan::new(input, aggregate).inclusive(is_inclusive).reverse(is_reversed);
                 let scan = placement().fold(scan, Scan::result_memory).tuning(tuning.clone());
-                let totals = moving::time(bench, &loaded, &|_| scan.run(runtime, execution), &|inputs, output| {
-                    aggregation.check(&inputs[0], &types, &heads(&inputs[0])?, output)
-                })?;
-                bench.write(|_| self.with_totals(loaded.all_rows(), totals))
+                let output = moving::time(bench, &loaded, &|_| scan.run(runtime, execution), &|_, output| {
+                    aggregation.check(input, &heads(input)?, output)
+                });
+                self.write(bench, (&totals, input, output), |_| Ok(loaded.all_rows()))
             }
         }
     }
 
-    fn moved_types(&self) -> Vec<DataType> {
-        self.inputs.values(0).iter().map(|column| types::value_type(column.data_type())).collect()
-    }
-
-    /// The keys of some rows, with totals in place of their values.
-    fn with_totals<K: Value>(&self, rows: Table, totals: Relation<K>) -> Result<Table> {
-        let totals: Vec<ArrayRef> = value_arrays(vec![totals], &self.moved_types())?;
-        self.inputs
-            .values(0)
-            .iter()
-            .zip(totals)
-            .try_fold(rows.truncated(self.inputs.key_columns()), |table, (column, totals)| {
-                Ok(table.with(column.name(), columns::restored(totals, column.data_type())?))
-            })
+    /// Writes the keys of some rows, with the operator's totals in place of their values.
+    fn write<K: Number, Out: Value>(
+        &self,
+        bench: &mut Bench,
+        (totals, input, output): (&Totals, &Relation<K>, Result<Relation<Out>>),
+        rows: impl FnOnce(&mut Bench) -> Result<Table>,
+    ) -> Result<()> {
+        let output = output.map_err(|failure| totals.named(failure))?;
+        totals.check_range(&output)?;
+        bench.write(|bench| {
+            let columns = totals.columns.iter().zip(totals.arrays(input, &heads(input)?, output)?);
+            let keys = rows(bench)?.truncated(self.inputs.key_columns());
+            Ok(columns.fold(keys, |table, (column, totals)| table.with(column.name(), totals)))
+        })
     }
 }
 

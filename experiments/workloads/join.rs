@@ -9,7 +9,7 @@ use super::join_call::{Call, Options, Summed, Wanted};
 use super::{Operator, Workload};
 use crate::config::{Common, Keys, PlacementKeys};
 use crate::data::types::summable_scale;
-use crate::data::{Inputs, Loaded, find_column, with_integer};
+use crate::data::{Digits, Inputs, Loaded, find_column, with_integer};
 use crate::failure::Result;
 use crate::measure::Bench;
 
@@ -79,7 +79,7 @@ fn parse_sum(keys: &Keys, inputs: &mut Inputs) -> Result<Summed> {
         find_column(&keys.require::<String>("sum")?, &Vec::from_iter(columns.iter().map(|column| column.0.as_str())));
     let (_, side, column) =
         columns[found.map_err(|error| keys.error("sum", format!("among the sources' `values`, {error}")))?];
-    inputs.aggregate(side as usize, column);
+    inputs.aggregate(side as usize, column, Digits::UpTo64Bits);
     let summed = &inputs.values(side as usize)[column];
     let scale = summable_scale(summed.data_type());
     let scale = scale.ok_or_else(|| keys.error("sum", format!("{summed}, and a sum needs integers or decimals")))?;

@@ -89,19 +89,23 @@ type Values = Box<dyn Fn(usize) -> Option<i128> + Sync>;
 
 /// The value of each row of a column, unless it is null.
 fn values<K: Key>(relation: &Relation<K>, column: usize) -> Result<Values> {
-    fn widen<T: Into<i128> + Copy + Sync + 'static>(values: Vec<T>, valid: Vec<bool>) -> Values {
-        Box::new(move |row| valid.get(row).is_none_or(|&valid| valid).then(|| values[row].into()))
+    fn widen<K: Key, T: crosslane_operators::Value + Into<i128>>(
+        relation: &Relation<K>,
+        column: usize,
+    ) -> Result<Values> {
+        if relation.chunks().iter().any(|chunk| chunk.values()[column].validity().is_some()) {
+            let values = relation.nullable_values_to_vec::<T>(column)?;
+            return Ok(Box::new(move |row| values[row].map(T::into)));
+        }
+        let values = relation.values_to_vec::<T>(column)?;
+        Ok(Box::new(move |row| Some(values[row].into())))
     }
-    let columns = relation.chunks().iter().map(|chunk| &chunk.values()[column]);
-    let has_nulls = columns.clone().any(|column| column.validity().is_some());
-    let valid =
-        columns.filter(|_| has_nulls).flat_map(|column| (0..column.len()).map(|row| column.is_valid(row))).collect();
-    Ok(match relation.value_types()[column] {
-        ValueType::I32 => widen(relation.values_to_vec::<i32>(column)?, valid),
-        ValueType::U32 => widen(relation.values_to_vec::<u32>(column)?, valid),
-        ValueType::I64 => widen(relation.values_to_vec::<i64>(column)?, valid),
-        _ => widen(relation.values_to_vec::<u64>(column)?, valid),
-    })
+    match relation.value_types()[column] {
+        ValueType::I32 => widen::<K, i32>(relation, column),
+        ValueType::U32 => widen::<K, u32>(relation, column),
+        ValueType::I64 => widen::<K, i64>(relation, column),
+        _ => widen::<K, u64>(relation, column),
+    }
 }
 
 /// The same keys in the same places, with a tag as each row's one value.

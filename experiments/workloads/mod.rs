@@ -15,6 +15,7 @@ mod partition;
 mod plan_versions;
 mod probe;
 mod sort;
+mod totals;
 mod touch;
 mod tpch;
 mod tpch_q12;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::{Operator, Workload};
 use crate::config::{Common, Keys};
-use crate::data::{Inputs, Role, types, with_integer};
+use crate::data::{Inputs, Role, with_integer};
 use crate::failure::Result;
 use crate::measure::{Bench, Verdict, compare, expect_room};
 
@@ -62,7 +62,7 @@ impl PlanWorkload {
         bench.note_placement("result", plan.versions.residence());
         bench.verify(|| {
             expect_room(runtime, 64 * input.len())?;
-            let writes: Vec<bool> = with_integer!(F = &types::value_type(self.inputs.values(0)[0].data_type()), {
+            let writes: Vec<bool> = with_integer!(F = &self.inputs.values(0)[0].moved_type(), {
                 input.values_to_vec::<F>(0)?.into_iter().map(|flag| flag == 1).collect()
             });
             check(input, &writes, &plan)

@@ -7,7 +7,7 @@ use crosslane_runtime::gpu::{Grid, Launchable, Queue, Source, Write};
 use crosslane_runtime::memory::Buffer;
 use crosslane_runtime::{Result, Runtime, require};
 
-static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::new("touch.cu", include_str!("touch.cu")));
+static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::new("touch.cu", include_str!("touch.cu")).built_in());
 
 /// A pattern of accesses. A written word is its own index, as every word of the source is.
 #[derive(Clone, Copy, Debug)]

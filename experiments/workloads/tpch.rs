@@ -88,7 +88,7 @@ impl Database {
 }
 
 fn source() -> Source {
-    Source::new("tpch.cu", include_str!("tpch.cu"))
+    Source::new("tpch.cu", include_str!("tpch.cu")).built_in()
 }
 
 /// # Safety

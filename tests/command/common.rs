@@ -57,6 +57,11 @@ impl Ran {
     }
 
     #[track_caller]
+    pub(crate) fn assert_failed(&self, part: &str) {
+        assert!(self.status == Some(1) && self.stderr.contains(part), "{:?}: {}", self.status, self.stderr);
+    }
+
+    #[track_caller]
     pub(crate) fn assert_refused(&self, parts: &[&str]) {
         assert!(
             self.status == Some(2) && parts.iter().all(|part| self.stderr.contains(part)),

@@ -53,10 +53,12 @@ fn what_is_ambiguous_names_the_key_that_settles_it() {
         ("id,x\n2,5\n1,6\n\n,Total:\n,\n", "line 5 begins with `Total:`", "skip_footer=1", ["1,6", "2,5"]),
         ("id,x\ntotal,5\nsum,6", "line 3 begins with `sum`", "skip_footer=0", ["sum,6", "total,5"]),
         ("id,x\n2,5\n1,6\nSource:\nus\n", "line 4 has 1 cells", "skip_footer=2", ["1,6", "2,5"]),
+        ("id,x\r\nkg,m\r\n10,a\r\n9,b\r\n", "line 2 has `kg`", "skip_after_header=1", ["9,b", "10,a"]),
+        ("id,x\n+10,a\n+9,b\n", "line 2 has `+10`", "types.id=i64", ["9,b", "10,a"]),
         ("id,x\nNULL,a\n10,b\n", "line 2 has `NULL`", "null=NULL", ["10,b", ",a"]),
         ("id,x\n2,\"a\n1,b\n", "line 2 opens a quote", "quote=false", ["1,b", "2,\"\"\"a\""]),
     ] {
-        let (project, key) = (sort("", content), setting.split('=').next().unwrap());
+        let (project, key) = (sort("", content), setting.split(['=', '.']).next().unwrap());
         project.run(&[]).assert_refused(&["test.toml:7", "in.csv", cause, &format!("`{key}")]);
         assert_eq!(project.output(&["--set", &format!("input.{setting}")])[1..], expected);
     }
@@ -145,4 +147,35 @@ fn the_last_row_has_a_say_in_a_columns_type() {
     let ran = project.put("left.csv", "id\nA17\n3\n").run(&[]);
     assert_eq!(ran.verified()[0]["result"], json!({ "rows": 2, "sum": "5" }));
     assert!(ran.stderr.contains("warning: in `right`, the key `id` holds text"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_row_of_data_is_never_taken_for_the_header() {
+    for content in ["city,metric,value\nOslo,id,9\nRome,id,7\n", "city,metric,\nOslo,id,9\n", "name\nid\nother\n"] {
+        sort("", content).run(&[]).assert_refused(&["there is no column `id`", "`skip_rows`"]);
+    }
+    assert_eq!(sort("", "A title\r\n\r\nid\r\n7\r\n").output(&[]), ["id", "7"]);
+    assert_eq!(sort("", "Source,us\n\nid,2023,2024\n1,2,3\n").output(&[]), ["id,2023,2024", "1,2,3"]);
+}
+
+#[test]
+fn no_cell_loses_a_sign_or_a_digit() {
+    let kept = "id,phone,code,long,wide,huge,country\n\
+        1,+4915112345678,1E5,0.1234567890123456789012,0.1234567890123456789012,1.5e400,NA\n\
+        2,+15551234567,2E3,12345678901234567.5,1.0000000000000000000001,1,NA";
+    assert_eq!(sort("", kept).output(&[]).join("\n"), kept);
+    assert_eq!(keys("", &["+4915112345678", "4915112345678"]), ["+4915112345678", "4915112345678"]);
+    assert_eq!(keys("", &["+10", "-9"]), ["-9", "10"]);
+    assert_eq!(keys("", &["123.5", "0.30000000000000004"]), ["0.30000000000000004", "123.5"]);
+    assert_eq!(keys("", &["1.000000000000000056e-01", "1e-07"]), ["1e-7", "0.1"]);
+    assert_eq!(keys("", &["08", "09", "10", "11"]), ["08", "09", "10", "11"]);
+}
+
+#[test]
+fn a_column_of_only_na_is_text() {
+    let project =
+        experiment("operator = 'join'\nleft = { file = 'l.csv', key = 'k' }\nright = { file = 'r.csv', key = 'k' }");
+    project.put("l.csv", "k\nNA\nDE\n").put("r.csv", "k\nNA\n");
+    assert_eq!(project.output(&[])[1..], ["NA,NA"]);
+    assert_eq!(rows(&project.run(&["--set=right.null=NA"])), [0]);
 }

@@ -77,6 +77,17 @@ fn an_nvrtc_newer_than_the_driver_is_explained() {
 }
 
 #[test]
+fn an_old_nvrtc_on_the_path_is_passed_over() {
+    let project = on_each_device();
+    fake_driver(&project, 100, 0);
+    fake_library(&project, "libnvrtc.so", "int nvrtcVersion(int* a, int* b) { *a = 11; *b = 8; return 0; }");
+    let path = format!("{}:{}", project.path("").display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
+    Ran::of(project.command().arg("--out=out").env("LD_LIBRARY_PATH", path));
+    let provenance: serde_json::Value = project.read("out/provenance.json").parse().unwrap();
+    assert!(provenance["nvrtc"].as_str().is_some_and(|version| version >= "12"), "{provenance}");
+}
+
+#[test]
 fn a_missing_nvrtc_is_explained() {
     let project = on_each_device();
     fake_driver(&project, 0, 13_000);

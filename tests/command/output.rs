@@ -147,3 +147,33 @@ fn no_input_and_no_earlier_file_is_lost() {
     assert_eq!((project.read("out.csv"), project.read("left.csv")), ("earlier".into(), SIDES[0].1.into()));
     assert_eq!(project.files(""), ["left.csv", "link.csv", "out.csv", "right.csv", "test.toml"]);
 }
+
+#[test]
+fn values_of_one_name_pair_up_in_any_order() {
+    let merge =
+        |right| with_csv("operator = 'merge'", &[("left", "id,a,b,c\n1,10,x,30\n"), ("right", right)]).output(&[]);
+    for right in ["id,c,B,a\n2,31,y,11\n", "id,b,other,c\n2,y,11,31\n", "id,p,q,r\n2,11,y,31\n"] {
+        assert_eq!(merge(right), ["id,a,b,c", "1,10,x,30", "2,11,y,31"]);
+    }
+}
+
+#[test]
+fn empty_text_and_null_are_written_apart() {
+    let texts = || Arc::new(StringArray::from(vec![Some(""), None]));
+    let project = with_files("operator = 'sort'", vec![("input", numbers(&[Some(1), Some(2)]), texts())]);
+    assert_eq!(project.output(&[]), ["id,amount", "1,\"\"", "2,"]);
+    assert_eq!(project.output(&["--set=input.key=amount", "--set=input.values=[]"]), ["amount", "\"\"", ""]);
+}
+
+#[test]
+fn a_spreadsheet_runs_no_text_of_an_output() {
+    let given = "id,=1+2,n\n1,=1+1,-1\n2,+1+1,-2\n3,-1+1,-3\n4,\"@SUM(A1,A2)\",-4\n5,\tx,-5\n6,-7,-6\n";
+    let project = with_csv("operator = 'sort'", &[("input", given)]);
+    let ran = project.run(&["--set=output=out.csv"]);
+    assert_eq!(
+        project.read("out.csv"),
+        "id,'=1+2,n\n1,'=1+1,-1\n2,'+1+1,-2\n3,'-1+1,-3\n4,\"'@SUM(A1,A2)\",-4\n5,'\tx,-5\n6,-7,-6\n"
+    );
+    assert!(ran.stderr.contains("guarded 6 cells") && ran.stderr.contains("`exact_text = true`"), "{}", ran.stderr);
+    assert_eq!(project.output(&["--set=exact_text=true"]), Vec::from_iter(given.lines()));
+}

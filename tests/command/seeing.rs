@@ -65,7 +65,8 @@ fn in_browser_every_plot_is_drawn_and_names_stay_text() {
         browser.arg(format!("--user-data-dir={}", project.path("profile").display())).arg(project.path("probe.html")),
     );
     let found = ran.stdout.split(['⟦', '⟧']).nth(1).map(|found| BASE64_STANDARD.decode(found).unwrap());
-    let expected = json!({ "title": "Crosslane: out", "heading": HOSTILE, "drawn": 8, "saved": 8, "clipped": [] });
+    let expected =
+        json!({ "title": "Crosslane: out", "heading": HOSTILE, "drawn": 8, "saved": 8, "clipped": [], "afloat": [] });
     assert_eq!(serde_json::from_slice::<Value>(&found.expect(&ran.stderr)).unwrap(), expected);
 }
 
@@ -162,4 +163,25 @@ fn runs_that_differ_by_a_set_key_are_compared() {
     project.run(&["--out=b", "--set=kind=left", "--set=scheme=chaining"]).verified();
     let compared = project.call(&["compare", "a", "b", "--json"]).records();
     assert_eq!(Vec::from_iter(compared.iter().map(|record| record["change"].is_f64())), [false, true]);
+}
+
+#[test]
+fn another_result_is_a_regression() {
+    let project = experiment("operator = 'latency'\nbytes = 4096\nsteps = 9");
+    let compare = |a, b| project.call(&["compare", a, b, "--json", "--fail-on-regression"]);
+    project.run(&["--out=a"]);
+    let line: Value = project.read("a/results.jsonl").parse().unwrap();
+    for (folder, result) in [
+        ("b", json!({ "groups": [1], "nanoseconds": 1, "rows_per_second": 1 })),
+        ("c", json!({ "groups": [1], "nanoseconds": 2, "rows_per_second": 2 })),
+        ("d", json!({ "groups": [2], "nanoseconds": 1, "rows_per_second": 1 })),
+    ] {
+        let mut line = line.clone();
+        line["result"] = result;
+        std::fs::create_dir(project.path(folder)).unwrap();
+        project.put(&format!("{folder}/results.jsonl"), format!("{line}\n"));
+    }
+    assert_eq!(compare("b", "c").status, Some(0));
+    compare("b", "d").assert_failed("1 of 1 points regressed");
+    assert_eq!(compare("b", "d").records()[0]["result_changed"], true);
 }

@@ -73,3 +73,10 @@ fn its_run_is_resumed() {
     let last: Value = project.read("results/results.jsonl").strip_prefix(&earlier).unwrap().parse().unwrap();
     assert_eq!(last["result"], stored[stored.len() - 1]["result"]);
 }
+
+#[test]
+fn its_run_is_not_resumed_on_a_longer_input() {
+    let (project, _) = study();
+    project.put("orders.csv", project.read("orders.csv") + "\n");
+    project.call(&["run", "study.toml", "--out=results", "--resume"]).assert_refused(&["orders.csv has changed"]);
+}

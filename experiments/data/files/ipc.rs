@@ -8,14 +8,17 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::{FileDecoder, StreamReader, read_footer_length};
-use arrow_ipc::{Block, convert, root_as_footer};
+use arrow_ipc::{Block, convert, root_as_footer, root_as_message};
 use arrow_schema::SchemaRef;
 use rayon::prelude::*;
 
 use super::{Cause, Part, Projection, Selection};
 
 pub(super) fn open(path: &Path, selection: &Selection) -> Result<Part, Cause> {
-    let (schema, bare) = read(path, Vec::new()).map_err(|cause| format!("it is not a whole Arrow file: {cause}"))?;
+    let (schema, bare) = read(path, Vec::new()).map_err(|cause| match cause.is::<ForeignByteOrder>() {
+        true => cause,
+        false => format!("it is not a whole Arrow file: {cause}").into(),
+    })?;
     let attributes = selection.among(&schema)?;
     let (path, projection) = (path.to_owned(), Projection::new(&attributes));
     let read = move || {
@@ -34,7 +37,7 @@ fn read(path: &Path, columns: Vec<usize>) -> Result<(SchemaRef, Vec<RecordBatch>
     let (body, trailer) = bytes.split_last_chunk().ok_or("it has no footer")?;
     let footer_start = body.len().checked_sub(read_footer_length(*trailer)?).ok_or("its footer is too long")?;
     let footer = root_as_footer(&body[footer_start..]).map_err(|error| error.to_string())?;
-    let schema = Arc::new(convert::try_fb_to_schema(footer.schema().ok_or("it has no schema")?)?);
+    let schema = Arc::new(convert::try_fb_to_schema(in_own_byte_order(footer.schema())?)?);
 
     let mut decoder = FileDecoder::new(schema.clone(), footer.version()).with_projection(columns);
     let slice = |block: &Block| -> Result<Buffer, Cause> {
@@ -58,8 +61,21 @@ fn read_stream(bytes: &[u8], columns: Vec<usize>) -> Result<(SchemaRef, Vec<Reco
     if !bytes.starts_with(&END_MARK[..4]) || !bytes.ends_with(&END_MARK) {
         return Err("it does not begin and end as a file or a stream does".into());
     }
+    // The first message follows its mark and its length.
+    let first = root_as_message(&bytes[END_MARK.len()..]).map_err(|error| error.to_string())?;
+    in_own_byte_order(first.header_as_schema())?;
     let schema = StreamReader::try_new(bytes, None)?.schema();
     Ok((schema, StreamReader::try_new(bytes, Some(columns))?.collect::<Result<_, _>>()?))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its numbers are big-endian; read it with pyarrow, and write it again on this machine")]
+struct ForeignByteOrder;
+
+/// These readers of arrow-rs neither swap bytes nor look at their order.
+fn in_own_byte_order(schema: Option<arrow_ipc::Schema>) -> Result<arrow_ipc::Schema, Cause> {
+    let schema = schema.ok_or("it has no schema")?;
+    if schema.endianness().equals_to_target_endianness() { Ok(schema) } else { Err(ForeignByteOrder.into()) }
 }
 
 /// So that the pages of other columns are never read.

@@ -2,7 +2,9 @@
 
 mod csv;
 mod ipc;
+mod listing;
 mod parquet;
+mod parquet_types;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use arrow_array::ArrayRef;
 use rayon::prelude::*;
 
+pub(crate) use self::listing::Listing;
 use super::selection::Selection;
 use super::{Attribute, Batch, types};
 use crate::config::Keys;
@@ -23,6 +26,7 @@ pub(super) const KEYS: &[&str] = &[
     "delimiter",
     "header",
     "skip_rows",
+    "skip_after_header",
     "skip_footer",
     "null",
     "types",
@@ -36,7 +40,7 @@ const DIALECT_KEYS: &[&str] = KEYS.split_at(3).1;
 pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Parquet,
     Arrow,
     /// With the delimiter that its name suggests.
@@ -46,7 +50,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    pub(super) fn of(path: &Path) -> Result<Self, String> {
+    pub(crate) fn of(path: &Path) -> Result<Self, String> {
         Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("parquet" | "parq" | "pq") => Self::Parquet,
             Some("arrow" | "arrows" | "feather" | "ipc") => Self::Arrow,
@@ -65,7 +69,7 @@ struct Part {
 }
 
 pub(super) struct File {
-    pub(super) path: PathBuf,
+    pub(super) listing: Arc<Listing>,
     pub(super) attributes: Vec<Attribute>,
     pub(super) rows: u64,
     parts: Vec<(PathBuf, Part)>,
@@ -80,43 +84,43 @@ impl File {
         if let Some(file) = opened().get(&identity) {
             return Ok(file.clone());
         }
-        let file = Arc::new(Self::open_parts(keys, folder.join(keys.require::<String>("file")?), selection)?);
+        let file = Arc::new(Self::open_parts(keys, folder, selection)?);
         opened().insert(identity, file.clone());
         Ok(file)
     }
 
-    fn open_parts(keys: &Keys, path: PathBuf, selection: &Selection) -> Result<Self> {
+    fn open_parts(keys: &Keys, folder: &Path, selection: &Selection) -> Result<Self> {
         let refuse = |cause| keys.error("file", cause);
-        let paths = match path.metadata() {
-            Err(error) => {
-                return Err(refuse(format!("cannot open {}: {error}{}", path.display(), nearest_file(&path))));
-            }
-            Ok(metadata) if metadata.is_dir() => parts_of(&path).map_err(|cause| refuse(unreadable(&path, cause)))?,
-            Ok(_) => vec![path.clone()],
-        };
+        let name = keys.require::<String>("file")?;
+        let path = folder.join(&name);
+        if let Err(error) = path.metadata() {
+            return Err(refuse(format!("cannot open {}: {error}{}", path.display(), nearest_file(&path))));
+        }
+        let listing = Listing::of(folder, &name).map_err(|cause| refuse(unreadable(&path, cause)))?;
         let open = |part: PathBuf| {
-            let opened = match Format::of(&part).map_err(refuse)? {
-                Format::Text { delimiter } => csv::open(&part, csv::Dialect::parse(keys, delimiter)?, selection),
-                binary => {
-                    if let Some(key) = DIALECT_KEYS.iter().find(|key| keys.is_own(key)) {
-                        return Err(keys.error(key, "only CSV and TSV files take this"));
+            let opened =
+                match if listing.folders.is_empty() { Format::of(&part).map_err(refuse)? } else { Format::Parquet } {
+                    Format::Text { delimiter } => csv::open(&part, csv::Dialect::parse(keys, delimiter)?, selection),
+                    binary => {
+                        if let Some(key) = DIALECT_KEYS.iter().find(|key| keys.is_own(key)) {
+                            return Err(keys.error(key, "only CSV and TSV files take this"));
+                        }
+                        if binary == Format::Parquet {
+                            parquet::open(&part, selection)
+                        } else {
+                            ipc::open(&part, selection)
+                        }
                     }
-                    if binary == Format::Parquet {
-                        parquet::open(&part, selection)
-                    } else {
-                        ipc::open(&part, selection)
-                    }
-                }
-            };
+                };
             match opened.map_err(|cause| cause.downcast::<Failure>()) {
                 Ok(opened) => Ok((part, opened)),
                 Err(Ok(failure)) => Err(failure.with_context(format_args!("in {}", part.display()))),
                 Err(Err(cause)) => Err(refuse(unreadable(&part, cause))),
             }
         };
-        let parts: Vec<_> = paths.into_par_iter().map(open).collect::<Result<_>>()?;
+        let parts: Vec<_> = listing.parts.par_iter().cloned().map(open).collect::<Result<_>>()?;
         let attributes = common_attributes(&parts).map_err(refuse)?;
-        Ok(Self { path, attributes, rows: parts.iter().map(|(_, part)| part.rows).sum(), parts })
+        Ok(Self { listing: Arc::new(listing), attributes, rows: parts.iter().map(|(_, part)| part.rows).sum(), parts })
     }
 
     /// The types may differ from part to part.
@@ -131,23 +135,6 @@ fn unreadable(path: &Path, cause: Cause) -> String {
     format!("cannot read {}: {cause}", path.display())
 }
 
-/// The Parquet files in a folder and below it, with `part-2` before `part-10`. Writers mark their own
-/// files with a dot or an underscore.
-fn parts_of(folder: &Path) -> Result<Vec<PathBuf>, Cause> {
-    let (mut folders, mut parts) = (vec![folder.to_owned()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        for entry in folder.read_dir()? {
-            match entry? {
-                entry if entry.file_name().to_string_lossy().starts_with(['.', '_']) => {}
-                entry if entry.file_type()?.is_dir() => folders.push(entry.path()),
-                entry => parts.extend(Some(entry.path()).filter(|path| Format::of(path) == Ok(Format::Parquet))),
-            }
-        }
-    }
-    parts.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
-    if parts.is_empty() { Err("it is a folder with no .parquet files".into()) } else { Ok(parts) }
-}
-
 fn common_attributes(parts: &[(PathBuf, Part)]) -> Result<Vec<Attribute>, String> {
     let (first, mut common) = (parts[0].0.display(), parts[0].1.attributes.clone());
     for (path, part) in &parts[1..] {
@@ -159,6 +146,7 @@ fn common_attributes(parts: &[(PathBuf, Part)]) -> Result<Vec<Attribute>, String
         for (common, column) in common.iter_mut().zip(&part.attributes) {
             let both = types::common(common.data_type(), column.data_type());
             common.field.set_data_type(both.ok_or_else(|| format!("in {path} {column}, and in {first} {common}"))?);
+            common.unwritable_type = common.unwritable_type.or(column.unwritable_type);
         }
     }
     Ok(common)

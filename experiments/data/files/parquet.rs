@@ -8,14 +8,15 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
 
-use super::{Batch, Cause, Part, Projection, Selection};
+use super::{Batch, Cause, Part, Projection, Selection, parquet_types};
 
 const BATCH_ROWS: usize = 1 << 17;
 
 pub(super) fn open(path: &Path, selection: &Selection) -> Result<Part, Cause> {
     let metadata = ArrowReaderMetadata::load(&File::open(path)?, Default::default())
         .map_err(|error| format!("it is not a whole Parquet file: {error}"))?;
-    let attributes = selection.among(metadata.schema())?;
+    let mut attributes = selection.among(metadata.schema())?;
+    let metadata = parquet_types::settle(path, metadata, &mut attributes)?;
     let (path, projection) = (path.to_owned(), Projection::new(&attributes));
     let rows = metadata.metadata().file_metadata().num_rows().try_into()?;
     let read = move || {

@@ -35,6 +35,7 @@ pub(in super::super) struct Dialect {
     pub(super) delimiters: Vec<u8>,
     pub(super) has_header: bool,
     pub(super) skipped_lines: Option<usize>,
+    pub(super) rows_after_header: Option<usize>,
     pub(super) footer_lines: Option<usize>,
     pub(super) has_quotes: bool,
     /// What is null in every column, beside an empty cell.
@@ -47,10 +48,9 @@ pub(in super::super) struct Dialect {
 impl Dialect {
     pub(in super::super) fn parse(keys: &Keys, usual_delimiter: u8) -> Result<Self> {
         let delimiters = match keys.get::<String>("delimiter")?.as_deref().map(str::as_bytes) {
-            None => [usual_delimiter]
-                .into_iter()
-                .chain(b",;\t|".iter().copied().filter(|&other| other != usual_delimiter))
-                .collect(),
+            None => {
+                [vec![usual_delimiter], b",;\t|".iter().copied().filter(|&it| it != usual_delimiter).collect()].concat()
+            }
             Some(b"\\t" | b"tab") => vec![b'\t'],
             Some(&[only]) if !b"\"\r\n".contains(&only) => vec![only],
             Some(_) => return Err(keys.error("delimiter", "must be one ASCII character, such as \";\" or \"\\t\"")),
@@ -69,6 +69,7 @@ impl Dialect {
             delimiters,
             has_header: keys.get("header")?.unwrap_or(true),
             skipped_lines: keys.get("skip_rows")?,
+            rows_after_header: keys.get("skip_after_header")?,
             footer_lines: keys.get("skip_footer")?,
             has_quotes: keys.get("quote")?.unwrap_or(true),
             nulls: keys.get("null")?.unwrap_or_default(),
@@ -84,11 +85,7 @@ impl Dialect {
 
     pub(super) fn reader<'a>(&self, text: &'a str, delimiter: u8) -> csv::Reader<&'a [u8]> {
         let mut builder = csv::ReaderBuilder::new();
-        builder
-            .delimiter(delimiter)
-            .quoting(self.has_quotes)
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(text.as_bytes())
+        builder.delimiter(delimiter).quoting(self.has_quotes).has_headers(false).flexible(true);
+        builder.from_reader(text.as_bytes())
     }
 }

@@ -2,7 +2,7 @@
 
 use csv::StringRecord;
 
-use super::header::Header;
+use super::header::{Header, is_blank};
 use super::rows::line_of;
 use super::{Cause, Dialect};
 
@@ -11,8 +11,7 @@ const TOTALS: &[&str] = &["total", "totals", "grand total", "sum"];
 /// The text up to the footer. A last row that looks like one is refused, until `skip_footer` settles it.
 pub(super) fn without_footer<'a>(text: &'a str, header: &Header, dialect: &Dialect) -> Result<&'a str, Cause> {
     let last_line = |end: usize| {
-        let is_blank = |letter: char| letter.is_whitespace() || letter == char::from(header.delimiter);
-        let rows = text[header.end..end].trim_end_matches(is_blank);
+        let rows = text[header.end..end].trim_end_matches(is_blank(header.delimiter));
         header.end + rows.rfind(['\r', '\n']).map_or(0, |at| at + 1)
     };
     if let Some(lines) = dialect.footer_lines {

@@ -25,20 +25,13 @@ struct Candidate {
 }
 
 impl Header {
-    /// The header is the row that has most of the wanted names, under any delimiter. Of two such, it is the
-    /// wider, and then the first.
+    /// The header is the candidate that has most of the wanted names, under any delimiter. Of two such, it is
+    /// the wider, and then the first.
     pub(super) fn find(text: &str, dialect: &Dialect, selection: &Selection) -> Result<Self, Cause> {
         let start: usize = lines(text).take(dialect.skipped_lines.unwrap_or(0)).map(str::len).sum();
         let rows = if dialect.has_header && dialect.skipped_lines.is_none() { MOST_TITLE_ROWS } else { 1 };
-        let mut candidates = Vec::new();
-        for &delimiter in &dialect.delimiters {
-            let (mut reader, mut record, most) =
-                (dialect.reader(&text[start..], delimiter), StringRecord::new(), candidates.len() + rows);
-            while candidates.len() < most && reader.read_record(&mut record)? {
-                let end = start + reader.position().byte() as usize;
-                candidates.extend((filled(&record) > 0).then(|| Candidate { delimiter, record: record.clone(), end }));
-            }
-        }
+        let of_delimiter = |&delimiter| candidates(text, start, rows, dialect, delimiter);
+        let candidates = Vec::from_iter(dialect.delimiters.iter().flat_map(of_delimiter));
         if !dialect.has_header {
             return Self::unnamed(&candidates, start);
         }
@@ -57,24 +50,43 @@ impl Header {
         };
         let is_padded =
             cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '));
-        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end: *end })
+        let mut below = dialect.reader(&text[*end..], *delimiter);
+        below.records().take(dialect.rows_after_header.unwrap_or(0)).for_each(drop);
+        let end = end + below.position().byte() as usize;
+        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end })
     }
 
     /// With no names to go by, the delimiter is the one that the first row has.
     fn unnamed(first_rows: &[Candidate], end: usize) -> Result<Self, Cause> {
-        let Candidate { delimiter, record, .. } =
-            match Vec::from_iter(first_rows.iter().filter(|row| row.record.len() > 1))[..] {
-                [] => first_rows.first().ok_or("it has no rows")?,
-                [only] => only,
-                [first, second, ..] => {
-                    let [first, second] = [first, second].map(|row| char::from(row.delimiter));
-                    return Err(
-                        format!("its cells could be parted by {first:?} or by {second:?}; set `delimiter`").into()
-                    );
-                }
-            };
+        let mut parted = first_rows.iter().filter(|row| row.record.len() > 1);
+        let Candidate { delimiter, record, .. } = parted.next().or(first_rows.first()).ok_or("it has no rows")?;
+        if let Some([first, second]) = parted.next().map(|other| [*delimiter, other.delimiter].map(char::from)) {
+            return Err(format!("its cells could be parted by {first:?} or by {second:?}; set `delimiter`").into());
+        }
         Ok(Self { delimiter: *delimiter, names: (0..record.len()).map(unnamed).collect(), is_padded: false, end })
     }
+}
+
+/// The rows that have only titles above them. A title is narrower than the header. Since a row with a number in
+/// it is likely data, a title right above such a row has just one cell.
+fn candidates(text: &str, start: usize, rows: usize, dialect: &Dialect, delimiter: u8) -> Vec<Candidate> {
+    let (mut reader, mut record) = (dialect.reader(&text[start..], delimiter), StringRecord::new());
+    let (mut found, mut seen, mut widest, mut previous_end) = (Vec::new(), 0, 0, start);
+    while seen < rows && reader.read_record(&mut record).unwrap_or(false) {
+        let (end, width @ 1..) = (start + reader.position().byte() as usize, filled(&record)) else { continue };
+        let is_set_apart = seen > 0
+            && lines(&text[previous_end - 1..]).nth(1).is_some_and(|line| line.chars().all(is_blank(delimiter)));
+        let has_number = record.iter().any(|cell| cell.trim().parse::<f64>().is_ok());
+        let widest_title =
+            if is_set_apart { (width - 1).max(1) } else { (width - 1).min(if has_number { 1 } else { width }) };
+        found.extend((widest <= widest_title).then(|| Candidate { delimiter, record: record.clone(), end }));
+        (seen, widest, previous_end) = (seen + 1, widest.max(width), end);
+    }
+    found
+}
+
+pub(super) fn is_blank(delimiter: u8) -> impl Fn(char) -> bool {
+    move |letter| letter.is_whitespace() || letter == char::from(delimiter)
 }
 
 fn unnamed(index: usize) -> String {

@@ -12,7 +12,8 @@ mod survey;
 use std::borrow::Cow;
 use std::path::Path;
 
-use arrow_array::builder::StringBuilder;
+use arrow_array::builder::{ArrayBuilder, StringBuilder};
+use arrow_array::new_null_array;
 use arrow_schema::{DataType, Field, Schema};
 use crosslane_runtime::memory::Memory;
 use crosslane_runtime::{Error, Runtime};
@@ -83,14 +84,11 @@ fn read(path: &Path, header: &Header, dialect: &Dialect, readings: &[(usize, Rea
             Ok(())
         },
         |builders| {
-            let columns =
-                builders.into_par_iter().zip(readings).map(|(mut builder, (_, reading))| match &reading.data_type {
-                    DataType::Null => {
-                        Ok(arrow_array::new_null_array(&DataType::Null, arrow_array::Array::len(&builder.finish())))
-                    }
-                    data_type => columns::cast(&builder.finish(), data_type),
-                });
-            Ok(columns.collect::<Result<_, _>>()?)
+            let finish = |(mut builder, (_, reading)): (StringBuilder, &(_, Reading))| match &reading.data_type {
+                DataType::Null => Ok(new_null_array(&DataType::Null, builder.len())),
+                data_type => columns::cast(&builder.finish(), data_type),
+            };
+            Ok(builders.into_par_iter().zip(readings).map(finish).collect::<Result<_, _>>()?)
         },
     )
 }

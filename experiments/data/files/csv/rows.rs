@@ -104,15 +104,10 @@ impl<'a> Body<'a> {
             at = quote + 1;
             if quote < bytes.len() && (quote == self.header.end || parts_cells(bytes[quote - 1])) {
                 let after = |&end: &usize| bytes[end..].iter().find(|&&byte| byte != b' ' || parts_cells(byte));
-                at = end_of_quotes(bytes, at)
-                    .filter(|end| after(end).is_none_or(|&byte| parts_cells(byte)))
-                    .ok_or_else(|| {
-                        let remedy = "if the file is whole and its quotes are plain text, set `quote = false`";
-                        format!(
-                            "line {} opens a quote that does not close at the end of a cell; {remedy}",
-                            self.line(quote)
-                        )
-                    })?;
+                let remedy = "if the file is whole and its quotes are plain text, set `quote = false`";
+                let fault = "opens a quote that does not close at the end of a cell";
+                let end = end_of_quotes(bytes, at).filter(|end| after(end).is_none_or(|&byte| parts_cells(byte)));
+                at = end.ok_or_else(|| format!("line {} {fault}; {remedy}", self.line(quote)))?;
             }
         }
         cuts.push(bytes.len());

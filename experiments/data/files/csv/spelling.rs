@@ -24,56 +24,39 @@ pub(super) const OTHER_DATES: &[&str] = &[
 /// Any date may have one of these after it, and then a zone.
 const TIMES: &[&str] = &["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Spelling {
     /// With this decimal mark. The other one may group thousands.
     Number(char),
     Moment(String),
+    #[default]
     Boolean,
 }
 
-/// What a type must be able to hold.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Traits {
-    pub(super) whole_digits: usize,
-    pub(super) places: usize,
-    pub(super) has_fraction: bool,
-    /// An exponent, an infinity or a NaN.
-    pub(super) is_float: bool,
-    pub(super) passes_i64: bool,
-    pub(super) passes_u64: bool,
-    pub(super) has_comma: bool,
-    pub(super) has_point: bool,
-    pub(super) has_leading_zero: bool,
-    pub(super) has_short_year: bool,
-    pub(super) has_time: bool,
-    pub(super) has_nanoseconds: bool,
-    pub(super) has_zone: bool,
-    pub(super) lacks_zone: bool,
-}
-
-impl Traits {
-    pub(super) fn add(&mut self, other: Self) {
-        macro_rules! greatest {
-            ($($field:ident),+) => { *self = Self { $($field: self.$field.max(other.$field)),+ } };
+/// Declares [`Traits`]. A column's are the greatest of its cells'.
+macro_rules! traits {
+    ($($($field:ident),+: $type:ty;)+) => {
+        /// What a type must be able to hold.
+        #[derive(Clone, Copy, Default)]
+        pub(super) struct Traits {
+            $($(pub(super) $field: $type,)+)+
         }
-        greatest!(
-            whole_digits,
-            places,
-            has_fraction,
-            is_float,
-            passes_i64,
-            passes_u64,
-            has_comma,
-            has_point,
-            has_leading_zero,
-            has_short_year,
-            has_time,
-            has_nanoseconds,
-            has_zone,
-            lacks_zone
-        );
-    }
+
+        impl Traits {
+            pub(super) fn add(&mut self, other: Self) {
+                $($(self.$field = self.$field.max(other.$field);)+)+
+            }
+        }
+    };
+}
+traits! {
+    whole_digits, places: usize;
+    has_fraction, passes_i64, passes_u64, has_comma, has_point, has_leading_zero: bool;
+    // A float has an exponent, or is an infinity or a NaN. An inexact number would lose digits as a float.
+    is_float, is_inexact: bool;
+    // A code is spelled as `+4915` or `1E5` are. A minus, a mark or a signed exponent shows a number.
+    may_be_code, is_no_code: bool;
+    has_short_year, has_time, has_nanoseconds, has_zone, lacks_zone: bool;
 }
 
 impl Spelling {
@@ -98,7 +81,8 @@ fn number(cell: &str, mark: char) -> Option<(Cow<'_, str>, Traits)> {
     let unsigned = cell.strip_prefix(['+', '-', '−']).unwrap_or(cell);
     let sign = if cell.starts_with(['-', '−']) { "-" } else { "" };
     if ["inf", "infinity", "nan"].iter().any(|word| word.eq_ignore_ascii_case(unsigned)) {
-        return Some((format!("{sign}{unsigned}").into(), Traits { is_float: true, ..Traits::default() }));
+        let traits = Traits { is_float: true, is_no_code: !sign.is_empty(), ..Traits::default() };
+        return Some((format!("{sign}{unsigned}").into(), traits));
     }
     let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
     let (grouped, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
@@ -121,17 +105,27 @@ fn number(cell: &str, mark: char) -> Option<(Cow<'_, str>, Traits)> {
         has_comma: mantissa.contains(','),
         has_point: mantissa.contains('.'),
         has_leading_zero: whole.len() > 1 && whole.starts_with('0'),
+        may_be_code: cell.starts_with('+') || !exponent.is_empty(),
+        is_no_code: !sign.is_empty() || !is_digits(mantissa) || exponent.contains(['+', '-']),
         ..Traits::default()
     };
-    let is_plain = cell.len() == sign.len() + whole.len();
-    Some((
-        if is_plain {
-            cell.into()
-        } else {
-            format!("{sign}0{whole}.{fraction}{}{exponent}", if fraction.is_empty() { "0" } else { "" }).into()
-        },
-        traits,
-    ))
+    if cell.len() == sign.len() + whole.len() {
+        return Some((cell.into(), traits));
+    }
+    Some((format!("{sign}0{whole}.{fraction:0<1}{exponent}").into(), traits))
+}
+
+/// Whether a number as Arrow spells it is a float that was printed, so that reading it as one loses no digit.
+pub(super) fn is_printed_float(number: &str) -> bool {
+    let digits = |number: &str| {
+        let mantissa = number.bytes().take_while(|byte| !b"eE".contains(byte)).filter(u8::is_ascii_digit);
+        String::from_iter(mantissa.map(char::from)).trim_matches('0').to_owned()
+    };
+    let (given, float) = (digits(number), number.parse().unwrap_or(f64::NAN));
+    given.is_empty()
+        || [format!("{float:e}"), format!("{float:.*e}", given.len().min(800) - 1)]
+            .iter()
+            .any(|printed| digits(printed) == given)
 }
 
 /// The digits of a whole number, which may stand in groups of three.
