@@ -5,6 +5,7 @@ CUDA_WHEEL := $(WHEELS)/nvidia/cu13
 PYTHON := PYTHONPATH="$(WHEELS):$$PYTHONPATH" python3
 NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/lib")
 CLANG_FORMAT := "$(WHEELS)/clang_format/data/bin/clang-format"
+PYTHON_FOLDERS := experiments/peers tests/emulator
 ONLY ?= *
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
@@ -14,9 +15,9 @@ FEATURES := $(if $(VENDORED),--features vendored-hwloc)
 HWLOC := $(if $(VENDORED),,hwloc)
 
 # Without a GPU, the tests that need one are reported as ignored.
-GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser)
+GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install run test test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install run test test-emulated test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -30,6 +31,11 @@ test:
 	@scripts/setup.sh $(HWLOC) nvrtc
 	cargo test --workspace --no-fail-fast $(FEATURES) --lib --tests --examples -- $(GPU_TESTS)
 	cargo test --workspace $(FEATURES) --doc
+
+# The GPU tests, on two emulated devices. `TESTS=WORD` runs only those whose names contain that word.
+test-emulated:
+	@scripts/setup.sh $(HWLOC) emulator
+	python3 tests/emulator/run.py "$(CUDA_WHEEL)/include" "$(TESTS)" $(FEATURES)
 
 # The kernels must compile with the oldest NVRTC that the runtime accepts.
 test-oldest-nvrtc:
@@ -61,10 +67,10 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps $(FEATURES)
-	find runtime kernels experiments -name '*.cu' -o -name '*.cuh' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
-	"$(WHEELS)/bin/ruff" check experiments/peers
-	"$(WHEELS)/bin/ruff" format --check experiments/peers
-	$(PYTHON) -m mypy --strict experiments/peers
+	find runtime kernels experiments tests -regex '.*\.\(cuh?\|cpp\|h\)' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
+	"$(WHEELS)/bin/ruff" check $(PYTHON_FOLDERS)
+	"$(WHEELS)/bin/ruff" format --check $(PYTHON_FOLDERS)
+	$(PYTHON) -m mypy --strict $(PYTHON_FOLDERS)
 
 compare: peers
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb

@@ -24,7 +24,7 @@ sanitized() {
 [ $# -gt 0 ] || set -- tests examples compare
 for step; do
     case $step in
-    tests) for test in tests/*; do run "$test" "${TESTS:-}" --include-ignored --skip=in_{guest,browser} --quiet; done ;;
+    tests) for test in tests/*; do run "$test" "${TESTS:-}" --include-ignored --skip=in_{guest,browser,emulator} --quiet; done ;;
     examples) for example in examples/*; do run "$example"; done ;;
     compare) run python3 experiments/peers/compare.py ./crosslane peers ;;
     memcheck | initcheck | racecheck | synccheck)
@@ -33,7 +33,7 @@ for step; do
         for test in tests/*; do
             [[ $test == tests/fault-* || $test == tests/large-* ]] ||
                 run sanitized "$step" "$test" "${TESTS:-}" --ignored --quiet --test-threads=1 \
-                    --skip=in_{guest,browser} --skip={after_a_fault,after_a_gpu_fault,last_a_minute}
+                    --skip=in_{guest,browser,emulator} --skip={after_a_fault,after_a_gpu_fault,last_a_minute}
         done
         ;;
     *) echo "unknown step: $step" >&2 && exit 2 ;;

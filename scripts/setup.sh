@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named prerequisites where they are missing, and says what it does.
-# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [oldest-nvrtc] [nvcc] [duckdb] [lint] [qemu] [chromium]
+# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [oldest-nvrtc] [nvcc] [emulator] [duckdb] [lint] [qemu] [chromium]
 set -euo pipefail
 
 cache=${CROSSLANE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/crosslane}
@@ -77,6 +77,12 @@ setup() {
         has g++ || system_install g++ gcc-c++
         has nvcc || [ -x "$cuda/bin/nvcc" ] ||
             wheel_install nvidia-{cuda-{nvcc,cccl,runtime,crt},nvvm}'==13.0.*' ;;
+    emulator)
+        echo '#include <boost/context/fiber.hpp>' | g++ -E -x c++ - >/dev/null 2>&1 ||
+            system_install "g++ libboost-context-dev" "gcc-c++ boost-devel"
+        # The stand-ins are compiled against the real declarations.
+        [ -e "$cuda/include/cuda.h" ] || wheel_install 'nvidia-cuda-runtime==13.0.*'
+        [ -e "$cuda/include/nvrtc.h" ] || wheel_install 'nvidia-cuda-nvrtc==13.0.*' ;;
     duckdb)
         PYTHONPATH=$cache/wheels python3 -c 'import duckdb, numpy' 2>/dev/null ||
             wheel_install 'duckdb==2.0.*' numpy ;;

@@ -16,5 +16,6 @@ __global__ void append_values(const Unit* values, const u32* validity, Blank bla
   const u64 first = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (first == 0 && room.count) *room.count = min(before + (length.count ? *length.count : length.capacity), u64(~0u));
   for (u64 i = first; i < rows * units; i += u64(gridDim.x) * blockDim.x)
-    output[before * units + i] = values && (!validity || validity[i / units]) ? values[i] : Unit(i % units == 1 ? blank.high : blank.low);
+    output[before * units + i] =
+        values && (!validity || validity[i / units]) ? values[i] : Unit(i % units == 1 ? blank.high : blank.low);
 }

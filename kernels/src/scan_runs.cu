@@ -132,8 +132,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Input> i
       if (!Fold::fits(total)) overflows |= 1u << i;
     }
     __syncwarp();
-    Tile::warp_striped(
-        length, [&](u32, u32 place) { output.payloads[row_at(u64(begin) + place)] = tile.slots[place].output; });
+    Tile::warp_striped(length,
+                       [&](u32, u32 place) { output.payloads[row_at(u64(begin) + place)] = tile.slots[place].output; });
 
     overflows &= (1u << min(ITEMS, length - min(first, length))) - 1;
     const u32 in_first_run = before.heads == 0 ? before_first(heads) : 0;

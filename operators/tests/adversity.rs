@@ -35,8 +35,8 @@ fn any_allocation_may_fail(devices: Devices) {
     for call in catalogue() {
         let (execution, mut failures) = (call.on_fixed_devices(&execution), 0);
         for pool in &pools {
-            // Each try repeats the call up to that allocation, so a sanitizer gets only some.
-            for nth in (1..).step_by(if is_sanitized() { 13 } else { 1 }) {
+            // Each try repeats the call up to that allocation, so an instrumented run gets only some.
+            for nth in (1..).step_by(if is_instrumented() { 13 } else { 1 }) {
                 pool.fail_allocation(nth);
                 let (outcome, left) = (call.check(&inputs, &runtime, &execution), pool.fail_allocation(0));
                 assert_eq!(in_use(&pools), before, "{} leaks if allocation {nth} of {pool:?} fails", call.name);

@@ -121,8 +121,8 @@ fn every_edge_size_is_right(devices: Devices) {
 }
 
 fn heavy_and_crowded_keys_are_right(devices: Devices) {
-    // A sanitizer's keys overfill a table too, but do not crowd its slots, which takes a quadratic number of reads.
-    let crowded = Vec::from_iter(keys_of_partition(1, if is_sanitized() { 1 } else { 6 }).take(scaled(40_000)));
+    // An instrumented run overfills a table too, but does not crowd its slots, which takes a quadratic number of reads.
+    let crowded = Vec::from_iter(keys_of_partition(1, if is_instrumented() { 1 } else { 6 }).take(scaled(40_000)));
     let rows = |count| 0..scaled(count) as u32;
     let cases: [[Vec<u32>; 2]; 4] = [
         [rows(150_000).map(|row| row % 2 * row).collect(), vec![0, 0, 1, 2, u32::MAX]],

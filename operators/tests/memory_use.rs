@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{is_sanitized, scaled};
+use common::{is_instrumented, scaled};
 use crosslane_operators::runtime::Runtime;
 use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Execution};
@@ -109,8 +109,8 @@ fn too_little_memory_names_the_bytes_and_leaves_a_working_runtime() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_budget_holds_under_a_build_side_four_times_its_size() {
-    // A sanitizer gets just enough rows to spill, and no key that floods both sides.
-    let (rows, budget, few_keys) = if is_sanitized() { (1 << 19, 4 << 20, 256) } else { (1u32 << 25, 64 << 20, 1) };
+    // An instrumented run gets just enough rows to spill, and no key that floods both sides.
+    let (rows, budget, few_keys) = if is_instrumented() { (1 << 19, 4 << 20, 256) } else { (1u32 << 25, 64 << 20, 1) };
     let runtime = Runtime::new().unwrap();
     let sum_of_values = i128::from(rows) * i128::from(rows - 1) / 2;
     for distinct_keys in [rows, few_keys] {
@@ -128,7 +128,7 @@ fn a_budget_holds_under_a_build_side_four_times_its_size() {
             assert!(pool.usage().peak <= budget * gpus.len() as u64 && outcome.report.peak_gpu_bytes <= budget);
             // The input is both sides of the join, and is held once. Fixed costs outweigh a small one.
             let spilled = pinned.usage().peak - input.bytes();
-            assert!(is_sanitized() || spilled <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
+            assert!(is_instrumented() || spilled <= 2 * input.bytes() * 5 / 4, "{:?}", pinned.usage());
         }
     }
 }

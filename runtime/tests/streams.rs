@@ -244,6 +244,16 @@ fn a_program_brings_its_own_context_stream_and_pointer() {
             let mut in_primary = filled(0, Placement::device(0));
             in_primary.write(0, &buffer).unwrap();
             assert!(holds(&in_primary, 42));
+
+            // A copy to the host from the other context's memory keeps its place on this one's stream.
+            let (sevens, mut on_host) = (filled(7, Placement::device(0)), filled(0, Placement::pinned()));
+            let ran = adopted.scope(|scope| {
+                let (queue, foreign) = (scope.queue("relay")?, scope.lend_mut(&mut in_primary));
+                stall(queue)?;
+                queue.copy(&scope.lend(&sevens), &foreign)?;
+                queue.copy(&foreign, &scope.lend_mut(&mut on_host))
+            });
+            assert!(ran.is_ok() && holds(&on_host, 7));
         }
         sys::cuCtxGetCurrent(&mut current).result().unwrap();
         sys::cuMemcpyDtoHAsync_v2(values.as_mut_ptr().cast(), address, 4 * LEN, stream).result().unwrap();

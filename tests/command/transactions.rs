@@ -3,8 +3,9 @@
 use crate::common::*;
 
 fn ycsb_equals_serial_execution(devices: &str) {
-    // Compute Sanitizer makes a chain of transactions very slow.
-    let transactions = if std::env::var_os("CROSSLANE_SANITIZED").is_some() { 200 } else { 4000 };
+    // Compute Sanitizer and the emulated GPUs make a chain of transactions very slow.
+    let is_slow = ["CROSSLANE_SANITIZED", "CROSSLANE_EMULATED"].iter().any(|name| std::env::var_os(name).is_some());
+    let transactions = if is_slow { 200 } else { 4000 };
     let project = experiment(
         "operator = 'ycsb'\nrecords = 3000\nepochs = 3
          [experiment.sweep]

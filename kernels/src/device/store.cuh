@@ -77,8 +77,8 @@ struct Store {
       return version == PREVIOUS ? nullptr : version >= 0 ? slot_tags + version : tags + side(version);
     };
     const auto [source, version] = versions;
-    return {bytes(source), tag(source), versions.is_write() ? bytes(version) : nullptr, tag(version),
-            table.record_bytes, table.number};
+    return {bytes(source), tag(source),        versions.is_write() ? bytes(version) : nullptr,
+            tag(version),  table.record_bytes, table.number};
   }
 };
 static_assert(sizeof(Store) == 40);

@@ -92,8 +92,7 @@ class TransactionOf {
     static_assert(alignof(Record) <= sizeof(uint4));
     if (next == end) fail(Fault::UNDECLARED);
     const u32 holder = advance();
-    if (!broadcast((held.target != nullptr) == is_write && held.holds<Record>(), holder))
-      fail(Fault::UNDECLARED);
+    if (!broadcast((held.target != nullptr) == is_write && held.holds<Record>(), holder)) fail(Fault::UNDECLARED);
     return *reinterpret_cast<Record*>(open(holder));
   }
 

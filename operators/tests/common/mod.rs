@@ -32,13 +32,14 @@ pub(crate) const EDGES: [usize; 19] =
 pub(crate) const TILE_EDGES: [usize; 17] =
     [0, 1, 2, 31, 32, 33, 254, 255, 256, 257, 510, 511, 512, 513, 769, 8448, 8449];
 
-pub(crate) fn is_sanitized() -> bool {
-    std::env::var_os("CROSSLANE_SANITIZED").is_some()
+/// Whether the host follows each of a kernel's accesses, as Compute Sanitizer and the emulated GPUs do.
+pub(crate) fn is_instrumented() -> bool {
+    ["CROSSLANE_SANITIZED", "CROSSLANE_EMULATED"].iter().any(|variable| std::env::var_os(variable).is_some())
 }
 
-/// So many, or an eighth under Compute Sanitizer, whose `racecheck` follows each access on the host.
+/// So many, or an eighth where kernels are instrumented, and so slow.
 pub(crate) fn scaled(count: usize) -> usize {
-    if is_sanitized() { count.div_ceil(8) } else { count }
+    if is_instrumented() { count.div_ceil(8) } else { count }
 }
 
 /// Runs a property on the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.

@@ -81,6 +81,42 @@ impl Context {
         // SAFETY: this stream always exists.
         queued.and(unsafe { cuda!(in self, cuStreamSynchronize(THREAD_STREAM)) })
     }
+
+    /// Queues work in another context, so that it runs in the place that it would have had on a stream of this one.
+    ///
+    /// # Safety
+    /// The other context and the stream must be live.
+    pub(crate) unsafe fn relay(
+        &self,
+        stream: sys::CUstream,
+        other: sys::CUcontext,
+        queue: impl FnOnce(&Self, sys::CUstream) -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let other = unsafe { Self::adopt(other.cast()) }?;
+        // SAFETY: the thread's stream always exists, and the other is passed on to the caller.
+        unsafe {
+            other.follow(THREAD_STREAM, self, stream)?;
+            queue(&other, THREAD_STREAM)?;
+            // Callers rely on a wait for `stream` to end the work, so after a failure it is awaited here.
+            self.follow(stream, &other, THREAD_STREAM).or_else(|error| other.blocking(|_| Err(error)))
+        }
+    }
+
+    /// Makes a stream of this context wait for all that is queued on a stream of another.
+    ///
+    /// # Safety
+    /// Both streams must be live.
+    unsafe fn follow(&self, stream: sys::CUstream, leader: &Self, leading_stream: sys::CUstream) -> Result<()> {
+        let (mut event, flags) = (std::ptr::null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: the pointer is to a local, and the driver keeps a destroyed event for the streams that wait on it.
+        unsafe {
+            cuda!(in leader, cuEventCreate(&mut event, flags))?;
+            let awaited = cuda!(in leader, cuEventRecord(event, leading_stream))
+                .and_then(|()| cuda!(in self, cuStreamWaitEvent(stream, event, 0)));
+            awaited.and(cuda!(in leader, cuEventDestroy_v2(event)))
+        }
+    }
 }
 
 impl Drop for Current {

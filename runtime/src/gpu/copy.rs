@@ -10,7 +10,7 @@ use crate::memory::View;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Endpoint {
     pub(crate) address: usize,
-    /// The context that owns the address, if it is device memory.
+    /// The context that owns the address, if it is device or hybrid memory.
     pub(crate) device_context: Option<usize>,
     /// The address at which hybrid memory leaves the GPU.
     pub(crate) split: Option<usize>,
@@ -38,14 +38,21 @@ pub(crate) unsafe fn copy_async(
     let split = to.bytes_before_split(bytes);
     [0..split, split..bytes].into_iter().filter(|part| !part.is_empty()).try_for_each(|part| {
         let [source, target] = [from, to].map(|end| (end.address + part.start) as u64);
-        match from.device_context.zip(to.device_context) {
-            // Only the peer call copies between pools that are not mapped into each other's GPU.
+        // SAFETY: passed on to the caller.
+        let copy =
+            |context: &Context, stream| unsafe { cuda!(in context, cuMemcpyAsync(target, source, part.len(), stream)) };
+        // A GPU's memory is mapped for that GPU alone. So only the peer call copies between two of them, and only
+        // a GPU's own streams copy between it and the host.
+        match (from.device_context, to.device_context) {
             // SAFETY: passed on to the caller.
-            Some((from, to)) if from != to => unsafe {
+            (Some(from), Some(to)) if from != to => unsafe {
                 cuda!(in context, cuMemcpyPeerAsync(target, to as _, source, from as _, part.len(), stream))
             },
-            // SAFETY: passed on to the caller.
-            _ => unsafe { cuda!(in context, cuMemcpyAsync(target, source, part.len(), stream)) },
+            // SAFETY: the owner's memory is in use, and keeps its context alive.
+            (Some(owner), _) | (_, Some(owner)) if owner != context.handle() as usize => unsafe {
+                context.relay(stream, owner as _, copy)
+            },
+            _ => copy(context, stream),
         }
     })
 }

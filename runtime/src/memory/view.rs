@@ -120,7 +120,7 @@ impl<'a, T: Pod> View<'a, T> {
     }
 
     pub(crate) fn endpoint(&self) -> Endpoint {
-        let on_device = self.site.context.as_ref().filter(|_| self.placement().memory == Memory::Device);
+        let on_device = self.site.context.as_ref().filter(|_| !self.placement().memory.is_host_accessible());
         Endpoint {
             address: self.address,
             device_context: on_device.map(|context| context.handle() as usize),
