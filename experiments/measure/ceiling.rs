@@ -11,8 +11,10 @@ use super::measurement::Ceiling;
 use crate::config::Common;
 use crate::workloads::read_on_cpus;
 
-/// Several times any cache.
+/// Several times any CPU's caches.
 const BYTES: usize = 1 << 30;
+/// A GPU's copy is so many times its L2 cache, which comes to 1 GiB on an H100.
+const CACHES_PER_COPY: usize = 16;
 const TRIES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,11 +74,12 @@ impl Ceilings {
 
 fn measure(runtime: &Runtime, path: &Path) -> Result<f64> {
     let copy = |from: Placement, gpu: usize, crossings: usize| {
+        let bytes = (CACHES_PER_COPY * runtime.gpu(gpu)?.properties().l2_bytes).next_power_of_two();
         let (mut source, mut target) =
-            (runtime.buffer::<u32>(BYTES / 4, &from)?, runtime.buffer(BYTES / 4, &Placement::device(gpu))?);
+            (runtime.buffer::<u32>(bytes / 4, &from)?, runtime.buffer(bytes / 4, &Placement::device(gpu))?);
         // Compute Sanitizer would report a copy of unwritten memory.
         runtime.gpu(gpu)?.scope(|scope| scope.queue("ceiling")?.fill(&scope.lend_mut(&mut source).launchable()?, 1))?;
-        best_rate(crossings * BYTES, || target.write(0, &source))
+        best_rate(crossings * bytes, || target.write(0, &source))
     };
     match path {
         Path::DeviceMemory(gpu) => copy(Placement::device(*gpu), *gpu, 2),

@@ -143,7 +143,8 @@ fn rows_come_out_of_a_budget_a_quarter_of_the_build_side() {
         let input = pairs(&runtime, (0..rows).map(|key| key & key_mask), &Placement::pinned());
         let join = radix(&probes, &input).kind(JoinKind::Left).build(Side::Right);
         let outcome = join.run(&runtime, &execution).unwrap();
-        let sum: u64 = outcome.value.values_to_vec::<u32>(1).unwrap().into_iter().map(u64::from).sum();
+        let values = outcome.value.nullable_values_to_vec::<u32>(1).unwrap();
+        let sum: u64 = values.into_iter().flatten().map(u64::from).sum();
         assert_eq!(
             (outcome.value.len(), sum),
             (u64::from(matches) + 1, u64::from(matches) * u64::from(matches - 1) / 2)

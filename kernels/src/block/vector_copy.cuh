@@ -66,10 +66,12 @@ class VectorCopies {
 #endif
   }
 
+#if __CUDA_ARCH__ == 900
   __device__ static u32 barrier() {
     __shared__ u64 state;
     return __cvta_generic_to_shared(&state);
   }
 
   u32 bytes_ = 0;
+#endif
 };
