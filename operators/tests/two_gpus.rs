@@ -26,7 +26,8 @@ fn placements(gpu: usize) -> [Placement; 5] {
 #[test]
 #[ignore = "needs a GPU"]
 fn every_operator_reads_the_memory_of_either_gpu() {
-    let calls = catalogue();
+    // An epoch runs only where its database is.
+    let calls = Vec::from_iter(catalogue().into_iter().filter(|call| call.name != "epoch"));
     for placement in placements(last_gpu()) {
         let inputs = Inputs::new(&RUNTIME, placement.clone());
         for (execution, call) in executions().iter().flat_map(|on| calls.iter().map(move |call| (on, call))) {
