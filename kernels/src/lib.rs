@@ -1,6 +1,6 @@
 //! Crosslane's CUDA kernels, as source text for NVRTC.
 //!
-//! `common/` holds what the host and the kernels agree on, `warp/`, `block/` and `device/` the pieces
+//! `common/` holds what the host and the kernels agree on, `thread/`, `warp/`, `block/` and `device/` the pieces
 //! at each level, and each `.cu` file one kernel. Their safe wrappers are in `crosslane-operators`.
 
 /// A source file.
@@ -19,25 +19,34 @@ macro_rules! embed {
     };
 }
 
-/// Every file that a kernel may include, apart from `user.cuh`, which holds the caller's function.
+/// Every file that a kernel may include, apart from `user.cuh`, which holds the caller's function or a pipeline.
 pub const HEADERS: &[File] = &[
     embed!("common/aggregate.cuh"),
+    embed!("common/bundle.cuh"),
     embed!("common/directory.cuh"),
     embed!("common/integers.cuh"),
     embed!("common/keyed.cuh"),
+    embed!("common/list.cuh"),
     embed!("common/order.cuh"),
     embed!("common/paths.cuh"),
     embed!("common/radix.cuh"),
+    embed!("common/records.cuh"),
     embed!("common/rows.cuh"),
     embed!("common/search.cuh"),
     embed!("common/versions.cuh"),
+    embed!("thread/dates.cuh"),
+    embed!("thread/hash.cuh"),
+    embed!("thread/primitives.cuh"),
+    embed!("thread/text.cuh"),
     embed!("warp/exchange.cuh"),
     embed!("warp/scan.cuh"),
     embed!("warp/search.cuh"),
     embed!("warp/segments.cuh"),
+    embed!("warp/slots.cuh"),
     embed!("warp/totals.cuh"),
     embed!("block/copy.cuh"),
     embed!("block/count_table.cuh"),
+    embed!("block/group_table.cuh"),
     embed!("block/hits.cuh"),
     embed!("block/items.cuh"),
     embed!("block/merge.cuh"),
@@ -51,6 +60,7 @@ pub const HEADERS: &[File] = &[
     embed!("device/look_back.cuh"),
     embed!("device/merges.cuh"),
     embed!("device/ordering.cuh"),
+    embed!("device/pipeline.cuh"),
     embed!("device/sort_plan.cuh"),
     embed!("device/store.cuh"),
     embed!("device/transaction.cuh"),
@@ -64,6 +74,20 @@ pub const START_CURSORS: File = embed!("start_cursors.cu");
 pub const SCATTER: File = embed!("scatter.cu");
 /// Reads values by row index.
 pub const GATHER: File = embed!("gather.cu");
+/// Puts the values of each row side by side.
+pub const INTERLEAVE_VALUES: File = embed!("interleave_values.cu");
+/// Reads such bundles by row index, and takes them apart.
+pub const GATHER_BUNDLES: File = embed!("gather_bundles.cu");
+/// Runs a pipeline, and writes its rows as columns.
+pub const COLLECT_ROWS: File = embed!("collect_rows.cu");
+/// Copies the text of those rows.
+pub const COPY_TEXT: File = embed!("copy_text.cu");
+/// Runs a pipeline into groups that their keys number.
+pub const GROUP_DENSE: File = embed!("group_dense.cu");
+/// Runs a pipeline into hash tables, and sets aside the rows that those have no room for.
+pub const GROUP_HASHED: File = embed!("group_hashed.cu");
+/// Finishes those groups, a partition at a time.
+pub const MERGE_GROUPS: File = embed!("merge_groups.cu");
 /// Writes a column behind the rows that there already are.
 pub const APPEND_VALUES: File = embed!("append_values.cu");
 /// Counts and sums the matches in pairs of partitions.

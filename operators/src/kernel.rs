@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use crosslane_kernels::{File, HEADERS};
 use crosslane_runtime::gpu::{Cubin, Gpu, Kernel, Source};
-use crosslane_runtime::{Error, Result};
+use crosslane_runtime::{Error, Result, Runtime};
 
 /// A kernel template with its arguments. The function is named as its file is.
 pub(crate) struct Instance {
@@ -14,15 +14,41 @@ pub(crate) struct Instance {
     name: String,
     /// The text of `user.cuh`.
     user: Option<Arc<str>>,
+    origin: Origin,
+}
+
+/// Who wrote the text of `user.cuh`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Caller,
+    /// A pipeline's generator, whose floats must round as a CPU's do.
+    Generator,
+    /// The same, with a function of the caller's in it.
+    Both,
+}
+
+/// Numbers as the `List` of kernels/src/common/list.cuh.
+pub(crate) fn list(numbers: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("List<{}>", Vec::from_iter(numbers.into_iter().map(|number| number.to_string())).join(", "))
 }
 
 impl Instance {
     pub(crate) fn new(file: File, template_arguments: std::fmt::Arguments) -> Self {
-        Self { file, name: format!("{}<{template_arguments}>", file.name.trim_end_matches(".cu")), user: None }
+        let name = format!("{}<{template_arguments}>", file.name.trim_end_matches(".cu"));
+        Self { file, name, user: None, origin: Origin::Caller }
     }
 
     pub(crate) fn with_user(self, user: Option<Arc<str>>) -> Self {
         Self { user, ..self }
+    }
+
+    pub(crate) fn with_pipeline(self, pipeline: Arc<str>, origin: Origin) -> Self {
+        Self { user: Some(pipeline), origin, ..self }
+    }
+
+    /// Whether it can be loaded at once. If not, it starts to compile on another thread.
+    pub(crate) fn prepare(&self, runtime: &Runtime, gpu: &Gpu) -> bool {
+        runtime.prepare_kernel(gpu, &self.source(), &self.name)
     }
 
     pub(crate) fn load(&self, gpu: &Gpu) -> Result<Kernel> {
@@ -43,7 +69,13 @@ impl Instance {
             let source = HEADERS.iter().fold(main, |source, header| source.header(header.name, header.text));
             Box::leak(Box::new([source.clone(), source.header(USER, "").built_in()]))
         });
-        self.user.as_ref().map_or(Cow::Borrowed(plain), |user| Cow::Owned(incomplete.clone().header(USER, user)))
+        let Some(user) = &self.user else { return Cow::Borrowed(plain) };
+        let source = incomplete.clone().header(USER, user);
+        Cow::Owned(match self.origin {
+            Origin::Caller => source,
+            Origin::Generator => source.without_fused_floats().built_in(),
+            Origin::Both => source.without_fused_floats(),
+        })
     }
 }
 
@@ -88,7 +120,9 @@ impl Hardware {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Tuning, by_key, gather, join, merge, partition, select, sort, transactions, versions};
+    use crate::{
+        Tuning, by_key, gather, group, join, merge, partition, pipeline, select, sort, transactions, versions,
+    };
 
     fn compile_all(architecture: u32, shared_kib: usize) {
         if let Ok(expected) = std::env::var("CROSSLANE_EXPECTED_NVRTC") {
@@ -103,6 +137,8 @@ mod tests {
             join::instances(hardware, &tuning),
             partition::stream::instances(hardware),
             gather::instances(),
+            pipeline::instances(hardware),
+            group::instances(hardware),
             sort::gpu::instances(hardware),
             merge::gpu::instances(hardware),
             select::gpu::instances(hardware),

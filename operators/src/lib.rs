@@ -2,7 +2,7 @@
 //!
 //! Every operator is called the same way: build it from its inputs, set options, and run it on a
 //! [`Runtime`](runtime::Runtime) with an [`Execution`](runtime::schedule::Execution). It returns
-//! its result with a report of how it ran.
+//! its result with a report of how it ran. The module [`query`] runs whole queries on tables of any types.
 //!
 //! ```
 //! use crosslane_operators::runtime::{Runtime, schedule::Execution};
@@ -16,8 +16,10 @@
 
 mod by_key;
 mod cpu;
+mod expression;
 mod gather;
 mod gpu;
+mod group;
 mod join;
 mod kernel;
 mod merge;
@@ -26,6 +28,7 @@ mod options;
 mod order;
 mod partition;
 mod pipeline;
+pub mod query;
 mod relation;
 mod row;
 mod scratch;
@@ -33,6 +36,7 @@ mod select;
 mod sort;
 mod source;
 mod stream;
+mod table;
 mod transactions;
 mod tuning;
 mod versions;

@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
 use crosslane_runtime::memory::{ALIGNMENT, Buffer, Location, View};
 use crosslane_runtime::schedule::{Demand, Destination, Finished, GpuTask, Morsel, Needs, RowRange, Size, Worker};
 use crosslane_runtime::{Error, Result};
@@ -13,6 +12,7 @@ use crate::gpu::{self, Algorithm, Lent};
 use crate::kernel::Hardware;
 use crate::partition::smallest_gpu_bytes;
 use crate::source::Source;
+pub(crate) use crate::table::typed;
 
 /// The columns of one chunk of a result.
 pub(crate) type Columns = Vec<Buffer<u8>>;
@@ -35,11 +35,6 @@ pub(crate) fn gpu_code<A>(algorithm: Option<A>) -> Result<A> {
 /// The most rows to cut, and at least one.
 pub(crate) fn wanted_rows(size: Size) -> u64 {
     size.target.min(size.limit).clamp(1, gpu::MOST_ROWS as u64 - 1)
-}
-
-/// Bytes as values. Empty ones need not be aligned.
-pub(crate) fn typed<T: Pod>(bytes: &[u8]) -> &[T] {
-    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
 }
 
 pub(crate) fn with_columns<'a>(

@@ -33,6 +33,9 @@ pub enum Error {
     /// An exact result does not fit its type.
     #[error("{0}")]
     Overflow(String),
+    /// An expression has no value for some row, as in a division by zero.
+    #[error("{0}")]
+    Evaluation(String),
     /// A CUDA driver call failed.
     #[error("{call} failed: {cause}{}", if *.fault { FAULT_REMEDY } else { "" })]
     #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::gpu::{Context, Gpu, Nvrtc, driver};
+use crate::gpu::{Compilers, Context, Gpu, Nvrtc, driver};
 use crate::memory::{Buffer, HostAllocator, Memory, Placement, Pool};
 use crate::schedule::{Threads, Timeline, Timings};
 use crate::topology::Topology;
@@ -25,6 +25,7 @@ use crate::{Error, Pod, Result, require};
 pub struct Runtime(Arc<Shared>);
 
 struct Shared {
+    compilers: Compilers,
     topology: Arc<Topology>,
     threads: Threads,
     timings: Timings,
@@ -45,6 +46,7 @@ impl Runtime {
         let topology = Arc::new(topology);
         let host = HostAllocator::new(topology.clone());
         Self(Arc::new(Shared {
+            compilers: Compilers::default(),
             threads: Threads::new(topology.clone()),
             pageable: Pool::new(Memory::Pageable, host.clone()),
             pinned: Pool::new(Memory::Pinned, host),
@@ -170,6 +172,10 @@ impl Runtime {
     /// The time spent so far in compiling and loading kernels.
     pub fn compile_time(&self) -> Duration {
         self.open_gpus().map(Gpu::compile_time).sum()
+    }
+
+    pub(crate) fn compilers(&self) -> &Compilers {
+        &self.0.compilers
     }
 
     pub(crate) fn threads(&self) -> &Threads {

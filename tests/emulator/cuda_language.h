@@ -75,6 +75,20 @@ inline int __clz(int word) { return word ? __builtin_clz(word) : 32; }
 inline int __clzll(long long word) { return word ? __builtin_clzll(word) : 64; }
 inline float __fdividef(float dividend, float divisor) { return dividend / divisor; }
 inline bool isinf(double number) { return __builtin_isinf(number); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+inline long long __double_as_longlong(double number) { return __builtin_bit_cast(long long, number); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline unsigned __float_as_uint(float number) { return __builtin_bit_cast(unsigned, number); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+auto __ldg(const auto* value) { return *value; }
+
+extern "C" double fabs(double), round(double), floor(double), ceil(double), trunc(double), sqrt(double), cbrt(double),
+    exp(double), log(double), log2(double), log10(double), sin(double), cos(double), tan(double), asin(double),
+    acos(double), atan(double), sinh(double), cosh(double), tanh(double), fmod(double, double), pow(double, double),
+    atan2(double, double), fma(double, double, double);
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) >> shift % 32;
@@ -99,6 +113,7 @@ auto max(auto a, auto b) { return +(decltype(a + b)(a) < decltype(a + b)(b) ? b 
     return old;                         \
   }
 EMULATED_ATOMIC(atomicAdd, old + value)
+EMULATED_ATOMIC(atomicAnd, old& value)
 EMULATED_ATOMIC(atomicOr, old | value)
 EMULATED_ATOMIC(atomicMin, min(old, value))
 EMULATED_ATOMIC(atomicMax, max(old, value))

@@ -47,7 +47,8 @@ def main(driver: str, folder: str, main_file: str, kernel: str) -> int:
         extern "C" [[gnu::visibility("default")]] constinit const emulator::Entry emulated_kernel =
             emulator::Exported<&{kernel}>::entry(R"name({kernel})name");"""
     language = str(Path(__file__).with_name("cuda_language.h"))
-    command = ["g++", *OPTIONS, "-include", language, "-I.", "-xc++", "-", "-xnone", driver, "-lgcc", "-okernel.so"]
+    linked = [driver, "-lgcc", "-lm", "-okernel.so"]
+    command = ["g++", *OPTIONS, "-include", language, "-I.", "-xc++", "-", "-xnone", *linked]
     compiled = subprocess.run(command, cwd=folder, input=exported, text=True, capture_output=True, check=False)
     print(re.sub(r"^(?:\./)?(\S+?):(\d+):\d+:", r"\1(\2):", compiled.stderr, flags=re.MULTILINE), end="")
     return compiled.returncode

@@ -6,7 +6,7 @@
 use crosslane_kernels::File;
 use crosslane_runtime::Result;
 
-use super::{Keyed, Launcher, Length, Rows};
+use super::{Bundle, Keyed, Launcher, Length, Rows};
 use crate::gather::Gather;
 use crate::kernel::Instance;
 use crate::order::GpuFunction;
@@ -80,8 +80,21 @@ impl Carrier {
 
     /// Gathers the columns that did not move with the `written` rows.
     pub(crate) fn finish(&self, launcher: &mut Launcher, inputs: &[Rows], written: Keyed, output: &Rows) -> Result<()> {
+        self.finish_except(launcher, inputs, written, output, &[])
+    }
+
+    /// The same, but for the columns that have moved in these bundles.
+    pub(crate) fn finish_except(
+        &self,
+        launcher: &mut Launcher,
+        inputs: &[Rows],
+        written: Keyed,
+        output: &Rows,
+        bundles: &[Bundle],
+    ) -> Result<()> {
+        let is_left = |column: usize| self.format.gathers && !bundles.iter().any(|bundle| bundle.has(column));
         let columns = self.format.widths.iter().zip(&output.columns).enumerate().skip(usize::from(!self.is_indirect));
-        for (column, (&width, &output)) in columns.filter(|_| self.format.gathers) {
+        for (column, (&width, &output)) in columns.filter(|(column, _)| is_left(*column)) {
             let (first, indices, length) = (inputs[0].columns[column], Some(written.payloads), written.length);
             let second =
                 inputs.get(1).and_then(|right| Some((inputs[0].length.capacity() as u64, *right.columns.get(column)?)));

@@ -1,6 +1,7 @@
 //! GPU algorithms from rows to rows. The scheduler's morsels and a caller's own stream run the same ones.
 
 mod append;
+mod bundle;
 mod carrier;
 mod launcher;
 mod rows;
@@ -11,6 +12,7 @@ use crosslane_runtime::memory::ALIGNMENT;
 use crosslane_runtime::{Result, require};
 
 pub(crate) use self::append::{Origin, Rearrange};
+pub(crate) use self::bundle::Bundle;
 pub(crate) use self::carrier::Carrier;
 pub(crate) use self::launcher::{Launcher, STATUS_BYTES};
 pub(crate) use self::rows::{Keyed, Length, Rows};

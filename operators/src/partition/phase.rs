@@ -31,6 +31,8 @@ pub(crate) enum Target<'a> {
     Packed { headroom: u64 },
     /// Columns like the input's, with this placement or else beside the input.
     Columns(Option<&'a Placement>),
+    /// Columns like the input's, for a later phase, kept near whoever made them.
+    KeptColumns { headroom: u64 },
 }
 
 /// One partitioned chunk.
@@ -54,7 +56,7 @@ impl<'a, D: Digits> PartitionPhase<'a, D> {
     pub(crate) fn new(source: &'a Source, radix: D, target: Target<'a>, core: Core, tuning: &'a Tuning) -> Self {
         let (shape, gathers) = match target {
             Target::Packed { .. } => (source.packed_shape(), false),
-            Target::Columns(_) => (source.shape(), source.format().gathers),
+            Target::Columns(_) | Target::KeptColumns { .. } => (source.shape(), source.format().gathers),
         };
         Self {
             source,
@@ -121,6 +123,9 @@ impl<D: Digits> Phase for PartitionPhase<'_, D> {
             Target::Columns(placement) => {
                 let placement = placement.cloned().unwrap_or_else(|| self.source.placement_beside(morsel));
                 with_columns(needs, &self.source.format().output_widths(), rows, &Destination::Placed(placement))
+            }
+            Target::KeptColumns { headroom } => {
+                with_columns(needs, &self.source.format().output_widths(), rows, &Destination::Worker { headroom })
             }
         };
         let partitioner_bytes = match worker {

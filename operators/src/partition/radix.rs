@@ -101,6 +101,11 @@ impl Radix {
         Self { fold: u64::MAX, multiplier: hash.multiplier(key_bits), shift: key_bits - bits.max(1), bits }
     }
 
+    /// The same with an odd multiplier of the caller's, which can differ from run to run.
+    pub(crate) fn seeded(multiplier: u64, key_bits: u32, bits: u32) -> Self {
+        Self { multiplier: multiplier | 1, ..Self::hashed(Hash::Partition, key_bits, bits) }
+    }
+
     /// No bits of a hash, so that its top ones are those [following](Self::following).
     pub(crate) fn before(hash: Hash, key_bits: u32) -> Self {
         Self { shift: key_bits, ..Self::hashed(hash, key_bits, 0) }

@@ -3,6 +3,8 @@
 use crosslane_runtime::memory::{Buffer, Placement, View};
 use crosslane_runtime::{Pod, Result, Runtime, require};
 
+use crate::table::{self, Bits, Bounds, Bytes, Encoding, Frame, Type};
+
 /// What a value column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -25,6 +27,20 @@ impl ValueType {
     pub(crate) fn of<T: Value>() -> Self {
         let is_laid_out = T::TYPE.width() == size_of::<T>() && align_of::<T>() == size_of::<T>();
         if is_laid_out { T::TYPE } else { Self::Bytes(size_of::<T>()) }
+    }
+
+    /// The type that a table gives such values.
+    pub(crate) fn in_table(self) -> Type {
+        match self {
+            Self::I32 => Type::Int32,
+            Self::U32 => Type::UInt32,
+            Self::I64 => Type::Int64,
+            Self::U64 => Type::UInt64,
+            Self::F32 => Type::Float32,
+            Self::F64 => Type::Float64,
+            Self::I128 => Type::decimal(38, 0),
+            Self::Bytes(_) => Type::Bytes,
+        }
     }
 
     /// The bytes in one value.
@@ -61,10 +77,9 @@ impl<T: Value, const N: usize> Value for [T; N] {}
 /// A column of values of one type, some of which may be null.
 #[derive(Debug)]
 pub struct Column {
-    bytes: Buffer<u8>,
-    len: usize,
+    /// A table's column that is plain, shares its buffer with nothing, and has its validity on the host.
+    pub(crate) stored: table::Column,
     value_type: ValueType,
-    validity: Option<Vec<u8>>,
 }
 
 impl Column {
@@ -75,32 +90,45 @@ impl Column {
     }
 
     pub(crate) fn from_bytes(bytes: Buffer<u8>, value_type: ValueType) -> Self {
-        Self { len: bytes.len() / value_type.width(), bytes, value_type, validity: None }
+        let (width, data_type, bytes) = (value_type.width(), value_type.in_table(), Bytes::from(bytes));
+        let (rows, numbers) = (bytes.len() / width, if width == 16 { Bounds::I128 } else { data_type.bounds() });
+        let (encoding, bounds) = match value_type {
+            ValueType::Bytes(_) => (Encoding::Records { width, bytes }, Bounds::exactly(width as i128)),
+            _ => (Encoding::Numbers(Frame::plain(width, numbers), bytes), numbers),
+        };
+        Self { stored: table::Column::bounded(data_type, rows, encoding, bounds), value_type }
     }
 
-    pub(super) fn into_bytes(self) -> Buffer<u8> {
-        self.bytes
+    pub(crate) fn into_bytes(self) -> Buffer<u8> {
+        let bytes = self.values().clone();
+        drop(self);
+        bytes.into_buffer()
+    }
+
+    fn values(&self) -> &Bytes {
+        self.stored.parts().next().expect("an encoding has a part")
     }
 
     /// Marks nulls as Arrow does: row `i` is valid if bit `i % 8` of byte `i / 8` is set.
-    pub fn with_validity(self, bitmap: Vec<u8>) -> Result<Self> {
+    pub fn with_validity(mut self, bitmap: Vec<u8>) -> Result<Self> {
         require!(
-            bitmap.len() >= self.len.div_ceil(8),
+            bitmap.len() >= self.len().div_ceil(8),
             "a bitmap of {} bytes cannot cover {} rows",
             bitmap.len(),
-            self.len
+            self.len()
         );
-        Ok(Self { validity: Some(bitmap), ..self })
+        (self.stored.validity, self.stored.statistics.nulls) = (Some(Bits::new(bitmap)), self.len() as u64);
+        Ok(self)
     }
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.len
+        self.stored.len()
     }
 
     /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.stored.is_empty()
     }
 
     /// What it holds.
@@ -110,34 +138,34 @@ impl Column {
 
     /// Its memory.
     pub fn bytes(&self) -> &Buffer<u8> {
-        &self.bytes
+        self.values().buffer()
     }
 
     /// Its values, if they are of this type. The place of a null holds an unspecified value.
     pub fn view<T: Value>(&self) -> Result<View<'_, T>> {
         let wanted = ValueType::of::<T>();
         require!(wanted == self.value_type, "the column holds {:?}, not {wanted:?}", self.value_type);
-        self.bytes.view().cast()
+        self.values().view().cast()
     }
 
     /// Its bitmap, if it has one. See [`Column::with_validity`].
     pub fn validity(&self) -> Option<&[u8]> {
-        self.validity.as_deref()
+        self.stored.validity.as_ref().map(|bits| bits.bytes.host())
     }
 
     /// Whether a row is not null.
     pub fn is_valid(&self, row: usize) -> bool {
-        self.validity().is_none_or(|bitmap| bitmap[row / 8] >> (row % 8) & 1 == 1)
+        self.stored.is_valid(row)
     }
 
     /// A byte for each row, 1 if it is valid. Unlike bits, these can be moved like any value.
     pub(crate) fn validity_bytes(&self) -> Vec<u8> {
-        (0..self.len).map(|row| self.is_valid(row).into()).collect()
+        (0..self.len()).map(|row| self.is_valid(row).into()).collect()
     }
 
     /// The same as numbers, which an aggregate can fold.
     pub(crate) fn marks(&self) -> Vec<u32> {
-        (0..self.len).map(|row| self.is_valid(row).into()).collect()
+        (0..self.len()).map(|row| self.is_valid(row).into()).collect()
     }
 
     pub(crate) fn with_validity_bytes(self, bytes: &[u8]) -> Result<Self> {
@@ -147,8 +175,8 @@ impl Column {
     }
 
     pub(super) fn copy_to(&self, runtime: &Runtime, placement: &Placement) -> Result<Self> {
-        let mut bytes = runtime.buffer(self.bytes.len(), placement)?;
-        bytes.write(0, &self.bytes)?;
-        Ok(Self { bytes, validity: self.validity.clone(), ..*self })
+        let mut stored = self.stored.clone();
+        stored.encoding.parts_mut().try_for_each(|part| part.copy_to(runtime, placement).map(|copy| *part = copy))?;
+        Ok(Self { stored, ..*self })
     }
 }

@@ -1,9 +1,10 @@
-//! Columnar, chunked relations.
+//! Relations: the face of a table that has a key of a known type, and plain values of fixed widths.
 
 #[cfg(feature = "arrow")]
 mod arrow;
 mod column;
 mod erased;
+mod table;
 
 use crosslane_runtime::memory::{Buffer, Placement, View};
 use crosslane_runtime::{Error, Result, Runtime, require};

@@ -5,7 +5,7 @@ use crosslane_runtime::Result;
 
 use super::gpu_radix;
 use crate::Tuning;
-use crate::gpu::{Algorithm, Carrier, Family, Keyed, Launcher, Length, Rows};
+use crate::gpu::{Algorithm, Bundle, Carrier, Family, Keyed, Launcher, Length, Rows};
 use crate::merge::gpu::{Merges, Tiling};
 use crate::order::GpuFunction;
 use crate::row::Format;
@@ -43,8 +43,11 @@ unsafe impl Algorithm for GpuSort<'_> {
 
     fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         let (carrier, length) = (&self.carrier, inputs[0].length);
-        // An argsort writes its positions last, so their column has room until then.
-        let unused = carrier.format.is_numbered.then(|| (output.columns[1], 8));
+        let mut bundles = Bundle::all(&carrier.format.widths, length.capacity());
+        let bundle_bytes = bundles.iter().map(Bundle::bytes).max().unwrap_or(0);
+        let room = launcher.scratch(bundle_bytes * length.capacity())?;
+        // An argsort writes its positions last, so their column has room until then. So has the scratch for bundles.
+        let unused = Some(if carrier.format.is_numbered { (output.columns[1], 8) } else { (room, bundle_bytes) });
         let tables = Tables {
             input: carrier.input(launcher, &inputs[0], 0)?,
             output: Keyed { length, ..carrier.output(launcher, output)? },
@@ -54,7 +57,10 @@ unsafe impl Algorithm for GpuSort<'_> {
             Some(bits) => gpu_radix::sort(launcher, carrier, (bits, self.tries_buckets), &tables, self.tuning),
             None => self.merge_sort(launcher, &tables),
         }?;
-        carrier.finish(launcher, inputs, tables.output, output)?;
+        let columns = [&inputs[0].columns[..], &output.columns];
+        bundles.retain(|bundle| bundle.is_aligned(columns[0]));
+        bundles.iter().try_for_each(|bundle| bundle.gather(launcher, columns, tables.output.payloads, length, room))?;
+        carrier.finish_except(launcher, inputs, tables.output, output, &bundles)?;
         if carrier.format.is_numbered {
             launcher.number(Some(tables.output.payloads), length, (self.first_position, 1), output.columns[1])?;
         }
@@ -94,6 +100,7 @@ pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<crate::kernel:
         (vec![4], radix(Natural::of(F32).reversed(true)), false),
         (vec![4], radix(Natural::of(U32).on_bits(3..3)), true),
         (vec![8, 8], radix(Natural::of(I64).on_bits(5..50)), false),
+        (vec![8, 8, 1, 4, 2], radix(Natural::of(U64)), false),
         (vec![8], (Natural::of(F64).on_gpu(), None), false),
         (vec![40, 4], (GpuFunction::sample::<40>(2).reversed(), None), false),
     ];

@@ -11,10 +11,12 @@ mod cpu_vector;
 pub(crate) mod gpu;
 mod gpu_radix;
 pub(crate) mod key_ranges;
+mod order_by;
 mod phase;
 mod plan;
 mod runs;
 mod spans;
+mod top_k;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,7 +26,9 @@ use crosslane_runtime::{Result, Runtime, require};
 
 use self::cpu_compare::Comparator;
 use self::gpu::GpuSort;
+pub use self::order_by::OrderKey;
 use self::plan::{Method, Plan};
+pub(crate) use self::top_k::order_by;
 use crate::morsel::Columns;
 use crate::options::{Options, options};
 use crate::order::{GpuFunction, Natural, Typed};

@@ -1,6 +1,7 @@
 //! CUDA source to a cubin, through NVRTC.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
 
@@ -22,9 +23,10 @@ pub(super) type Digest = [u8; 32];
 #[derive(Clone, Debug)]
 pub struct Source {
     /// Each file's name and text, the main one first.
-    files: Vec<(String, String)>,
+    files: Vec<Arc<(String, String)>>,
     digest: Digest,
     is_built_in: bool,
+    fuses_floats: bool,
 }
 
 /// One kernel, compiled for one architecture.
@@ -44,14 +46,19 @@ impl Cubin {
 impl Source {
     /// Error messages and Nsight refer to the text by `name`.
     pub fn new(name: &str, text: &str) -> Self {
-        Self { files: Vec::new(), digest: Digest::default(), is_built_in: false }.header(name, text)
+        Self { files: Vec::new(), digest: Digest::default(), is_built_in: false, fuses_floats: true }.header(name, text)
     }
 
     /// Adds a file that `#include "name"` finds.
     pub fn header(mut self, name: &str, text: &str) -> Self {
         self.digest = hash([&self.digest[..], name.as_bytes(), text.as_bytes()]);
-        self.files.push((name.to_owned(), text.to_owned()));
+        self.files.push(Arc::new((name.to_owned(), text.to_owned())));
         self
+    }
+
+    /// Rounds every product and every sum of floats by itself, as a CPU does, and never fuses the two.
+    pub fn without_fused_floats(self) -> Self {
+        Self { fuses_floats: false, digest: hash([&self.digest[..], b"--fmad=false"]), ..self }
     }
 
     /// Marks it as Crosslane's own. If such a source does not compile, the machine is at fault and not
@@ -64,14 +71,17 @@ impl Source {
     /// Compiles one kernel for `sm_<architecture>`, or finds it in the disk cache.
     pub fn compile(&self, kernel: &str, architecture: u32) -> Result<Cubin> {
         let target = format!("--gpu-architecture=sm_{architecture}");
-        let options = [target.as_str(), "--std=c++20", "--generate-line-info", "--device-int128", "-default-device"];
+        let fusing = format!("--fmad={}", self.fuses_floats);
+        let options = [&target, &fusing, "--std=c++20", "--generate-line-info", "--device-int128", "-default-device"];
         let nvrtc = Nvrtc::get()?;
         let recipe = format!("{:?} {options:?}", nvrtc.version);
         let key = hash([&self.digest[..], kernel.as_bytes(), recipe.as_bytes()]);
         cache::get_or_insert(cache::folder().map(|folder| folder.join("kernels")).as_deref(), &key, || {
             let _span = tracing::info_span!("compile", name = kernel).entered();
             let failure = |log| Error::Compile { kernel: kernel.to_owned(), log, is_built_in: self.is_built_in };
-            nvrtc.compile(&self.files, kernel, &options)?.map_err(failure)
+            nvrtc
+                .compile(&Vec::from_iter(self.files.iter().map(|file| (**file).clone())), kernel, &options)?
+                .map_err(failure)
         })
     }
 

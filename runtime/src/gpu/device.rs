@@ -1,6 +1,6 @@
 //! One GPU: its properties, pools, kernels and spare streams.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -54,13 +54,16 @@ struct Shared {
     device: Pool,
     unified: Pool,
     hybrid: Pool,
-    /// A source that did not compile is remembered too, so that each later call does not wait for NVRTC.
-    kernels: Mutex<HashMap<(Digest, String), Result<Kernel>>>,
+    kernels: Mutex<HashMap<(Digest, String), Arc<Slot>>>,
     compile_time: Mutex<Duration>,
     spare_streams: Mutex<Vec<(String, Stream)>>,
     sync_launches: AtomicBool,
     is_sanitized: bool,
 }
+
+/// Whoever holds the lock is compiling the kernel. A source that did not compile is remembered too, so that each later
+/// call does not wait for NVRTC.
+type Slot = Mutex<Option<Result<Kernel>>>;
 
 impl Gpu {
     pub(crate) fn new(context: Arc<Context>, topology: &Arc<Topology>) -> Result<Self> {
@@ -153,22 +156,26 @@ impl Gpu {
     ///
     /// Each kernel is then kept in memory and on disk.
     pub fn kernel(&self, source: &Source, name: &str) -> Result<Kernel> {
-        let key = (source.digest(), name.to_owned());
-        if let Some(kernel) = lock(&self.0.kernels).get(&key) {
+        let slot = self.slot(source, name);
+        let mut slot = lock(&slot);
+        if let Some(kernel) = &*slot {
             return kernel.clone();
         }
         let start = Instant::now();
-        // Outside the lock, so that other threads can go on launching.
-        let compiled = source.compile(name, self.properties().architecture);
-        let kernel = match lock(&self.0.kernels).entry(key) {
-            Entry::Occupied(loaded) => loaded.get().clone(),
-            Entry::Vacant(entry) => match compiled {
-                Ok(cubin) => entry.insert(Ok(Kernel::load(self, name, &cubin)?)).clone(),
-                Err(error) => entry.insert(Err(error)).clone(),
-            },
+        let kernel = match source.compile(name, self.properties().architecture) {
+            Ok(cubin) => Ok(Kernel::load(self, name, &cubin)?),
+            Err(error) => Err(error),
         };
         *lock(&self.0.compile_time) += start.elapsed();
-        kernel
+        slot.insert(kernel).clone()
+    }
+
+    pub(super) fn knows_kernel(&self, source: &Source, name: &str) -> bool {
+        self.slot(source, name).try_lock().is_ok_and(|slot| slot.is_some())
+    }
+
+    fn slot(&self, source: &Source, name: &str) -> Arc<Slot> {
+        lock(&self.0.kernels).entry((source.digest(), name.to_owned())).or_default().clone()
     }
 
     /// Waits after every launch, so that an error names the kernel that failed. The environment

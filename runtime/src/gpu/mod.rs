@@ -4,6 +4,7 @@
 //! one of two ways. [`Gpu::scope`] borrows buffers, and waits for its streams before it returns.
 //! [`Gpu::detach`] takes buffers by value, and gives them back through a [`Pending`].
 
+mod background;
 mod cache;
 mod compile;
 mod context;
@@ -28,6 +29,7 @@ pub use queue::Queue;
 pub use scope::Scope;
 pub use stream::{Event, Stream};
 
+pub(crate) use background::Compilers;
 pub(crate) use context::Context;
 pub(crate) use copy::{Endpoint, copy_async, copy_batch};
 pub(crate) use driver::cuda;

@@ -78,6 +78,9 @@ impl<M: Morsel> Dispatcher<M> {
         now: f64,
         sizes: impl Fn(&M) -> RangeInclusive<u64>,
     ) -> Option<Offer<M>> {
+        if !self.workers[worker].active {
+            return None;
+        }
         let offer =
             self.workers[worker].queues.iter().find_map(|&queue| Some((queue, self.queues[queue].work.front()?)));
         let sized = offer.and_then(|(queue, work)| Some((queue, self.morsel_rows(worker, queue, now, sizes(work))?)));
@@ -101,6 +104,14 @@ impl<M: Morsel> Dispatcher<M> {
             self.queues[queue].rows += piece.rows();
             self.queues[queue].work.push_front(piece);
         }
+    }
+
+    /// Takes back what a worker's morsel left undone. That worker goes on, even if it had been told to stop.
+    pub(super) fn resume(&mut self, worker: usize, rest: M) {
+        self.workers[worker].active = true;
+        let queue = &mut self.queues[self.workers[worker].queues[0]];
+        queue.rows += rest.rows();
+        queue.work.push_front(rest);
     }
 
     /// Notes that the worker finished its oldest morsel.

@@ -199,6 +199,20 @@ impl<'a> Job<'a> {
         Ok(output)
     }
 
+    /// Runs phases that have no code for a GPU on the allowed CPUs, whichever devices the job has.
+    pub fn on_cpus<R>(&self, phases: impl FnOnce(&Job) -> Result<R>) -> Result<R> {
+        let job = Job { devices: Devices::Cpu, gpus: Vec::new(), report: Mutex::default(), ..*self };
+        let result = phases(&job)?;
+        let mut report = lock(&self.report);
+        job.into_report().phases.into_iter().for_each(|phase| report.add_phase(phase.name, phase.time, phase.rows));
+        Ok(result)
+    }
+
+    /// Whether the caller left the choice of devices to the scheduler.
+    pub fn is_auto(&self) -> bool {
+        self.execution.devices == Devices::Auto
+    }
+
     /// Host memory on a node. It is pinned if a GPU may come to read it.
     pub(super) fn host_placement(&self, node: usize) -> Placement {
         let nearest = self.gpus.iter().min_by_key(|seat| self.runtime.topology().distance(node, seat.gpu.node()));

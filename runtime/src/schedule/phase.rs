@@ -2,14 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use crate::Result;
-use crate::gpu::{Gpu, Launchable, Queue, Write};
-use crate::memory::{Buffer, Location, Placement, View};
+use super::{CpuTask, GpuTask, Needs};
+use crate::gpu::Gpu;
+use crate::memory::{Buffer, Location};
+use crate::{Error, Result};
 
 /// One step of an operator, made of independent morsels.
 ///
 /// State for each GPU or node, such as a replicated table, is an input that [`Phase::needs`]
-/// picks by the worker. State for each worker is its scratch.
+/// picks by the worker. [`Needs::state`] gives each worker state of its own, and [`Needs::page`] room for an
+/// output of unknown size. A phase for CPUs alone needs only the six methods that have no default.
 pub trait Phase: Sync {
     /// A piece of the work.
     type Morsel: Morsel;
@@ -23,7 +25,12 @@ pub trait Phase: Sync {
     fn work(&self) -> Vec<Self::Morsel>;
 
     /// The sizes, in rows, at which this worker is efficient on this work.
-    fn morsel_rows(&self, work: &Self::Morsel, worker: Worker) -> RangeInclusive<u64>;
+    fn morsel_rows(&self, _work: &Self::Morsel, worker: Worker) -> RangeInclusive<u64> {
+        match worker {
+            Worker::Cpu { .. } => 1 << 14..=1 << 20,
+            Worker::Gpu(_) => 1 << 20..=1 << 26,
+        }
+    }
 
     /// Cuts the next morsel from a piece of work, and returns it with what remains.
     fn cut(&self, work: &Self::Morsel, size: Size) -> Result<(Self::Morsel, Vec<Self::Morsel>)>;
@@ -35,7 +42,15 @@ pub trait Phase: Sync {
     fn run(&self, morsel: &Self::Morsel, task: CpuTask) -> Result<()>;
 
     /// Queues a morsel on a stream, without waiting or allocating.
-    fn queue(&self, morsel: &Self::Morsel, task: GpuTask) -> Result<()>;
+    fn queue(&self, _morsel: &Self::Morsel, _task: GpuTask) -> Result<()> {
+        Err(Error::Invalid(format!("the phase `{}` has no code for a GPU; make its `Demand` CPU-only", self.name())))
+    }
+
+    /// Says how far a morsel got that had [pages](Needs::page) of so many bytes. The summary is its first output, which
+    /// must go to the host.
+    fn progress(&self, _morsel: &Self::Morsel, _summary: &[u8], _pages: &[usize]) -> Result<Progress<Self::Morsel>> {
+        Err(Error::Invalid(format!("the phase `{}` asks for pages, and does not say how full they are", self.name())))
+    }
 
     /// Puts together the outputs of all morsels, which come in morsel order.
     fn combine(&self, finished: Vec<Finished<Self::Morsel>>) -> Result<Self::Output>;
@@ -75,88 +90,23 @@ pub enum Worker<'a> {
     Gpu(&'a Gpu),
 }
 
-/// Where an output goes once its morsel has run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Destination {
-    /// The host, near the worker: for what [`Phase::combine`] reads.
-    Host,
-    /// Where it was made, for a later phase. A GPU [spills](super::Execution::spill) it, unless keeping it
-    /// leaves `headroom` bytes of its budget to work in.
-    Worker {
-        /// See above.
-        headroom: u64,
-    },
-    /// This placement.
-    Placed(Placement),
+/// How far a morsel with pages got.
+#[derive(Debug)]
+pub struct Progress<M> {
+    pub(super) filled: Vec<usize>,
+    pub(super) rest: Option<M>,
 }
 
-/// The inputs, outputs and scratch of one morsel.
-#[derive(Debug, Default)]
-pub struct Needs<'a> {
-    pub(super) inputs: Vec<Vec<View<'a, u8>>>,
-    pub(super) shared: Vec<View<'a, u8>>,
-    pub(super) outputs: Vec<(usize, Destination)>,
-    pub(super) scratch: usize,
-    pub(super) is_alone: bool,
-}
-
-impl<'a> Needs<'a> {
-    /// Adds an input made of pieces in any memory. A GPU sees them joined end to end.
-    pub fn input(mut self, pieces: impl IntoIterator<Item = View<'a, u8>>) -> Self {
-        self.inputs.push(pieces.into_iter().collect());
-        self
+impl<M> Progress<M> {
+    /// The morsel wrote so many bytes at the start of each of its pages.
+    pub fn filled(bytes: impl IntoIterator<Item = usize>) -> Self {
+        Self { filled: bytes.into_iter().collect(), rest: None }
     }
 
-    /// Adds memory that the worker reads where it is, from [`Replicas::near`](super::Replicas::near).
-    pub fn shared(mut self, memory: View<'a, u8>) -> Self {
-        self.shared.push(memory);
-        self
+    /// The morsel ran out of room, and left this work undone. The scheduler hands that out again, with new pages.
+    pub fn resume(self, rest: M) -> Self {
+        Self { rest: Some(rest), ..self }
     }
-
-    /// Adds an output of so many bytes. It starts with unspecified contents.
-    pub fn output(mut self, bytes: usize, destination: Destination) -> Self {
-        self.outputs.push((bytes, destination));
-        self
-    }
-
-    /// Sets the bytes of scratch. It starts with unspecified contents.
-    pub fn scratch(self, scratch: usize) -> Self {
-        Self { scratch, ..self }
-    }
-
-    /// Says that the morsel is all of the work, so a GPU keeps no room for others to overlap it.
-    pub fn alone(self, is_alone: bool) -> Self {
-        Self { is_alone, ..self }
-    }
-}
-
-/// A morsel's memory on the host, in the order of its [`Needs`].
-#[non_exhaustive]
-pub struct CpuTask<'a> {
-    /// The pieces of each input.
-    pub inputs: Vec<Vec<&'a [u8]>>,
-    /// Each shared input.
-    pub shared: Vec<&'a [u8]>,
-    /// Each output.
-    pub outputs: Vec<&'a mut [u8]>,
-    /// The scratch.
-    pub scratch: &'a mut [u8],
-}
-
-/// A morsel's memory within a GPU's reach, in the order of its [`Needs`].
-#[non_exhaustive]
-pub struct GpuTask<'scope> {
-    /// Where to queue the kernels.
-    pub queue: Queue<'scope>,
-    /// Each input.
-    pub inputs: Vec<Launchable<'scope, u8>>,
-    /// Each shared input.
-    pub shared: Vec<Launchable<'scope, u8>>,
-    /// Each output.
-    pub outputs: Vec<Launchable<'scope, u8, Write>>,
-    /// The scratch.
-    pub scratch: Launchable<'scope, u8, Write>,
 }
 
 /// A morsel that has run.
@@ -167,4 +117,8 @@ pub struct Finished<M> {
     pub morsel: M,
     /// Its outputs, at their destinations.
     pub outputs: Vec<Buffer<u8>>,
+    /// The filled part of each of its pages, at their destinations.
+    pub pages: Vec<Buffer<u8>>,
+    /// Its worker's state, if the worker has any and this was its last morsel. A GPU's state is in that GPU's memory.
+    pub state: Option<Buffer<u8>>,
 }

@@ -6,15 +6,17 @@ use std::time::Instant;
 
 use super::crew::GpuSeat;
 use super::dispatch::{Dispatcher, Seat};
-use super::{Finished, Job, Morsel, Phase, Processor, Size, Worker, cpu_worker, gpu_worker};
+use super::{Finished, Job, Morsel, Phase, Processor, Progress, Size, Worker, cpu_worker, gpu_worker};
 use crate::memory::Buffer;
 use crate::topology::Cpu;
-use crate::{Error, Result, lock, trace};
+use crate::{Error, Result, lock, require, trace};
 
 /// What the workers of a phase share.
 struct Shared<M> {
     dispatcher: Dispatcher<M>,
     finished: Vec<Finished<M>>,
+    /// For each worker, the place of its latest morsel among those.
+    latest: Vec<usize>,
     rows: Vec<u64>,
     failure: Option<Error>,
 }
@@ -62,12 +64,45 @@ impl<P: Phase> Shift<'_, P> {
         }
     }
 
-    pub(super) fn finish(&self, morsel: P::Morsel, outputs: Vec<Buffer<u8>>) {
-        let now = self.start.elapsed().as_secs_f64();
-        let mut shared = lock(self.shared);
-        shared.dispatcher.finish(self.index, now, morsel.rows());
-        shared.rows[self.index] += morsel.rows();
-        shared.finished.push(Finished { morsel, outputs });
+    /// How far a morsel got that had these outputs and pages.
+    pub(super) fn progress<'b>(
+        &self,
+        morsel: &P::Morsel,
+        outputs: &[Buffer<u8>],
+        pages: impl ExactSizeIterator<Item = &'b Buffer<u8>>,
+    ) -> Result<Progress<P::Morsel>> {
+        if pages.len() == 0 {
+            return Ok(Progress::filled([]));
+        }
+        let room = Vec::from_iter(pages.map(Buffer::len));
+        let progress = self.phase.progress(morsel, outputs.first().map_or(Ok(&[][..]), Buffer::as_slice)?, &room)?;
+        require!(
+            progress.filled.len() == room.len() && progress.filled.iter().zip(&room).all(|(used, room)| used <= room),
+            "the phase `{}` says that it wrote {:?} bytes into pages of {room:?}",
+            self.phase.name(),
+            progress.filled
+        );
+        Ok(progress)
+    }
+
+    pub(super) fn finish(&self, finished: Finished<P::Morsel>, rest: Option<P::Morsel>) {
+        let (now, rows) = (self.start.elapsed().as_secs_f64(), finished.morsel.rows());
+        let shared = &mut *lock(self.shared);
+        shared.dispatcher.finish(self.index, now, rows);
+        shared.rows[self.index] += rows.saturating_sub(rest.as_ref().map_or(0, Morsel::rows));
+        shared.latest[self.index] = shared.finished.len();
+        shared.finished.push(finished);
+        if let Some(rest) = rest {
+            shared.dispatcher.resume(self.index, rest);
+        }
+    }
+
+    /// Hands over the state that this worker's morsels have used, if they used any.
+    pub(super) fn leave(&self, state: Buffer<u8>) {
+        if !state.is_empty() {
+            let shared = &mut *lock(self.shared);
+            shared.finished[shared.latest[self.index]].state = Some(state);
+        }
     }
 
     fn guard(&self, work: impl FnOnce(&Self) -> Result<()>) {
@@ -100,7 +135,8 @@ pub(super) fn all_morsels<P: Phase>(
     let gpu_seats = gpus.iter().map(|seat| Seat { node: seat.gpu.node(), gpu: Some(seat.gpu.ordinal()) });
     let seats: Vec<_> = cpu_seats.chain(gpu_seats).collect();
     let dispatcher = Dispatcher::new(work, &seats, topology);
-    let shared = Mutex::new(Shared { dispatcher, finished: Vec::new(), rows: vec![0; seats.len()], failure: None });
+    let (latest, rows) = (vec![0; seats.len()], vec![0; seats.len()]);
+    let shared = Mutex::new(Shared { dispatcher, finished: Vec::new(), latest, rows, failure: None });
     let (start, span) = (Instant::now(), tracing::Span::current());
     let shift = |index, worker| Shift { job, phase, worker, index, start, shared: &shared };
     let on_cpu = |index: usize| {

@@ -1,17 +1,20 @@
 //! Feeds one GPU, within its budget. While one morsel computes, the next is copied in and the
 //! last is copied out, each on a stream of its own.
 
+mod outputs;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use self::outputs::Output;
 use super::crew::GpuSeat;
 use super::run::Shift;
 use super::timeline::GpuClock;
 use super::transfer::Mover;
-use super::{Activity, Destination, GpuTask, Morsel, Needs, Phase, Transfer};
-use crate::Result;
+use super::{Activity, Destination, Finished, GpuTask, Morsel, Needs, Phase, Transfer};
 use crate::gpu::{Event, Gpu, Ledger, Lent, Queue, Stream};
-use crate::memory::{ALIGNMENT, Buffer, Location, Memory, Placement, View, prefetch};
+use crate::memory::{ALIGNMENT, Buffer, Location, Placement, View, prefetch};
+use crate::{Result, require};
 
 const ROLES: [&str; 3] = ["copy in", "compute", "copy out"];
 
@@ -25,6 +28,7 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat, name: &str) -> Re
         streams: Streams { gpu: &seat.gpu, copy_in: copy_in?, compute: compute?, copy_out: copy_out?, idle: false },
         mover: Mover::new(shift.job.runtime, &seat.gpu, seat.transfer),
         scratch: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
+        state: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
         in_flight: VecDeque::new(),
         clock: None,
         shift,
@@ -35,16 +39,22 @@ pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat, name: &str) -> Re
         worker.clock = Some(GpuClock::start(&worker.streams.compute)?);
     }
     let mut needs = Needs::default();
-    while let Some(morsel) = shift.next(|morsel| {
-        needs = shift.phase.needs(morsel, shift.worker)?;
-        Ok(worker.share(morsel, &needs))
-    })? {
-        worker.start(morsel, &needs)?;
+    loop {
+        let next = shift.next(|morsel| {
+            needs = shift.phase.needs(morsel, shift.worker)?;
+            Ok(worker.share(morsel, &needs))
+        })?;
+        match next {
+            Some(morsel) => worker.start(morsel, &needs)?,
+            None if worker.in_flight.is_empty() => break,
+            // A morsel in flight may yet run out of room, and leave work to do.
+            None => worker.retire_all()?,
+        }
         while worker.in_flight.len() >= MOST_IN_FLIGHT || worker.oldest_is_done()? {
             worker.retire_oldest()?;
         }
     }
-    worker.retire_all()?;
+    shift.leave(worker.state);
     worker.streams.idle = true;
     Ok(())
 }
@@ -55,6 +65,7 @@ struct GpuWorker<'a, P: Phase> {
     mover: Mover<'a>,
     /// Shared by all morsels, since their kernels run in turn.
     scratch: Buffer<u8>,
+    state: Buffer<u8>,
     in_flight: VecDeque<InFlight<P::Morsel>>,
     /// Present while the runtime records a timeline.
     clock: Option<GpuClock>,
@@ -76,16 +87,11 @@ struct InFlight<M> {
     /// Device copies of the inputs that need one.
     inputs: Vec<Option<Buffer<u8>>>,
     outputs: Vec<Output>,
+    pages: Vec<(Buffer<u8>, Destination)>,
     done: Option<Event>,
     /// For the timeline, by the role of a stream.
     stamps: Vec<(&'static str, Range<Event>)>,
     _span: tracing::Span,
-}
-
-struct Output {
-    on_gpu: Buffer<u8>,
-    /// Where it goes, unless it stays.
-    target: Option<Buffer<u8>>,
 }
 
 fn charged(bytes: usize) -> u64 {
@@ -106,12 +112,12 @@ impl<P: Phase> GpuWorker<'_, P> {
         matches!(self.sole_method(pieces), Some(Transfer::ZeroCopy | Transfer::Prefetch))
     }
 
-    /// The device memory for a morsel's copied inputs, and for its outputs.
+    /// The device memory for a morsel's copied inputs, and for its outputs and pages.
     fn morsel_bytes(&self, needs: &Needs) -> (u64, u64) {
         let copied = needs.inputs.iter().filter(|pieces| !self.is_used_in_place(pieces));
         (
             copied.map(|pieces| charged(total_bytes(pieces))).sum(),
-            needs.outputs.iter().map(|output| charged(output.0)).sum(),
+            needs.outputs.iter().chain(&needs.pages).map(|output| charged(output.0)).sum(),
         )
     }
 
@@ -119,7 +125,8 @@ impl<P: Phase> GpuWorker<'_, P> {
     fn working_bytes(&self) -> u64 {
         let passing = self.in_flight.iter().flat_map(|flight| {
             let leaving = flight.outputs.iter().filter(|output| output.target.is_some());
-            flight.inputs.iter().flatten().chain(leaving.map(|output| &output.on_gpu))
+            let pages = flight.pages.iter().map(|(page, _)| page);
+            flight.inputs.iter().flatten().chain(leaving.map(|output| &output.on_gpu)).chain(pages)
         });
         self.unused_bytes() + passing.chain([&self.scratch]).map(|buffer| charged(buffer.len())).sum::<u64>()
     }
@@ -133,7 +140,8 @@ impl<P: Phase> GpuWorker<'_, P> {
         let (inputs, outputs) = self.morsel_bytes(needs);
         let is_here = morsel.location() == Location::Gpu(self.seat.gpu.ordinal());
         let at_once = if is_here || needs.is_alone { 1 } else { MOST_IN_FLIGHT as u64 };
-        (charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64
+        let state = if self.state.is_empty() { charged(needs.state) } else { 0 };
+        (state + charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
@@ -161,16 +169,24 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn start(&mut self, morsel: P::Morsel, needs: &Needs) -> Result<()> {
         let span = tracing::debug_span!("morsel", rows = morsel.rows());
+        let is_new_state = self.state.is_empty() && needs.state > 0;
+        if is_new_state {
+            self.state = self.allocate(needs.state)?;
+        }
+        require!(self.state.len() == needs.state, "a worker's state must keep its size");
         self.make_room(needs)?;
         let copy_of =
             |pieces: &Vec<_>| (!self.is_used_in_place(pieces)).then(|| self.allocate(total_bytes(pieces))).transpose();
         let inputs = needs.inputs.iter().map(copy_of).collect::<Result<_>>()?;
         let outputs = self.allocate_outputs(needs)?;
+        let page = |(bytes, destination): &(usize, Destination)| Ok((self.allocate(*bytes)?, destination.clone()));
+        let pages = needs.pages.iter().map(page).collect::<Result<_>>()?;
         // From here on the buffers are in `self`, and outlive whatever is queued on them.
-        self.in_flight.push_back(InFlight { morsel, inputs, outputs, done: None, stamps: Vec::new(), _span: span });
+        let stamps = Vec::new();
+        self.in_flight.push_back(InFlight { morsel, inputs, outputs, pages, done: None, stamps, _span: span });
         self.queue_uploads(needs)?;
         let began = self.stamp(&self.streams.compute)?;
-        self.queue_kernels(needs)?;
+        self.queue_kernels(needs, is_new_state)?;
         self.note("compute", began, self.stamp(&self.streams.compute)?);
         self.queue_downloads()
     }
@@ -184,30 +200,6 @@ impl<P: Phase> GpuWorker<'_, P> {
         if let (Some(newest), Some(began), Some(ended)) = (self.in_flight.back_mut(), began, ended) {
             newest.stamps.push((role, began..ended));
         }
-    }
-
-    fn allocate_outputs(&self, needs: &Needs) -> Result<Vec<Output>> {
-        let (job, gpu) = (self.shift.job, &self.seat.gpu);
-        let left_if_kept = self.working_bytes().saturating_sub(self.morsel_bytes(needs).1);
-        let output = |(bytes, destination): &(usize, Destination)| {
-            let target = match destination {
-                Destination::Worker { headroom } if left_if_kept >= *headroom => None,
-                Destination::Placed(placement)
-                    if placement.memory == Memory::Device && placement.gpu == gpu.ordinal() =>
-                {
-                    None
-                }
-                Destination::Placed(placement) => Some(job.runtime.buffer(*bytes, placement)?),
-                Destination::Worker { .. } if let Some(spill) = &job.execution.spill => {
-                    Some(job.runtime.buffer(*bytes, spill)?)
-                }
-                Destination::Worker { .. } | Destination::Host => {
-                    Some(job.runtime.buffer(*bytes, &job.host_placement(gpu.node()))?)
-                }
-            };
-            Ok(Output { on_gpu: self.allocate(*bytes)?, target })
-        };
-        needs.outputs.iter().map(output).collect()
     }
 
     fn queue_uploads(&mut self, needs: &Needs) -> Result<()> {
@@ -230,12 +222,12 @@ impl<P: Phase> GpuWorker<'_, P> {
         self.streams.compute.after(&self.streams.copy_in.mark()?)
     }
 
-    fn queue_kernels(&self, needs: &Needs) -> Result<()> {
+    fn queue_kernels(&self, needs: &Needs, is_new_state: bool) -> Result<()> {
         let (gpu, newest) = (&self.seat.gpu, &self.in_flight[self.in_flight.len() - 1]);
         let ledger = Ledger::new(gpu);
         // SAFETY: all of this memory outlives the streams' work, and events order them.
         let lend = |view| unsafe { Lent::new(gpu, view, None) };
-        // SAFETY: outputs are new, and only the compute stream ever uses the scratch.
+        // SAFETY: outputs are new, and only the compute stream ever uses the scratch and the state.
         let lend_mut = |view| unsafe { lend(view).writable() }.launchable();
         let inputs = needs.inputs.iter().zip(&newest.inputs);
         let task = GpuTask {
@@ -245,52 +237,14 @@ impl<P: Phase> GpuWorker<'_, P> {
             .collect::<Result<_>>()?,
             shared: needs.shared.iter().map(|&memory| lend(memory).launchable()).collect::<Result<_>>()?,
             outputs: newest.outputs.iter().map(|output| lend_mut(output.on_gpu.view())).collect::<Result<_>>()?,
+            pages: newest.pages.iter().map(|(page, _)| lend_mut(page.view())).collect::<Result<_>>()?,
+            state: lend_mut(self.state.view())?,
             scratch: lend_mut(self.scratch.view().slice(0..needs.scratch))?,
         };
-        self.shift.phase.queue(&newest.morsel, task)
-    }
-
-    fn queue_downloads(&mut self) -> Result<()> {
-        /// These take less time than a hand-over between streams.
-        const FEW_BYTES: usize = 4096;
-        let (newest, Streams { compute, copy_out, .. }) = (self.in_flight.len() - 1, &self.streams);
-        let bytes: usize =
-            self.in_flight[newest].outputs.iter().flat_map(|output| &output.target).map(Buffer::len).sum();
-        let stream = match bytes {
-            ..=FEW_BYTES => compute.clone(),
-            _ => copy_out.after(&compute.mark()?).map(|()| copy_out.clone())?,
-        };
-        let began = self.stamp(&stream)?.filter(|_| bytes > FEW_BYTES);
-        self.download(newest, Some(&stream))?;
-        self.note("copy out", began, self.stamp(&stream)?);
-        self.in_flight[newest].done = Some(stream.mark()?);
-        Ok(())
-    }
-
-    /// Downloads that occupy the feeder wait until their morsel retires, so that it can start others.
-    /// With no stream, it makes those.
-    fn download(&mut self, flight: usize, stream: Option<&Stream>) -> Result<()> {
-        let InFlight { morsel, outputs, .. } = &self.in_flight[flight];
-        for Output { on_gpu, target } in outputs {
-            if let Some(target) = target
-                && self.mover.blocks(target.placement()) == stream.is_none()
-            {
-                let (from, to) = (on_gpu.view(), target.view());
-                // SAFETY: the morsel stays in flight until its copies end, and the target is new.
-                let mut download = |stream: &Stream| unsafe { self.mover.download(stream, from, to) };
-                if let Some(stream) = stream {
-                    download(stream)?;
-                } else {
-                    // The copy-out stream may already be waiting for later morsels.
-                    let stream = self.seat.gpu.take_stream("stage out")?;
-                    let (worker, rows) = (format_args!("{} staged copy out", self.name), morsel.rows());
-                    let copy = || download(&stream).and(stream.wait());
-                    self.shift.job.runtime.activity(worker, self.shift.phase.name(), rows, copy)?;
-                    self.seat.gpu.return_stream("stage out", stream);
-                }
-            }
+        if is_new_state {
+            task.queue.fill(&task.state.cast()?, 0)?;
         }
-        Ok(())
+        self.shift.phase.queue(&newest.morsel, task)
     }
 
     fn oldest_is_done(&self) -> Result<bool> {
@@ -299,16 +253,19 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn retire_oldest(&mut self) -> Result<()> {
         self.in_flight[0].done.as_ref().map_or(Ok(()), Event::wait)?;
-        self.download(0, None)?;
-        if let Some(InFlight { morsel, outputs, stamps, .. }) = self.in_flight.pop_front() {
-            for (clock, (role, stamps)) in self.clock.iter().cycle().zip(&stamps) {
-                let (worker, phase) = (format!("{} {role}", self.name), self.shift.phase.name());
-                let activity = Activity { worker, phase, rows: morsel.rows(), time: clock.read(stamps)? };
-                self.shift.job.runtime.timeline().add(activity);
-            }
-            self.shift
-                .finish(morsel, outputs.into_iter().map(|output| output.target.unwrap_or(output.on_gpu)).collect());
+        let Some(flight) = self.in_flight.pop_front() else { return Ok(()) };
+        self.finish_downloads(&flight)?;
+        let InFlight { morsel, inputs, outputs, pages, stamps, .. } = flight;
+        for (clock, (role, stamps)) in self.clock.iter().cycle().zip(&stamps) {
+            let (worker, phase) = (format!("{} {role}", self.name), self.shift.phase.name());
+            let activity = Activity { worker, phase, rows: morsel.rows(), time: clock.read(stamps)? };
+            self.shift.job.runtime.timeline().add(activity);
         }
+        drop(inputs);
+        let outputs = Vec::from_iter(outputs.into_iter().map(Output::into_result));
+        let progress = self.shift.progress(&morsel, &outputs, pages.iter().map(|(page, _)| page))?;
+        let pages = self.deliver(pages, &progress.filled, morsel.rows())?;
+        self.shift.finish(Finished { morsel, outputs, pages, state: None }, progress.rest);
         Ok(())
     }
 

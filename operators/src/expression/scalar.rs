@@ -1,0 +1,138 @@
+//! The primitives that take more than a line. Each has a twin in kernels/src/thread.
+
+use crate::table::{text_at, typed};
+
+/// The calendar's arithmetic stays within 64 bits for any days or months up to this.
+const MOST_DAYS: i64 = 1 << 50;
+
+/// From 1 March of the year 0 to 1970. With years that begin in March, a leap day is the last of its year.
+const DAYS_BEFORE_1970: i64 = 719_468;
+const MONTHS_BEFORE_1970: i64 = 1970 * 12 - 2;
+const DAYS_IN_400_YEARS: i64 = 146_097;
+
+/// The month that holds a day. Both count from the start of 1970.
+#[inline(always)]
+pub(super) fn month_of(day: i64) -> i64 {
+    let quarters = 4 * (day.clamp(-MOST_DAYS, MOST_DAYS) + DAYS_BEFORE_1970) + 3;
+    let (century, rest) = (quarters.div_euclid(DAYS_IN_400_YEARS), quarters.rem_euclid(DAYS_IN_400_YEARS) | 3);
+    let (year, day_of_year) = (100 * century + rest / 1461, rest % 1461 / 4);
+    12 * year + (5 * day_of_year + 2) / 153 - MONTHS_BEFORE_1970
+}
+
+#[inline(always)]
+pub(super) fn first_day_of(month: i64) -> i64 {
+    let months = month.clamp(-MOST_DAYS, MOST_DAYS) + MONTHS_BEFORE_1970;
+    let (year, month) = (months.div_euclid(12), months.rem_euclid(12));
+    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+    365 * year + leap_days + (153 * month + 2) / 5 - DAYS_BEFORE_1970
+}
+
+/// Processors disagree on the sign of a NaN that they make, which an order would show.
+#[inline(always)]
+pub(super) fn one_nan(number: f64) -> f64 {
+    if number.is_nan() { f64::from_bits(0x7ff8 << 48) } else { number }
+}
+
+fn starts_character(byte: u8) -> bool {
+    byte & 0xc0 != 0x80
+}
+
+#[inline(always)]
+pub(super) fn count_characters(text: &[u8]) -> i64 {
+    text.iter().filter(|&&byte| starts_character(byte)).count() as i64
+}
+
+/// Where the character of this index begins, or the end of the text if there are fewer.
+#[inline(always)]
+fn character_offset(text: &[u8], index: i64) -> usize {
+    let mut starts = text.iter().enumerate().filter(|(_, byte)| starts_character(**byte));
+    starts.nth(index.max(0) as usize).map_or(text.len(), |(offset, _)| offset)
+}
+
+/// The characters from `first` up to `end`, which count from 0.
+#[inline(always)]
+pub(super) fn characters(text: &[u8], first: i64, end: i64) -> &[u8] {
+    let rest = &text[character_offset(text, first)..];
+    let count = end.saturating_sub(first.max(0));
+    if count >= rest.len() as i64 { rest } else { &rest[..character_offset(rest, count)] }
+}
+
+/// After a mismatch only the latest `%` need take another character, so the time is at most the product of the lengths.
+pub(super) fn like(text: &[u8], pattern: &[u8]) -> bool {
+    let (mut at, mut next, mut retry) = (0, 0, None);
+    let after_character =
+        |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| !starts_character(byte)).count();
+    while at < text.len() {
+        let escapes = usize::from(pattern.get(next) == Some(&b'\\') && next + 1 < pattern.len());
+        match (pattern.get(next), retry) {
+            (Some(b'%'), _) => (next, retry) = (next + 1, Some((at, next + 1))),
+            (Some(b'_'), _) => (at, next) = (after_character(at), next + 1),
+            (Some(_), _) if pattern[next + escapes] == text[at] => (at, next) = (at + 1, next + escapes + 1),
+            (_, Some((start, resumed))) => {
+                (at, next) = (after_character(start), resumed);
+                retry = Some((at, next));
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[next..].iter().all(|&byte| byte == b'%')
+}
+
+/// Eight bytes from an offset on, with the first as the lowest and zeros past the end.
+#[inline(always)]
+pub(super) fn word_at(text: &[u8], offset: u64) -> u64 {
+    let rest = text.get(offset as usize..).unwrap_or_default();
+    match rest.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
+}
+
+/// An entry of a dictionary. The code of a null may be any number, and then finds no bytes.
+#[inline(always)]
+pub(super) fn entry<'a>(offset_width: usize, offsets: &[u8], heap: &'a [u8], code: u64) -> &'a [u8] {
+    let count = (offsets.len() / offset_width - 1) as u64;
+    if code < count { text_at(offset_width, offsets, heap, code as usize) } else { &[] }
+}
+
+pub(super) fn has_entry(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool {
+    let (mut low, mut high) = (0, typed::<u64>(offsets).len() - 1);
+    while low < high {
+        let middle = (low + high) / 2;
+        match text_at(8, offsets, heap, middle).cmp(wanted) {
+            std::cmp::Ordering::Less => low = middle + 1,
+            std::cmp::Ordering::Equal => return true,
+            std::cmp::Ordering::Greater => high = middle,
+        }
+    }
+    false
+}
+
+/// A hash of a key's words. Each step folds a product with the seed, so that no keys collide under every seed.
+#[inline(always)]
+pub(crate) fn hash_words(words: impl Iterator<Item = u64>, seed: u64) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    };
+    fold(words.fold(seed.rotate_left(32), |hash, word| fold(hash ^ word, seed)), GOLDEN_RATIO)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_calendar_agrees_with_counting_days() {
+        let mut day = -2 * DAYS_IN_400_YEARS * 4;
+        for month in -12 * 3200..12 * 1200i64 {
+            let year = 1970 + month.div_euclid(12);
+            let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+            let length =
+                [31, 28 + i64::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month.rem_euclid(12) as usize];
+            assert_eq!((first_day_of(month), month_of(day), month_of(day + length - 1)), (day, month, month));
+            day += length;
+        }
+    }
+}

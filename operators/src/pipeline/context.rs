@@ -1,0 +1,75 @@
+//! What the pipelines of one query share.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::sync::{Mutex, PoisonError};
+
+use crosslane_runtime::Result;
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::schedule::{Destination, Job};
+
+use crate::Tuning;
+use crate::cpu::Core;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) job: &'a Job<'a>,
+    pub(crate) tuning: &'a Tuning,
+    pub(crate) core: Core,
+    /// Where the query's result is to land.
+    pub(crate) home: &'a Placement,
+    /// The name of the running pipeline's phase.
+    pub(crate) phase: &'static str,
+    /// It is drawn for each run, so that no fixed input crowds a hash table. It is odd.
+    pub(crate) seed: u64,
+}
+
+impl<'a> Context<'a> {
+    /// The name of a query's first pipeline. The others have their numbers after it.
+    pub(crate) const PHASE: &'static str = "pipeline";
+
+    pub(crate) fn new(job: &'a Job<'a>, tuning: &'a Tuning, home: &'a Placement) -> Self {
+        let (core, seed) =
+            (Core::new(job.runtime().topology(), tuning), std::hash::RandomState::new().hash_one(()) | 1);
+        Self { job, tuning, core, home, phase: Self::PHASE, seed }
+    }
+
+    /// For the pipeline of this index, counted from 0.
+    pub(crate) fn for_pipeline(self, index: usize) -> Self {
+        // A phase's name lasts for ever, so each is made only once.
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let (name, mut names) = (Self::name_of(index), NAMES.lock().unwrap_or_else(PoisonError::into_inner));
+        let phase = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
+        names.insert(phase);
+        Self { phase, ..self }
+    }
+
+    pub(crate) fn name_of(index: usize) -> String {
+        if index == 0 { Self::PHASE.to_owned() } else { format!("{} {}", Self::PHASE, index + 1) }
+    }
+
+    pub(crate) fn has_gpus(&self) -> bool {
+        self.job.gpus(self.phase).len() > 0
+    }
+
+    /// Runs some phases on the CPUs alone if so told, and else on all the query's devices.
+    pub(crate) fn on_cpus_if<R>(&self, is_for_cpus: bool, phases: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+        match is_for_cpus && self.has_gpus() {
+            true => self.job.on_cpus(|job| phases(&Context { job, ..*self })),
+            false => phases(self),
+        }
+    }
+
+    /// The part of its budget that a GPU keeps free to work in. It spills what would leave less.
+    pub(crate) fn headroom(&self) -> u64 {
+        self.job.gpus(self.phase).map(|(_, budget)| budget / 2).max().unwrap_or(0)
+    }
+
+    /// For rows that may be the query's result. Those for the host leave a GPU at once, while it goes on computing.
+    pub(crate) fn destination(&self) -> Destination {
+        match self.home.memory.is_host_accessible() {
+            true => Destination::Placed(self.home.clone()),
+            false => Destination::Worker { headroom: self.headroom() },
+        }
+    }
+}

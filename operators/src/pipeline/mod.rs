@@ -1,0 +1,26 @@
+//! Pipelines: a table's rows pass through filters and projections into a sink, as one phase.
+//!
+//! ```text
+//! table ─▶ Flow: filters and projections ─▶ Sink: collect, group or sort ─▶ table ─▶ Flow ...
+//! ```
+//!
+//! A flow only builds a program. Nothing runs until a sink takes it, and then a morsel passes through all of it without
+//! leaving its worker. A sink gives a new flow, whose program begins by unpacking what the sink has stored.
+
+mod collect;
+mod context;
+mod cpu;
+mod cuda;
+mod flow;
+mod memories;
+mod reduction;
+mod scan;
+
+pub(crate) use self::collect::{Output, collect};
+pub(crate) use self::context::Context;
+pub(crate) use self::cpu::{Rows, VECTOR_ROWS};
+pub(crate) use self::flow::Flow;
+pub use self::reduction::{Batch, MorselKernel, Pipeline};
+pub(crate) use self::scan::{Launch, Sink, SinkKernel, SinkMemory, Slice, scan};
+#[cfg(test)]
+pub(crate) use self::{collect::instances, cuda::sample_instance};

@@ -1,0 +1,106 @@
+//! What is known of a column's values without reading them again.
+
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+use super::encoding::{typed, with_stored};
+use super::{Bounds, Column, Encoding};
+
+/// The range, the nulls and the distinct values of a column.
+///
+/// The range and the nulls of a loaded column are exact. Those of a query's result are bounds, which may be loose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Statistics {
+    pub(crate) rows: u64,
+    pub(crate) bounds: Bounds,
+    pub(crate) nulls: u64,
+    pub(crate) distinct: u64,
+}
+
+impl Statistics {
+    /// The least and the greatest value, as the whole number that stands for it, such as a decimal's digits.
+    /// For text this is the range of its lengths, or of its codes if it has a dictionary. For floats it says nothing.
+    pub fn range(&self) -> RangeInclusive<i128> {
+        self.bounds.min..=self.bounds.max
+    }
+
+    /// The number of nulls.
+    pub fn nulls(&self) -> u64 {
+        self.nulls
+    }
+
+    /// An estimate of the number of distinct values, from a sample.
+    pub fn distinct(&self) -> u64 {
+        self.distinct
+    }
+
+    pub(crate) fn within(bounds: Bounds, rows: u64) -> Self {
+        Self { rows, bounds, nulls: 0, distinct: rows }
+    }
+
+    pub(super) fn of_part(self, rows: u64) -> Self {
+        Self { rows, nulls: self.nulls.min(rows), distinct: self.distinct.min(rows), ..self }
+    }
+
+    /// Chunks in which most values repeat are taken to share their values, and others to have their own.
+    pub(super) fn merge(self, other: Self) -> Self {
+        if self.rows == 0 || other.rows == 0 {
+            return if self.rows == 0 { other } else { self };
+        }
+        let repeats = |part: Self| part.distinct <= part.rows / 2;
+        Self {
+            rows: self.rows + other.rows,
+            bounds: self.bounds.union(other.bounds),
+            nulls: self.nulls + other.nulls,
+            distinct: match repeats(self) && repeats(other) {
+                true => self.distinct.max(other.distinct),
+                false => self.distinct + other.distinct,
+            },
+        }
+    }
+
+    pub(super) fn measure(column: &Column) -> Self {
+        let valid_rows = || (0..column.rows).filter(|&row| column.is_valid(row));
+        let nulls = if column.validity.is_some() { column.rows - valid_rows().count() } else { 0 };
+        let bounds = match &column.encoding {
+            _ if column.data_type.is_float() => Some(column.data_type.bounds()),
+            Encoding::Numbers(frame, bytes) if nulls == 0 => {
+                let stored = with_stored!(T = frame, extremes(typed::<T>(bytes.host()).iter().copied()));
+                stored.map(|stored| Bounds::new(frame.base + stored.min, frame.base + stored.max))
+            }
+            Encoding::Text { offset_width: 4, offsets, .. } if nulls == 0 => {
+                extremes(typed::<u32>(offsets.host()).windows(2).map(|ends| ends[1] - ends[0]))
+            }
+            _ => extremes(valid_rows().map(|row| column.number(row))),
+        };
+        let bounds = bounds.unwrap_or(Bounds::exactly(0));
+        Self { rows: column.rows as u64, bounds, nulls: nulls as u64, distinct: estimate_distinct(column) }
+    }
+}
+
+fn extremes<T: Copy + Ord + Into<i128>>(mut values: impl Iterator<Item = T>) -> Option<Bounds> {
+    let first = values.next()?;
+    let (min, max) = values.fold((first, first), |(min, max), value| (min.min(value), max.max(value)));
+    Some(Bounds::new(min.into(), max.into()))
+}
+
+/// Chao's estimator (1984), which infers the unseen values from those that a sample has once and twice.
+fn estimate_distinct(column: &Column) -> u64 {
+    const MOST_SAMPLED: usize = 4096;
+    const HASHED_BYTES: usize = 256;
+    let (rows, hasher) = (column.rows, foldhash::quality::FixedState::default());
+    let count = (rows / 64).clamp(64, MOST_SAMPLED).min(rows);
+    // Even steps could fall in with a period of the data, so each row is drawn at random within its step.
+    let sampled = (0..count).map(|index| index * rows / count + hasher.hash_one(index) as usize % (rows / count));
+    let values = sampled.filter(|&row| column.is_valid(row)).map(|row| column.bytes(row));
+    let mut hashes = Vec::from_iter(values.map(|value| hasher.hash_one(&value[..value.len().min(HASHED_BYTES)])));
+    hashes.sort_unstable();
+    let seen = |times: Option<usize>| {
+        hashes.chunk_by(u64::eq).filter(|equal| times.is_none_or(|times| equal.len() == times)).count()
+    };
+    let (once, twice) = (seen(Some(1)), seen(Some(2)));
+    match once == hashes.len() && once > 0 {
+        true => rows as u64,
+        false => (seen(None) + once * once.saturating_sub(1) / (2 * twice + 2)).min(rows) as u64,
+    }
+}

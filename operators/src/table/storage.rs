@@ -1,0 +1,193 @@
+//! Copies a table into chosen memory, in large chunks and perhaps encoded.
+
+use std::sync::Arc;
+
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::{Result, Runtime};
+use rayon::prelude::*;
+
+use super::encoding::widen;
+use super::encoding::{typed_mut, with_stored};
+use super::{Bits, Bytes, Chunk, Codes, Column, Dictionary, Encoding, Field, Frame, Statistics, Table, Type};
+
+/// With more values, a dictionary's codes would take over two bytes, and its look-ups would miss the caches.
+const MOST_DICTIONARY_VALUES: u64 = 1 << 16;
+
+/// A thread copies so many rows at a time.
+const PIECE_ROWS: usize = 1 << 18;
+
+/// Where and how [`Table::store`] puts a table.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    placement: Placement,
+    chunks: usize,
+    encodes: bool,
+}
+
+impl Storage {
+    /// One encoded chunk in this memory.
+    pub fn new(placement: Placement) -> Self {
+        Self { placement, chunks: 1, encodes: true }
+    }
+
+    /// Splits the rows into so many chunks.
+    pub fn chunks(self, chunks: usize) -> Self {
+        Self { chunks: chunks.max(1), ..self }
+    }
+
+    /// Whether whole numbers are stored in the fewest bytes that hold them, and text with few distinct values as the
+    /// codes of a dictionary. Without this, columns are plain, as in Arrow.
+    pub fn encode(self, encodes: bool) -> Self {
+        Self { encodes, ..self }
+    }
+}
+
+impl Table {
+    /// A copy in other memory. Dictionaries stay on the host.
+    ///
+    /// ```
+    /// use crosslane_operators::query::{Column, Storage, Table};
+    /// use crosslane_operators::runtime::{Runtime, memory::Placement};
+    ///
+    /// let years = Table::new([("year", Column::new(1990..2030i64))])?;
+    /// let stored = years.store(&Runtime::new()?, &Storage::new(Placement::pageable()))?;
+    /// assert_eq!((years.bytes(), stored.bytes()), (320, 40));
+    /// # Ok::<(), crosslane_operators::Error>(())
+    /// ```
+    pub fn store(&self, runtime: &Runtime, storage: &Storage) -> Result<Self> {
+        let store = |index| -> Result<(Field, Vec<Column>)> {
+            let column = self.select([index]).to_host()?;
+            let column = if storage.encodes { column.with_small_dictionary()? } else { column.decoded()? };
+            let (field, bounds) = (&column.fields[0], column.statistics(0).bounds);
+            let frame = match &field.data_type {
+                data_type if storage.encodes && !data_type.is_float() => Frame::narrowest(bounds),
+                data_type if data_type.bounds().contains(bounds) => Frame::plain(data_type.width(), data_type.bounds()),
+                _ => Frame::plain(16, bounds),
+            };
+            let chunk = |chunk: usize| {
+                let [start, end] = [chunk, chunk + 1].map(|chunk| self.rows() * chunk as u64 / storage.chunks as u64);
+                concatenate(runtime, &column.slice(start..end)?, frame, &storage.placement)
+            };
+            Ok((field.clone(), (0..storage.chunks).map(chunk).collect::<Result<_>>()?))
+        };
+        let stored: Vec<_> = (0..self.fields.len()).into_par_iter().map(store).collect::<Result<_>>()?;
+        let chunk = |chunk: usize| {
+            let columns = Vec::from_iter(stored.iter().map(|(_, chunks)| chunks[chunk].clone()));
+            Chunk { rows: columns[0].rows, columns }
+        };
+        let chunks = if stored.is_empty() { self.chunks.clone() } else { (0..storage.chunks).map(chunk).collect() };
+        Ok(Self::of_chunks(stored.into_iter().map(|(field, _)| field).collect(), chunks))
+    }
+
+    /// Its one column as codes, if that is text with few distinct values.
+    fn with_small_dictionary(self) -> Result<Self> {
+        let is_small = |distinct: u64| distinct <= MOST_DICTIONARY_VALUES.min(self.rows() / 2);
+        let plain = self.decoded()?;
+        if !plain.fields[0].data_type.is_text_or_bytes() || !is_small(plain.statistics(0).distinct) {
+            return Ok(plain);
+        }
+        let encoded = plain.with_dictionary(0, Codes::Sorted)?;
+        let values = encoded.fields[0].dictionary.as_ref().map_or(0, |dictionary| dictionary.values.rows);
+        Ok(if is_small(values as u64) { encoded } else { plain })
+    }
+
+    /// The same rows, with codes in place of one plain column.
+    pub(crate) fn with_dictionary(&self, column: usize, codes: Codes) -> Result<Self> {
+        let (dictionary, coded) =
+            Dictionary::encode(&self.fields[column].data_type, &Vec::from_iter(self.column(column).cloned()), codes)?;
+        let mut table = self.clone();
+        table.fields[column].dictionary = Some(Arc::new(dictionary));
+        table.chunks.iter_mut().zip(coded).for_each(|(chunk, codes)| chunk.columns[column] = codes);
+        Ok(table)
+    }
+}
+
+/// Joins the chunks of a table's one column, which must be on the host. Numbers go into the `frame`.
+pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placement: &Placement) -> Result<Column> {
+    let (field, rows) = (&table.fields[0], table.rows() as usize);
+    let mut pieces = Vec::new();
+    for column in table.column(0) {
+        for start in (0..column.rows).step_by(PIECE_ROWS) {
+            pieces.push(column.slice(start..column.rows.min(start + PIECE_ROWS))?);
+        }
+    }
+    let target = Target { runtime, placement, pieces: &pieces };
+    let bits = |bit: fn(&Column, usize) -> bool| {
+        let all = Bits::collect(pieces.iter().flat_map(|piece| (0..piece.rows).map(move |row| bit(piece, row))));
+        all.bytes.copy_to(runtime, placement).map(Bits::new)
+    };
+    let encoding = match &field.data_type {
+        Type::Boolean => Encoding::Bits(bits(|piece, row| piece.number(row) != 0)?),
+        data_type if data_type.is_text_or_bytes() && field.dictionary.is_none() => target.text()?,
+        _ => {
+            let bytes = target.fill(0, |piece| piece.rows * frame.width, |_, piece, to| convert(piece, frame, to));
+            Encoding::Numbers(frame, bytes?)
+        }
+    };
+    let statistics = Statistics { rows: rows as u64, ..table.statistics(0) };
+    let validity = (statistics.nulls > 0).then(|| bits(Column::is_valid)).transpose()?;
+    Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics })
+}
+
+/// Writes the numbers of a column on the host in another frame.
+pub(crate) fn convert(column: &Column, frame: Frame, target: &mut [u8]) {
+    match &column.encoding {
+        Encoding::Numbers(own, bytes) if *own == frame => target.copy_from_slice(bytes.host()),
+        Encoding::Numbers(own, bytes) => with_stored!(T = frame, {
+            let (numbers, shift) = (typed_mut::<T>(target), own.base.wrapping_sub(frame.base));
+            with_stored!(Own = own, {
+                let stored = super::encoding::typed::<Own>(bytes.host());
+                numbers.iter_mut().zip(stored).for_each(|(to, &from)| *to = shift.wrapping_add(widen(from)) as T);
+            })
+        }),
+        _ => with_stored!(T = frame, {
+            let numbers = typed_mut::<T>(target).iter_mut().enumerate();
+            numbers.for_each(|(row, to)| *to = column.number(row).wrapping_sub(frame.base) as T);
+        }),
+    }
+}
+
+struct Target<'a> {
+    runtime: &'a Runtime,
+    placement: &'a Placement,
+    pieces: &'a [Column],
+}
+
+impl Target<'_> {
+    /// A buffer of so many zeros, followed by what each piece writes.
+    fn fill(
+        &self,
+        zeros: usize,
+        size: impl Fn(&Column) -> usize,
+        write: impl Fn(usize, &Column, &mut [u8]) + Sync,
+    ) -> Result<Bytes> {
+        let is_direct = self.placement.memory.is_host_accessible();
+        let on_host = if is_direct { self.placement } else { &Placement::pageable() };
+        let mut buffer = self.runtime.buffer::<u8>(zeros + self.pieces.iter().map(&size).sum::<usize>(), on_host)?;
+        let (first, mut rest) = buffer.as_mut_slice()?.split_at_mut(zeros);
+        first.fill(0);
+        let parts = Vec::from_iter(self.pieces.iter().filter_map(|piece| rest.split_off_mut(..size(piece))));
+        parts.into_par_iter().enumerate().for_each(|(index, part)| write(index, &self.pieces[index], part));
+        if is_direct { Ok(buffer.into()) } else { Bytes::from(buffer).copy_to(self.runtime, self.placement) }
+    }
+
+    fn text(&self) -> Result<Encoding> {
+        fn heap_of(piece: &Column) -> &[u8] {
+            piece.encoding.parts().last().map_or(&[], Bytes::host)
+        }
+        let starts = crate::table::starts(self.pieces.iter().map(|piece| heap_of(piece).len()));
+        let offset_width = if i32::try_from(starts[self.pieces.len()]).is_ok() { 4 } else { 8 };
+        let write_ends = |index: usize, piece: &Column, ends: &mut [u8]| {
+            ends.chunks_exact_mut(offset_width).enumerate().fold(starts[index], |start, (row, place)| {
+                let end = start + piece.bytes(row).len();
+                place.copy_from_slice(&end.to_le_bytes()[..offset_width]);
+                end
+            });
+        };
+        Ok(Encoding::Text {
+            offset_width,
+            offsets: self.fill(offset_width, |piece| piece.rows * offset_width, write_ends)?,
+            heap: self.fill(0, |piece| heap_of(piece).len(), |_, piece, to| to.copy_from_slice(heap_of(piece)))?,
+        })
+    }
+}
