@@ -7,6 +7,8 @@ NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/
 CLANG_FORMAT := "$(WHEELS)/clang_format/data/bin/clang-format"
 PYTHON_FOLDERS := experiments/peers tests/emulator
 ONLY ?= *
+# The places in sql/tests/sqllogictests/exceptions.toml are lines of this version.
+SQLLOGICTESTS := 55.2.0
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
 
@@ -17,7 +19,7 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install run test test-emulated test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install run test test-emulated test-sql test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -36,6 +38,13 @@ test:
 test-emulated:
 	@scripts/setup.sh $(HWLOC) emulator
 	python3 tests/emulator/run.py "$(CUDA_WHEEL)/include" "$(TESTS)" $(FEATURES)
+
+# DataFusion's own test files, from Cargo's copy. `TESTS=WORD` runs only those whose names contain that word.
+test-sql:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
+	cargo info --quiet datafusion-sqllogictest@$(SQLLOGICTESTS) >/dev/null
+	for devices in cpu $(if $(GPU_TESTS),gpu); do cargo test --workspace $(FEATURES) --test sqllogictests -- \
+		"$$(ls -d "$${CARGO_HOME:-$$HOME/.cargo}"/registry/src/*/datafusion-sqllogictest-$(SQLLOGICTESTS) | head -1)" $$devices "$(TESTS)" || exit 1; done
 
 # The kernels must compile with the oldest NVRTC that the runtime accepts.
 test-oldest-nvrtc:

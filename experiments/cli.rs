@@ -11,9 +11,9 @@ use tracing_subscriber::prelude::*;
 use crate::failure::Failure;
 use crate::text::{printable_lines, say};
 use crate::workloads::{Operator, Operators};
-use crate::{check, compare, export, init, machine, report, run, signals};
+use crate::{check, compare, export, init, machine, report, run, signals, sql};
 
-/// Runs relational operators on all the CPUs and GPUs of a machine.
+/// Runs queries and relational operators on all the CPUs and GPUs of a machine.
 #[derive(Parser)]
 #[command(name = "crosslane", version = concat!(env!("CARGO_PKG_VERSION"), " (", env!("CROSSLANE_REVISION"), ")"))]
 struct Cli {
@@ -32,6 +32,8 @@ enum Command {
     Check(check::Options),
     /// Run the experiments in a TOML file
     Run(run::Options),
+    /// Run SQL on files and generated tables
+    Sql(sql::Options),
     /// Plot a folder of results, as DIR/report.html
     Report {
         #[arg(value_name = "DIR")]
@@ -81,6 +83,7 @@ pub fn main_with(operators: &[Operator]) -> ExitCode {
         Command::Init { file } => init::init(&file),
         Command::Check(options) => check::check(&options, operators),
         Command::Run(options) => run::run(&options, operators),
+        Command::Sql(options) => sql::sql(&options),
         Command::Report { folder } => report::report(&folder),
         Command::Compare(options) => compare::compare(&options),
         Command::Topology { json, xml } => machine::show(json, xml.as_deref()),

@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use arrow_array::RecordBatch;
 use crosslane_runtime::Runtime;
 
 use crate::config::ExperimentFile;
-use crate::data::{Loaded, with_number};
+use crate::data::{Loaded, Output, Table, with_number};
 use crate::failure::{Failure, Result};
+use crate::whole_file::Draft;
 use crate::workloads::Operators;
 
 #[derive(clap::Args)]
@@ -29,8 +31,8 @@ pub(crate) fn export(
 ) -> Result<()> {
     let points = ExperimentFile::read(file, settings)?.points(Some(experiment))?;
     let missing = || Failure::BadInput(format!("`{experiment}` has only {} points", points.len()));
-    let (runtime, (_, workload)) = (Runtime::new()?, operators.parse(points.get(*point).ok_or_else(missing)?)?);
-    let Some(inputs) = workload.inputs() else { return Ok(()) };
+    let (runtime, (common, workload)) = (Runtime::new()?, operators.parse(points.get(*point).ok_or_else(missing)?)?);
+    let Some(inputs) = workload.inputs() else { return workload.export(&runtime, &common, folder) };
     with_number!(K = inputs.number_type(), {
         for (name, relation) in inputs.names().zip(Loaded::<K>::new(inputs, &runtime)?.0.relations()) {
             let columns = 1 + relation.value_types().len();
@@ -43,5 +45,22 @@ pub(crate) fn export(
             }
         }
     });
+    Ok(())
+}
+
+pub(crate) fn write_table(folder: &Path, name: &str, batches: &[RecordBatch]) -> Result<()> {
+    let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(()) };
+    let output = Output::new(folder.join(format!("{name}.parquet")), true).map_err(Failure::BadInput)?;
+    let draft = Draft::claim(&output.path)?;
+    output.write(Table::of_batches(&schema, batches))?;
+    draft.publish(false)?;
+    for (column, field) in schema.fields().iter().enumerate().filter(|(_, field)| field.data_type().is_integer()) {
+        let (path, width) = (folder.join(format!("{name}.{column}")), field.data_type().primitive_width().unwrap_or(0));
+        let mut file = File::create_new(&path).map_err(|error| Failure::unwritable(&path, error))?;
+        for values in batches.iter().map(|batch| batch.column(column).to_data()) {
+            let bytes = &values.buffers()[0][values.offset() * width..][..values.len() * width];
+            file.write_all(bytes).map_err(|error| Failure::unwritable(&path, error))?;
+        }
+    }
     Ok(())
 }

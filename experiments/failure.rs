@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use crosslane_runtime::Error;
+pub(crate) use crosslane_sql::names::suggestion;
 use serde::{Deserialize, Serialize};
 
 /// A result whose error is a [`Failure`].
@@ -54,20 +55,5 @@ impl From<Error> for Failure {
             Error::Invalid(message) => Self::BadInput(message),
             _ => Self::Failed(error.to_string()),
         }
-    }
-}
-
-/// The end of a message about a wrong name: the nearest valid one, or else all of them.
-pub(crate) fn suggestion<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    const SIMILAR: f64 = 0.7;
-    const MOST_LISTED: usize = 30;
-    let valid = Vec::from_iter(valid);
-    let similarity = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
-    match valid.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
-        Some(nearest) if similarity(nearest) >= SIMILAR || valid.len() > MOST_LISTED => {
-            format!("did you mean `{nearest}`?")
-        }
-        Some(_) => format!("expected one of `{}`", valid.join("`, `")),
-        None => "there are none".to_owned(),
     }
 }

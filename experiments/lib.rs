@@ -21,6 +21,7 @@ mod report;
 mod results;
 mod run;
 mod signals;
+mod sql;
 mod text;
 mod whole_file;
 mod workloads;
@@ -34,5 +35,5 @@ pub use measure::{Bench, Verdict, compare};
 pub use workloads::{Operator, Workload};
 
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/queries.md"), include_str!("../docs/sql.md"))]
 mod manual {}

@@ -55,7 +55,7 @@ impl Plan {
         for point in points.into_iter().skip(index - 1).step_by(count) {
             plan.steps.push(match operators.parse(&point) {
                 Ok((common, workload)) => {
-                    let inputs = workload.inputs().into_iter().flat_map(|inputs| inputs.files().cloned()).collect();
+                    let inputs = workload.files();
                     let footprint = Ok(workload.footprint(&common));
                     Step {
                         point,

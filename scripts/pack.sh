@@ -25,5 +25,5 @@ strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments
 
-tar -C target -cf - --sort=name crosslane-pack | xz -T0 --lzma2=preset=1,dict=64MiB >$pack.tar.xz
+tar -C target -cf - --sort=name crosslane-pack | xz -T0 --lzma2=preset=1,dict=192MiB >$pack.tar.xz
 du -h $pack.tar.xz

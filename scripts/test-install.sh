@@ -32,7 +32,7 @@ try_command from-git
 (cd repository && cargo package --workspace --locked --no-verify --target-dir "$work/packed")
 mkdir packages .cargo
 echo '[patch.crates-io]' >.cargo/config.toml
-for name in crosslane{,-kernels,-operators,-runtime}; do
+for name in crosslane{,-kernels,-operators,-runtime,-sql}; do
     mkdir packages/$name
     tar -xzf packed/package/$name-[0-9]*.crate -C packages/$name --strip-components 1
     echo "$name = { path = 'packages/$name' }" >>.cargo/config.toml

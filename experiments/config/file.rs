@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crosslane_sql::Statement;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
@@ -26,9 +27,16 @@ impl Point {
         Keys::root(&self.keys)
     }
 
-    /// The `file` of each of its sources, found without checking any key.
+    /// The files that its sources and its query name, found without checking any key.
     pub(crate) fn file_names(&self) -> impl Iterator<Item = String> {
-        self.keys.entries().iter().filter_map(|(_, source)| Keys::root(source).get("file").ok()?)
+        let (keys, tables) = (self.keys(), self.keys.get("tables").map(Node::entries).unwrap_or_default());
+        let text = |key| keys.get::<String>(key).ok().flatten();
+        let stored = text("query_file").and_then(|name| std::fs::read_to_string(self.folder.join(name)).ok());
+        let statements =
+            text("query").into_iter().chain(stored).flat_map(|query| Statement::split(&query).unwrap_or_default());
+        let sources =
+            self.keys.entries().iter().chain(tables).filter_map(|(_, source)| Keys::root(source).get("file").ok()?);
+        sources.chain(text("query_file")).chain(statements.flat_map(|statement| statement.paths()))
     }
 
     /// Such as `skew devices=gpu`.

@@ -10,18 +10,15 @@ use arrow_schema::{ArrowError, DataType};
 use crosslane_operators::{Column, Value};
 use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::{Buffer, Placement};
+pub(crate) use crosslane_sql::types::cast;
 use rayon::prelude::*;
 
 use super::{Attribute, types, with_number};
 use crate::failure::Result;
 
-/// A value that the type cannot hold is an error, and never becomes null.
-pub(crate) fn cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    arrow_cast::cast_with_options(column, to, &arrow_cast::CastOptions { safe: false, ..Default::default() })
-}
-
 /// A column in its [`types::number_type`], unless it has none, or is a decimal whose digits pass 64 bits.
 pub(super) fn numbers(column: &dyn Array) -> Option<ArrayRef> {
+    types::number_type(column.data_type())?;
     let column = cast(column, &types::plain(column.data_type())).ok()?;
     match types::summable_scale(column.data_type()) {
         Some(scale) if column.data_type().is_decimal() => {

@@ -10,7 +10,7 @@ use rand_distr::{Distribution as _, Zipf};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
-use super::random::{Permutation, random, random_up_to};
+use super::random::{Permutation, random, random_up_to, scatter};
 use super::{Number, with_number};
 use crate::config::{Count, Keys};
 use crate::failure::Result;
@@ -27,6 +27,7 @@ pub(super) const KEYS: &[&str] = &[
     "value_columns",
     "value_domain",
     "write_rate",
+    "sparse",
 ];
 
 const MOST_VALUE_COLUMNS: usize = 1024;
@@ -60,6 +61,8 @@ pub(super) struct Generator {
     /// The largest key, as a whole number, or as its bits if `is_full`.
     largest: u64,
     is_full: bool,
+    /// Whether the keys are scattered over their whole type.
+    is_sparse: bool,
     theta: f64,
     /// The share of rows whose key stays within the domain. The others have the domain added.
     match_rate: f64,
@@ -142,6 +145,10 @@ impl Generator {
         if largest_value.is_some_and(|largest| largest > all_bits) {
             return Err(keys.error("value_domain", "must fit the values, which are as wide as the keys"));
         }
+        let is_sparse = keys.get("sparse")?.unwrap_or(false);
+        if is_sparse && key_type.is_floating() {
+            return Err(keys.error("sparse", "needs keys of an integer type"));
+        }
         let seed = keys.get("seed")?.map_or(defaults.seed, |Count(seed)| seed);
         Ok(Self {
             distribution,
@@ -150,6 +157,7 @@ impl Generator {
             seed,
             largest,
             is_full,
+            is_sparse,
             theta,
             match_rate,
             duplicates,
@@ -168,6 +176,7 @@ impl Generator {
             seed,
             largest: domain - 1,
             is_full: false,
+            is_sparse: false,
             theta,
             match_rate: 1.0,
             duplicates: 0,
@@ -214,10 +223,11 @@ impl Generator {
     fn keys<K: Number>(&self) -> Vec<K> {
         let key = |row: u64, number: u64| {
             let misses = self.match_rate < 1.0 && !happens(!self.seed, row, self.match_rate);
-            if self.is_full {
-                low_bits(number)
-            } else {
-                K::from_whole(number + if misses { self.largest + 1 } else { 0 })
+            let number = number + if misses { self.largest + 1 } else { 0 };
+            match () {
+                () if self.is_sparse => low_bits(scatter(number, 8 * size_of::<K>() as u32)),
+                () if self.is_full => low_bits(number),
+                () => K::from_whole(number),
             }
         };
         let permutation = Permutation::new(self.seed, self.largest);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_schema::DataType;
-use crosslane_operators::ValueType;
+use crosslane_operators::{Value, ValueType};
 use crosslane_runtime::memory::{Memory, Placement};
 use crosslane_runtime::schedule::Devices;
 use crosslane_runtime::{Error, Runtime};
@@ -13,7 +13,7 @@ use super::generate::Defaults;
 use super::keys::Encoding;
 use super::selection::pair_columns;
 use super::source::Source;
-use super::{Attribute, Digits, Listing, types};
+use super::{Attribute, Digits, Listing, types, with_number};
 use crate::config::{Common, Keys, PlacementKeys};
 use crate::failure::Result;
 
@@ -99,7 +99,7 @@ impl Inputs {
         }
         if let Some(output) = &common.output {
             let mut columns = sources.iter().flat_map(|source| &source.attributes);
-            columns.try_for_each(|column| output.check(column)).map_err(|cause| keys.error("output", cause))?;
+            columns.try_for_each(|column| output.check(&column.column)).map_err(|cause| keys.error("output", cause))?;
         }
         Ok(Self {
             encoding: Encoding::choose(keys, &sources, role)?,
@@ -113,7 +113,7 @@ impl Inputs {
 
     /// The type that the keys have once they are loaded.
     pub fn key_type(&self) -> ValueType {
-        ValueType::from_arrow(self.number_type()).expect("keys move as numbers")
+        with_number!(K = self.number_type(), <K as Value>::TYPE)
     }
 
     pub(crate) fn number_type(&self) -> &DataType {
@@ -140,7 +140,7 @@ impl Inputs {
     /// About keys whose inferred type may come as a surprise.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         let keys = self.sources.iter().flat_map(|source| source.keys().iter().map(|key| (source.name, key)));
-        let surprises = keys.filter(|(_, key)| key.note.is_some() && key.data_type() == &DataType::Utf8);
+        let surprises = keys.filter(|(_, key)| key.column.note.is_some() && key.data_type() == &DataType::Utf8);
         surprises.map(|(name, key)| format!("in `{name}`, the key {key}"))
     }
 
@@ -163,7 +163,7 @@ impl Inputs {
         for (left, right) in left.values_mut().iter_mut().zip(right.values_mut()) {
             let common = types::common(left.data_type(), right.data_type());
             let common = common.ok_or_else(|| format!("here {right}, and there {left}"))?;
-            [left, right].into_iter().for_each(|column| column.field.set_data_type(common.clone()));
+            [left, right].into_iter().for_each(|attribute| attribute.column.field.set_data_type(common.clone()));
         }
         self.has_aligned_values = true;
         Ok(())

@@ -1,14 +1,19 @@
 //! Turns the key columns of an operator's sources into one column of numbers that compare as they do.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, BinaryArray, PrimitiveArray, RecordBatch};
+use arrow_buffer::NullBuffer;
 use arrow_cast::cast::can_cast_types;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType};
+use crosslane_operators::query::{self, ArrowType};
 use rayon::prelude::*;
 
 use super::source::Source;
-use super::{Batch, Number, Role, columns, dictionary, null_keys, types, with_number};
+use super::{Batch, Cause, Number, Order, Role, columns, types, with_number};
 use crate::config::Keys;
 use crate::failure::{Failure, Result};
 
@@ -59,14 +64,8 @@ impl Encoding {
     /// An array for each batch of each source. Where rows are ordered, none has nulls.
     pub(super) fn encode(&self, sources: &[Source], stored: &[Vec<Batch>]) -> Result<Vec<Vec<ArrayRef>>> {
         let name = sources[0].keys()[0].name();
-        let refuse = |error| Failure::BadInput(format!("in the key `{name}`: {error}"));
-        let mut all = self.numbers(&Vec::from_iter(stored.iter().flatten())).map_err(refuse)?;
-        if let Some(order) = self.role.order() {
-            if order.has_bit_range && all.iter().any(|keys| keys.null_count() > 0) {
-                return Err(Failure::BadInput(format!("`{name}` has nulls, which have no bits for a `bit_range`")));
-            }
-            with_number!(K = &self.moved, null_keys::put_last::<K>(&mut all, order.is_descending))?;
-        }
+        let refuse = |cause| Failure::BadInput(format!("in the key `{name}`: {cause}"));
+        let mut all = self.numbers(&Vec::from_iter(stored.iter().flatten()), name).map_err(refuse)?;
         let encoded = Vec::from_iter(stored.iter().map(|batches| Vec::from_iter(all.drain(..batches.len()))));
         for ((source, stored), keys) in sources.iter().zip(stored).zip(&encoded) {
             self.check(source, stored, keys)?;
@@ -74,22 +73,45 @@ impl Encoding {
         Ok(encoded)
     }
 
-    fn numbers(&self, batches: &[&Batch]) -> Result<Vec<ArrayRef>, ArrowError> {
-        let in_common =
-            |batch: &&Batch| batch.iter().zip(&self.common).map(|(key, to)| columns::cast(key, to)).collect();
+    fn numbers(&self, batches: &[&Batch], name: &str) -> Result<Vec<ArrayRef>, Cause> {
+        let in_common = |batch: &&Batch| {
+            batch.iter().zip(&self.common).map(|(key, to)| columns::cast(key, &types::held(to))).collect()
+        };
         let keys: Vec<Batch> = batches.par_iter().map(in_common).collect::<Result<_, _>>()?;
-        let as_they_are =
-            (!self.needs_dictionary()).then(|| keys.par_iter().map(|keys| columns::numbers(&keys[0])).collect());
-        match as_they_are.flatten() {
-            Some(numbers) => Ok(numbers),
-            None if self.role.order().is_some_and(|order| order.has_bit_range) => {
-                Err(ArrowError::CastError("a `bit_range` needs one column of numbers that fit 64 bits".to_owned()))
-            }
-            None => {
-                let ranks = dictionary::ranks(&keys, &self.common, self.role)?;
-                ranks.into_par_iter().map(|ranks| columns::cast(&ranks, &self.moved)).collect()
-            }
+        let as_they_are: Option<Vec<_>> = (!self.needs_dictionary())
+            .then(|| keys.par_iter().map(|keys| columns::numbers(&keys[0])).collect())
+            .flatten();
+        let has_nulls = |numbers: &[ArrayRef]| numbers.iter().any(|keys| keys.null_count() > 0);
+        match (as_they_are, self.role.order()) {
+            (Some(numbers), order) if order.is_none() || !has_nulls(&numbers) => Ok(numbers),
+            (numbers, Some(Order { has_bit_range: true, .. })) => Err(match numbers {
+                Some(_) => format!("`{name}` has nulls, which have no bits for a `bit_range`").into(),
+                None => "a `bit_range` needs one column of numbers that fit 64 bits".into(),
+            }),
+            _ => with_number!(K = &self.moved, self.ranks::<K>(&keys)),
         }
+    }
+
+    /// A key with a null in it is null, except where rows are ordered: there each column's nulls go last.
+    fn ranks<K: Number>(&self, keys: &[Batch]) -> Result<Vec<ArrayRef>, Cause> {
+        let named = |batch: &Batch| -> Result<RecordBatch, ArrowError> {
+            let columns = batch.iter().map(|key| Ok(("", with_an_order(key)?, true)));
+            RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>, ArrowError>>()?)
+        };
+        let batches: Vec<_> = keys.par_iter().map(named).collect::<Result<_, _>>()?;
+        let Some(first) = batches.first() else { return Ok(Vec::new()) };
+        let order = self.role.order();
+        let ranks = query::ranks(
+            &query::Table::from_arrow(&*first.schema(), &batches)?,
+            order.is_some_and(|order| order.is_descending),
+        )?;
+        let of_batch = |(batch, start): (&Batch, usize)| -> ArrayRef {
+            let nulls =
+                batch.iter().fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref()));
+            let numbers = ranks[start..][..batch[0].len()].iter().map(|&rank| K::from_rank(rank.into()));
+            Arc::new(PrimitiveArray::<K::Arrow>::new(numbers.collect(), nulls.filter(|_| order.is_none())))
+        };
+        Ok(keys.par_iter().zip(super::starts(keys.iter().map(|batch| batch[0].len()))).map(of_batch).collect())
     }
 
     fn check(&self, source: &Source, stored: &[Batch], keys: &[ArrayRef]) -> Result<()> {
@@ -116,6 +138,17 @@ impl Encoding {
             source.name
         )))
     }
+}
+
+/// A type that the engine only carries becomes bytes in the same order.
+fn with_an_order(key: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !matches!(key.data_type().column_type(), query::Type::Carried(_)) {
+        return Ok(key.clone());
+    }
+    let rows =
+        RowConverter::new(vec![SortField::new(key.data_type().clone())])?.convert_columns(std::slice::from_ref(key))?;
+    let (offsets, bytes, _) = rows.try_into_binary()?.into_parts();
+    Ok(Arc::new(BinaryArray::try_new(offsets, bytes, key.logical_nulls())?))
 }
 
 /// The first row whose key is less than the one before it.

@@ -1,8 +1,9 @@
 //! From described sources to relations in memory.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use arrow_array::{Array, ArrayRef, UInt64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use arrow_schema::{ArrowError, DataType};
 use crosslane_operators::{Chunk, Relation, Value};
 use crosslane_runtime::Runtime;
@@ -10,7 +11,7 @@ use crosslane_runtime::memory::View;
 use rayon::prelude::*;
 
 use super::source::Source;
-use super::{Attribute, Batch, Inputs, Role, Table, columns, null_keys, starts};
+use super::{Attribute, Batch, Inputs, Role, Table, columns, starts};
 use crate::failure::{Failure, Result};
 
 /// The relations of some [`Inputs`], in their order and their placements.
@@ -57,7 +58,7 @@ impl<K: Value> Loaded<K> {
     }
 
     fn add(&mut self, runtime: &Runtime, source: &Source, types: &[DataType], batches: Vec<Batch>) -> Result<()> {
-        let split: Result<(Vec<_>, Vec<_>), _> = batches.into_par_iter().map(null_keys::split_rows).collect();
+        let split: Result<(Vec<_>, Vec<_>), _> = batches.into_par_iter().map(split_by_null_keys).collect();
         let (keyed, keyless) = split.map_err(|error| source.refuse(error))?;
         self.relations.push(place(runtime, source, types, &keyed)?);
         self.keyless.push(place(runtime, source, types, &keyless)?);
@@ -107,11 +108,9 @@ impl<K: Value> Loaded<K> {
         let stored =
             |source: usize, column: usize| self.originals[source].stored.iter().map(move |batch| batch[column].clone());
         for (side, (source, numbers)) in sources.iter().zip(numbers).enumerate() {
-            for (column, attribute) in source.attributes.iter().enumerate() {
-                if source.attributes[..column].iter().any(|earlier| earlier.position == attribute.position) {
-                    continue;
-                }
-                let mut field = attribute.field.clone();
+            let mut seen = HashSet::new();
+            for (column, attribute) in source.attributes.iter().enumerate().filter(|(_, it)| seen.insert(it.position)) {
+                let mut field = attribute.column.field.clone();
                 let mut parts = Vec::from_iter(stored(side, column));
                 if self.inputs.has_aligned_values {
                     parts.extend((1..sources.len()).flat_map(|later| stored(later, column)));
@@ -141,16 +140,24 @@ impl Original {
     }
 }
 
+/// The rows with a key, and those without. For a join, in which those match nothing.
+fn split_by_null_keys(batch: Batch) -> Result<(Batch, Batch), ArrowError> {
+    let Some(nulls) = batch[0].nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return Ok((batch.clone(), batch.iter().map(|column| column.slice(0, 0)).collect()));
+    };
+    let rows = |wanted| {
+        let wanted = BooleanArray::new(wanted, None);
+        batch.iter().map(|column| arrow_select::filter::filter(column, &wanted)).collect::<Result<Batch, _>>()
+    };
+    Ok((rows(nulls.inner().clone())?, rows(!nulls.inner())?))
+}
+
 fn place<K: Value>(runtime: &Runtime, source: &Source, types: &[DataType], batches: &[Batch]) -> Result<Relation<K>> {
     let (starts, placement) = (starts(batches.iter().map(|batch| batch[0].len())), source.placement.resolve(runtime));
     let chunk = |index: usize| -> Result<Chunk<K>> {
-        let wanted = [index, index + 1].map(|index| starts[batches.len()] * index / source.chunks);
-        let parts = |column: usize| -> Vec<ArrayRef> {
-            let parts = batches.iter().zip(&starts).map(|(batch, &start)| {
-                let [begin, end] = wanted.map(|row| row.saturating_sub(start).min(batch[0].len()));
-                (begin < end).then(|| batch[column].slice(begin, end - begin))
-            });
-            parts.flatten().collect()
+        let [start, end] = [index, index + 1].map(|index| starts[batches.len()] * index / source.chunks);
+        let parts = |column: usize| {
+            Vec::from_iter(super::slices(batches.iter().map(|batch| &batch[column]), &starts, start..end))
         };
         let values =
             (1..).zip(types).map(|(column, moved)| columns::place_column(runtime, &placement, &parts(column), moved));

@@ -9,8 +9,6 @@ use super::low_bits;
 pub(crate) trait Number: SortKey + ArrowNativeTypeOp {
     type Arrow: ArrowPrimitiveType<Native = Self>;
 
-    const LAST_RANK: u64 = u64::MAX >> (64 - 8 * size_of::<Self>());
-
     /// Its place among all values of its type, from 0.
     fn rank(self) -> u64;
     fn from_rank(rank: u64) -> Self;
@@ -81,7 +79,7 @@ mod tests {
     fn assert_ranks<N: Number>(ascending: &[N]) {
         assert!(ascending.is_sorted_by(|a, b| a.rank() < b.rank()));
         assert!(ascending.iter().all(|&number| N::from_rank(number.rank()).is_eq(number)));
-        assert_eq!((N::MIN_TOTAL_ORDER.rank(), N::MAX_TOTAL_ORDER.rank()), (0, N::LAST_RANK));
+        assert_eq!((N::MIN_TOTAL_ORDER.rank(), N::MAX_TOTAL_ORDER.rank()), (0, u64::MAX >> (64 - 8 * size_of::<N>())));
     }
 
     #[test]

@@ -15,6 +15,14 @@ pub(crate) fn random_up_to(seed: u64, position: u64, largest: u64) -> u64 {
     ((u128::from(random(seed, position)) * (u128::from(largest) + 1)) >> 64) as u64
 }
 
+/// One fixed bijection of the numbers of so many bits. Each step can be undone, since the factor is odd.
+pub(crate) fn scatter(number: u64, bits: u32) -> u64 {
+    let round =
+        |value: u64| (value ^ value >> (bits / 2)).wrapping_mul(0xd6e8_feb8_6659_fd93) & u64::MAX >> (64 - bits);
+    let mixed = round(round(number));
+    mixed ^ mixed >> (bits / 2)
+}
+
 /// A shuffle of the numbers from 0 to `largest` that needs no memory.
 pub(crate) struct Permutation {
     largest: u64,

@@ -1,16 +1,17 @@
 //! A result's rows as named columns, which are put together only as they are written.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::new_null_array;
 use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, UInt64Array};
-use arrow_array::{new_empty_array, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
-use crosslane_operators::{Relation, Value};
+use crosslane_operators::{Relation, Value, query};
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
-use super::{columns, locate, starts, types};
+use super::{Batch, columns, locate, slices, starts, types};
 use crate::failure::{Failure, Result};
 
 #[derive(Default)]
@@ -42,6 +43,27 @@ impl Table {
         })
     }
 
+    /// A name that comes again gets a number, since other programs refuse a file that has one twice.
+    pub(crate) fn of_batches(schema: &Schema, batches: &[RecordBatch]) -> Self {
+        let (names, mut taken) =
+            (HashSet::<_>::from_iter(schema.fields().iter().map(|field| field.name())), HashSet::new());
+        let column = |(index, field): (usize, &Arc<Field>)| {
+            let numbered =
+                (2..).map(|number| format!("{}_{number}", field.name())).filter(|name| !names.contains(name));
+            let name = [field.name().clone()].into_iter().chain(numbered).find(|name| taken.insert(name.clone()));
+            let field = Field::clone(field)
+                .with_name(name.expect("numbers are endless"))
+                .with_data_type(types::plain(field.data_type()));
+            Column {
+                source: None,
+                field: field.with_nullable(true),
+                parts: batches.iter().map(|batch| batch.column(index).clone()).collect(),
+                rows: None,
+            }
+        };
+        Self(schema.fields().iter().enumerate().map(column).collect())
+    }
+
     pub(crate) fn with(mut self, name: &str, array: ArrayRef) -> Self {
         let field = Field::new(name, array.data_type().clone(), true);
         self.0.push(Column { source: None, field, parts: vec![array], rows: None });
@@ -53,7 +75,7 @@ impl Table {
         let mut field = field.with_data_type(plain).with_nullable(true);
         // A column that shares its type with another source's plain bytes holds UUIDs no longer.
         if field.extension_type_name() == Some("arrow.uuid") && field.data_type() != &DataType::FixedSizeBinary(16) {
-            field.set_metadata(std::collections::HashMap::new());
+            field.set_metadata(HashMap::new());
         }
         self.0.push(Column { source: Some(source), field, parts, rows: Some(rows) });
     }
@@ -65,13 +87,16 @@ impl Table {
     }
 
     pub(super) fn rows(&self) -> usize {
-        self.0.first().map_or(0, |first| first.rows.as_ref().map_or_else(|| first.parts[0].len(), Array::len))
+        self.0.first().map_or(0, |first| {
+            first.rows.as_ref().map_or_else(|| first.parts.iter().map(|part| part.len()).sum(), Array::len)
+        })
     }
 
     pub(super) fn schema(&self) -> SchemaRef {
+        let mut sources = HashMap::<_, HashSet<_>>::new();
+        self.0.iter().for_each(|column| _ = sources.entry(column.field.name()).or_default().insert(column.source));
         let fields = self.0.iter().map(|Column { source, field, .. }| {
-            let is_shared = self.0.iter().any(|other| other.source != *source && other.field.name() == field.name());
-            match source.filter(|_| is_shared) {
+            match source.filter(|_| sources[field.name()].len() > 1) {
                 Some(source) => field.clone().with_name(format!("{source}.{}", field.name())),
                 None => field.clone(),
             }
@@ -79,28 +104,26 @@ impl Table {
         Arc::new(Schema::new(Vec::from_iter(fields)))
     }
 
-    /// Gives a function that puts a range of the rows together.
-    pub(super) fn batches(
-        mut self,
-    ) -> Result<impl Fn(Range<usize>) -> Result<RecordBatch, ArrowError> + Sync, ArrowError> {
+    /// Gives a function that puts a range of the rows together, in the types in which they are held.
+    pub(super) fn batches(mut self) -> Result<impl Fn(Range<usize>) -> Result<Batch, ArrowError> + Sync, ArrowError> {
         for Column { field, parts, .. } in &mut self.0 {
-            *parts = parts.par_iter().map(|part| columns::cast(part, field.data_type())).collect::<Result<_, _>>()?;
+            *parts = parts
+                .par_iter()
+                .map(|part| columns::cast(part, &types::held(field.data_type())))
+                .collect::<Result<_, _>>()?;
         }
-        let schema = self.schema();
-        Ok(move |rows: Range<usize>| {
-            RecordBatch::try_new(
-                schema.clone(),
-                self.0.iter().map(|column| column.slice(&rows)).collect::<Result<_, _>>()?,
-            )
-        })
+        Ok(move |rows: Range<usize>| self.0.iter().map(|column| column.slice(&rows)).collect())
     }
 }
 
 impl Column {
     fn slice(&self, range: &Range<usize>) -> Result<ArrayRef, ArrowError> {
-        let Some(rows) = &self.rows else { return Ok(self.parts[0].slice(range.start, range.len())) };
-        let (starts, null) =
-            (starts(self.parts.iter().map(|part| part.len())), new_null_array(self.field.data_type(), 1));
+        let starts = starts(self.parts.iter().map(|part| part.len()));
+        let Some(rows) = &self.rows else {
+            let slices = Vec::from_iter(slices(self.parts.iter(), &starts, range.clone()));
+            return arrow_select::concat::concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)));
+        };
+        let null = new_null_array(&types::held(self.field.data_type()), 1);
         let place = |row: Option<u64>| match row.map(|row| row as usize) {
             None => Ok((self.parts.len(), 0)),
             Some(row) if row < starts[self.parts.len()] => Ok(locate(&starts, row)),
@@ -114,14 +137,11 @@ impl Column {
     }
 }
 
-/// Each value column of some relations, end to end, as an array of its type here.
-pub(crate) fn value_arrays<K: Value>(relations: Vec<Relation<K>>, types: &[DataType]) -> Result<Vec<ArrayRef>> {
-    let mut parts = Vec::from_iter(types.iter().map(|data_type| vec![new_empty_array(data_type)]));
-    for chunk in relations.into_iter().flat_map(Relation::into_chunks) {
-        for ((column, data_type), parts) in chunk.into_parts().1.into_iter().zip(types).zip(&mut parts) {
-            parts.push(column.into_arrow(data_type)?);
-        }
-    }
-    let whole = |parts: Vec<ArrayRef>| arrow_select::concat::concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)));
-    parts.into_par_iter().map(whole).collect::<Result<_, _>>().map_err(|error| Failure::Failed(error.to_string()))
+/// Each value column of some relations, end to end. They must have so many.
+pub(crate) fn value_arrays<K: Value>(relations: Vec<Relation<K>>, count: usize) -> Result<Vec<ArrayRef>> {
+    let table = query::Table::concatenate(relations.into_iter().map(query::Table::from))?;
+    let values = table.select(table.fields().len() - count..table.fields().len());
+    let schema = Arc::new(values.arrow_schema::<Schema>()?);
+    let whole = arrow_select::concat::concat_batches(&schema, &values.to_arrow(&*schema)?);
+    Ok(whole.map_err(|error| Failure::Failed(error.to_string()))?.into_parts().1)
 }

@@ -2,12 +2,13 @@
 
 use arrow_array::{ArrayRef, RecordBatchReader};
 use arrow_schema::SchemaRef;
+use crosslane_runtime::Error;
 use rayon::prelude::*;
 use tpchgen::generators::*;
 use tpchgen_arrow::*;
 
 use crate::config::Keys;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 /// Below this there is not one supplier for each of a part's four offers.
 const SCALES: std::ops::RangeInclusive<f64> = 0.001..=100_000.0;
@@ -66,14 +67,14 @@ impl Table {
         &self,
         scale: f64,
         columns: &[usize],
-        convert: impl Fn(Vec<ArrayRef>) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
+        convert: impl Fn(Vec<ArrayRef>) -> T + Sync,
+    ) -> Result<Vec<T>, Error> {
         const PART_ROWS: u64 = 250_000;
         let parts = self.estimated_rows(scale).div_ceil(PART_ROWS).max(1) as i32;
         let batches = (1..=parts).into_par_iter().flat_map_iter(|part| (self.open)(scale, part, parts));
         let converted = batches.map(|batch| {
-            let batch = batch.map_err(|error| Failure::Failed(format!("generating TPC-H: {error}")))?;
-            convert(columns.iter().map(|&column| batch.column(column).clone()).collect())
+            let batch = batch.map_err(|error| Error::Evaluation(format!("generating TPC-H: {error}")))?;
+            Ok(convert(columns.iter().map(|&column| batch.column(column).clone()).collect()))
         });
         converted.collect()
     }

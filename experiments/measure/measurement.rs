@@ -16,6 +16,11 @@ pub(crate) struct Measurement {
     pub(crate) input_rows: u64,
     pub(crate) input_bytes: u64,
     pub(crate) result: serde_json::Map<String, serde_json::Value>,
+    /// Only a query has this and the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) native: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) not_native: Option<Vec<serde_json::Value>>,
     pub(crate) seconds: Seconds,
     /// These and the next five are those of the median sample.
     pub(crate) phases: Vec<Phase>,
@@ -78,6 +83,9 @@ pub(crate) struct Ceiling {
 pub(crate) struct Setup {
     pub(crate) load: f64,
     pub(crate) encode: f64,
+    /// Only a query has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) plan: Option<f64>,
     pub(crate) compile: f64,
     pub(crate) pool_growth: f64,
     pub(crate) verify: f64,

@@ -12,8 +12,8 @@ mod timeline;
 use std::rc::Rc;
 use std::time::Instant;
 
+use arrow_array::UInt64Array;
 use arrow_array::cast::AsArray;
-use arrow_schema::DataType;
 use crosslane_operators::{Relation, Value};
 use crosslane_runtime::memory::{Memory, Residence};
 use crosslane_runtime::schedule::Devices;
@@ -36,11 +36,17 @@ pub fn compare<T: PartialEq + std::fmt::Debug>(found: T, expected: T) -> Verdict
     if found == expected { Ok(()) } else { Err(format!("the result is {found:?}, and the reference {expected:?}")) }
 }
 
-/// What a run wants of each point, beside its samples.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Purpose {
-    pub(crate) is_profile: bool,
-    pub(crate) wants_timeline: bool,
+/// What is wanted of a point.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// Its samples, and perhaps one more run for a timeline.
+    Samples { wants_timeline: bool },
+    /// One run under a profiler.
+    Profile,
+    /// One run, and what a line of results says of it.
+    ResultLine,
+    /// One run, for its rows alone.
+    Rows,
 }
 
 /// All that came of a point.
@@ -125,6 +131,11 @@ impl<'a> Bench<'a> {
         self.measurement.note_placement(name, [residence].into_iter());
     }
 
+    /// Whether anything will read the point's `result`.
+    pub(crate) fn wants_result(&self) -> bool {
+        self.purpose != Purpose::Rows
+    }
+
     /// Adds a field to the point's `result`.
     ///
     /// # Panics
@@ -135,7 +146,7 @@ impl<'a> Bench<'a> {
 
     /// Runs a reference, unless verification is off. If any finds something wrong, the point fails.
     pub fn verify(&mut self, check: impl FnOnce() -> Result<Verdict>) -> Result<()> {
-        if self.common.verify && !self.purpose.is_profile {
+        if self.common.verify && self.purpose != Purpose::Profile {
             let (start, verdict) = (Instant::now(), check()?);
             self.verdict = Some(self.verdict.take().unwrap_or(Ok(())).and(verdict));
             self.measurement.setup.verify += start.elapsed().as_secs_f64();
@@ -161,8 +172,10 @@ impl<'a> Bench<'a> {
         run: impl FnOnce(&mut Self, &Loaded<K>) -> Result<Vec<Relation<K>>>,
     ) -> Result<Table> {
         let rows = run(self, &loaded.numbered(self.runtime)?)?;
-        let sides = rows.first().map_or(1, |first| first.value_types().len());
-        let numbers = value_arrays(rows, &vec![DataType::UInt64; sides])?;
+        let Some(sides) = rows.first().map(|first| first.value_types().len()) else {
+            return Ok(loaded.pick(&[UInt64Array::from_iter_values([])]));
+        };
+        let numbers = value_arrays(rows, sides)?;
         Ok(loaded.pick(&Vec::from_iter(numbers.iter().map(|numbers| numbers.as_primitive().clone()))))
     }
 

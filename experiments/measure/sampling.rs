@@ -8,7 +8,7 @@ use crosslane_runtime::schedule::{Outcome, Report};
 use super::l2::Flusher;
 use super::measurement::Scratch;
 use super::throttling::Throttling;
-use super::{Bench, Seconds, timeline};
+use super::{Bench, Purpose, Seconds, timeline};
 use crate::failure::Result;
 use crate::text::percent;
 
@@ -46,7 +46,8 @@ impl<'a> Bench<'a> {
     }
 
     fn time_calls(&mut self, inputs: &[View<u8>], calls: &mut dyn Calls) -> Result<()> {
-        let (runtime, common, is_profile) = (self.runtime, self.common, self.purpose.is_profile);
+        let (runtime, common, runs_once) =
+            (self.runtime, self.common, !matches!(self.purpose, Purpose::Samples { .. }));
         let mut flushers = Flusher::for_inputs(runtime, if common.flushes_l2 { inputs } else { &[] })?;
         self.measurement.flushed_l2 = !flushers.is_empty();
         let mut reset = |calls: &mut dyn Calls| {
@@ -65,17 +66,17 @@ impl<'a> Bench<'a> {
             let (sample, compiled, grew) = self.sample(calls)?;
             // Set-up overlaps with other workers' work, so its time cannot be subtracted: the run is
             // made again. Growth in a later run is a cost that the operator would go on having.
-            if is_profile || (run >= common.warmup && !compiled && !(run == 0 && grew)) {
+            if runs_once || (run >= common.warmup && !compiled && !(run == 0 && grew)) {
                 samples.push(sample);
             }
-            if is_profile || began.as_ref().is_some_and(|(_, start)| self.has_enough(&samples, start.elapsed())) {
+            if runs_once || began.as_ref().is_some_and(|(_, start)| self.has_enough(&samples, start.elapsed())) {
                 break;
             }
         }
         self.measurement
             .warnings
             .extend(began.iter().flat_map(|(before, _)| Throttling::read(runtime).warnings_since(before)));
-        if self.purpose.wants_timeline && !is_profile {
+        if self.purpose == (Purpose::Samples { wants_timeline: true }) {
             reset(calls)?;
             let (start, (report, activities)) = (Instant::now(), runtime.record(|| calls.call()));
             self.timeline = report.map(|_| timeline::spans(activities, start))?;
@@ -91,7 +92,7 @@ impl<'a> Bench<'a> {
                 .warnings
                 .push(format!("the samples are noisy, with a median good to ±{}; {remedy}", percent(noise)));
         }
-        if !is_profile {
+        if !runs_once {
             measurement.ceiling = self.kept.ceilings.for_run(runtime, common, inputs, &report, median);
         }
         Ok(())
@@ -121,7 +122,7 @@ impl<'a> Bench<'a> {
             let start = Instant::now();
             calls.call().map(|report| (start.elapsed(), report))
         };
-        let (time, report) = match self.purpose.is_profile.then(|| self.runtime.gpu(self.common.first_gpu)) {
+        let (time, report) = match (self.purpose == Purpose::Profile).then(|| self.runtime.gpu(self.common.first_gpu)) {
             Some(Ok(gpu)) => gpu.profile(timed)?,
             _ => timed(),
         }?;
@@ -166,7 +167,8 @@ mod tests {
                 let buffer = runtime.buffer::<u8>(1, &Placement::pageable().numa(Numa::Interleave))?;
                 Ok(Outcome::new(buffer, Report::default()))
             };
-            let mut bench = Bench::new(&runtime, &common, &mut kept, Default::default()).unwrap();
+            let mut bench =
+                Bench::new(&runtime, &common, &mut kept, Purpose::Samples { wants_timeline: false }).unwrap();
             bench.time(&[], allocate).unwrap();
             assert_eq!((runs, bench.measurement.seconds.samples.len()), (expected_runs, 2));
         }
@@ -177,7 +179,7 @@ mod tests {
         let (runtime, common) =
             (Runtime::new().unwrap(), common("repetitions = 3\nnoise = '2%'\ntime_limit = '1 min'"));
         let mut kept = Default::default();
-        let bench = Bench::new(&runtime, &common, &mut kept, Default::default()).unwrap();
+        let bench = Bench::new(&runtime, &common, &mut kept, Purpose::Samples { wants_timeline: false }).unwrap();
         let has_enough = |count: u64, spent| {
             let samples = (0..count).map(|sample| (Duration::from_millis(95 + sample % 2 * 10), Report::default()));
             bench.has_enough(&Vec::from_iter(samples), Duration::from_secs(spent))

@@ -55,7 +55,16 @@ impl Targets {
         Ok(targets)
     }
 
-    pub(super) fn add(&mut self, writer: &str, path: &Path) -> Result<()> {
+    /// With no outputs yet.
+    pub(crate) fn sparing(inputs: &[std::sync::Arc<Listing>]) -> Self {
+        Self {
+            inputs: Places::of(inputs.iter().map(|input| &**input)),
+            all_inputs: Places::default(),
+            taken: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, writer: &str, path: &Path) -> Result<()> {
         let (real, refuse) =
             (real(path), |cause: &str| Err(Failure::BadInput(format!("{writer} is {}, {cause}", path.display()))));
         if self.inputs.include(&real) || (self.all_inputs.include(&real) && real.exists()) {
@@ -70,7 +79,7 @@ impl Targets {
     }
 
     /// Makes the folders of some files, each of which may be allowed to replace an earlier one.
-    pub(super) fn prepare<'a>(files: impl Iterator<Item = (&'a PathBuf, bool)>) -> Result<()> {
+    pub(crate) fn prepare<'a>(files: impl Iterator<Item = (&'a PathBuf, bool)>) -> Result<()> {
         let mut tried = HashSet::new();
         for (path, may_replace) in files {
             let refuse =

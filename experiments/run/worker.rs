@@ -33,6 +33,12 @@ pub(super) fn send(mut socket: &UnixStream, message: &impl Serialize) -> std::io
 pub(crate) fn serve(is_profile: bool, operators: &Operators) -> Result<()> {
     // SAFETY: the call only sets the signal that this process gets when its parent dies.
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+    // A parent that died before that call sends no signal, and may have left a request behind.
+    let mut socket = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: the call writes only to that one struct.
+    if unsafe { libc::poll(&mut socket, 1, 0) } > 0 {
+        return Ok(());
+    }
     let (runtime, mut kept) = (Runtime::new()?, Kept::default());
     let mut answer_all = || {
         let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
@@ -40,7 +46,8 @@ pub(crate) fn serve(is_profile: bool, operators: &Operators) -> Result<()> {
             Request::Describe => send(&socket, &machine::describe(&runtime)),
             Request::Run { point, wants_timeline } => {
                 let _span = tracing::info_span!("experiment", name = point.experiment).entered();
-                let (purpose, had_data) = (Purpose { is_profile, wants_timeline }, kept.host_bytes() > 0);
+                let purpose = if is_profile { Purpose::Profile } else { Purpose::Samples { wants_timeline } };
+                let had_data = kept.host_bytes() > 0;
                 let mut ran = run(&point, operators, &runtime, &mut kept, purpose);
                 if had_data && matches!(ran, Err(Failure::OutOfMemory(_))) {
                     // Earlier points' data may have been what was in the way.

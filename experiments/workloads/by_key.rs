@@ -85,6 +85,9 @@ impl ByKeyWorkload {
     fn run_with<K: Number>(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, Common { execution, tuning, .. }) = (bench.runtime, bench.common);
         let (loaded, placement) = (bench.load::<K>(&self.inputs)?, self.inputs.result_memory(runtime));
+        if self.inputs.files().next().is_some() && self.aggregation.is_none_or(|it| it.shape == Shape::Reduce) {
+            bench.measurement.warnings.extend(returning_keys(&loaded.relations()[0])?);
+        }
         let placement = || placement.iter().cloned();
         let unique = |inputs: &[Relation<K>]| {
             placement()
@@ -143,4 +146,16 @@ impl ByKeyWorkload {
 fn heads<K: Number>(input: &Relation<K>) -> Result<Vec<usize>> {
     let keys = input.keys_to_vec()?;
     Ok((0..keys.len()).into_par_iter().filter(|&row| row == 0 || keys[row].is_ne(keys[row - 1])).collect())
+}
+
+/// A warning for an input whose keys come back in later runs, and so have several rows each in the result.
+fn returning_keys<K: Number>(input: &Relation<K>) -> Result<Option<String>> {
+    let mut keys = Vec::from_iter(input.keys_to_vec()?.into_iter().map(K::rank));
+    keys.dedup();
+    let runs = keys.len();
+    keys.par_sort_unstable();
+    keys.dedup();
+    let remedy = "for one row a key, a `GROUP BY` under `operator = \"sql\"` may be what is wanted";
+    Ok((keys.len() < runs)
+        .then(|| format!("the input's {} keys come in {runs} runs, and each run gives a row; {remedy}", keys.len())))
 }

@@ -9,7 +9,7 @@ use super::join_call::{Call, Options, Summed, Wanted};
 use super::{Operator, Workload};
 use crate::config::{Common, Keys, PlacementKeys};
 use crate::data::types::summable_scale;
-use crate::data::{Digits, Inputs, Loaded, find_column, with_integer};
+use crate::data::{Digits, Inputs, Loaded, with_integer};
 use crate::failure::Result;
 use crate::measure::Bench;
 
@@ -75,8 +75,8 @@ fn parse_sum(keys: &Keys, inputs: &mut Inputs) -> Result<Summed> {
         let values = inputs.values(side as usize).iter().enumerate();
         values.map(move |(column, attribute)| (format!("{prefix}.{}", attribute.name()), side, column))
     }));
-    let found =
-        find_column(&keys.require::<String>("sum")?, &Vec::from_iter(columns.iter().map(|column| column.0.as_str())));
+    let found = crosslane_sql::names::Names::from_iter(columns.iter().map(|column| column.0.as_str()))
+        .find(&keys.require::<String>("sum")?);
     let (_, side, column) =
         columns[found.map_err(|error| keys.error("sum", format!("among the sources' `values`, {error}")))?];
     inputs.aggregate(side as usize, column, Digits::UpTo64Bits);

@@ -15,17 +15,22 @@ mod partition;
 mod plan_versions;
 mod probe;
 mod sort;
+pub(crate) mod sql;
 mod totals;
 mod touch;
 mod tpch;
 mod tpch_q12;
-mod tpch_q6;
 mod ycsb;
 mod ycsb_transactions;
 
+use std::path::Path;
+use std::sync::Arc;
+
+use crosslane_runtime::Runtime;
+
 pub(crate) use self::touch::read_on_cpus;
 use crate::config::{COMMON_KEYS, Common, Keys, Point};
-use crate::data::{Footprint, Inputs};
+use crate::data::{Footprint, Inputs, Listing};
 use crate::failure::Result;
 use crate::measure::Bench;
 
@@ -34,9 +39,20 @@ pub trait Workload {
     /// Loads the data, times the operator and verifies its result.
     fn run(&self, bench: &mut Bench) -> Result<()>;
 
-    /// The relations that it reads, if any. No file of theirs can then be overwritten.
+    /// The relations that it reads, if any.
     fn inputs(&self) -> Option<&Inputs> {
         None
+    }
+
+    /// The files and folders that it reads, which no output may replace. By default they are those of its inputs.
+    fn files(&self) -> Vec<Arc<Listing>> {
+        self.inputs().into_iter().flat_map(|inputs| inputs.files().cloned()).collect()
+    }
+
+    /// Writes what a peer needs to do the same work, if that is not just its inputs.
+    #[doc(hidden)]
+    fn export(&self, _runtime: &Runtime, _common: &Common, _folder: &Path) -> Result<()> {
+        Ok(())
     }
 
     /// What `crosslane check` lists for it. By default that follows from its inputs.
@@ -87,7 +103,9 @@ const BUILT_IN: &[Operator] = &[
     by_key::SCAN,
     plan_versions::OPERATOR,
     ycsb::OPERATOR,
-    tpch_q6::OPERATOR,
+    sql::OPERATOR,
+    sql::TPCH_Q1,
+    sql::TPCH_Q6,
     tpch_q12::OPERATOR,
     bandwidth::OPERATOR,
     latency::OPERATOR,

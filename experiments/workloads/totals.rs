@@ -8,7 +8,7 @@ use arrow_array::types::{
 };
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::{ArrowError, DataType};
-use crosslane_operators::{Aggregate, Relation, Value, ValueType};
+use crosslane_operators::{Aggregate, Relation, Value};
 
 use super::aggregate_reference::{Aggregation, Shape};
 use crate::data::{Attribute, columns, types, value_arrays};
@@ -64,7 +64,6 @@ impl Totals<'_> {
         heads: &[usize],
         totals: Relation<Out>,
     ) -> Result<Vec<ArrayRef>> {
-        let types = Vec::from_iter(totals.value_types().iter().map(|&number| arrow_type(number)));
         let finish = |(index, mut totals): (usize, ArrayRef)| {
             if let Aggregation { aggregate: Aggregate::Min | Aggregate::Max, shape } = self.aggregation
                 && let Shape::Scan { is_inclusive: false, is_reversed } = shape
@@ -73,7 +72,7 @@ impl Totals<'_> {
             }
             self.restored(totals, &types::plain(self.columns[index].data_type()))
         };
-        let arrays = value_arrays(vec![totals], &types)?.into_iter().enumerate().map(finish);
+        let arrays = value_arrays(vec![totals], self.columns.len())?.into_iter().enumerate().map(finish);
         arrays.collect::<Result<_, _>>().map_err(|error| Failure::Failed(error.to_string()))
     }
 
@@ -108,12 +107,6 @@ impl Totals<'_> {
 
 fn all<K: Value, T: Value>(totals: &Relation<K>, column: usize, test: impl Fn(T) -> bool) -> Result<bool> {
     Ok(totals.nullable_values_to_vec(column)?.into_iter().flatten().all(test))
-}
-
-fn arrow_type(number: ValueType) -> DataType {
-    use DataType::*;
-    let types = [Int32, UInt32, Int64, UInt64, Float32, Float64, Decimal128(MOST_DIGITS, 0)];
-    types.into_iter().find(|candidate| ValueType::from_arrow(candidate) == Some(number)).expect("totals are numbers")
 }
 
 /// Marks the rows that have no value before them in their run. An exclusive minimum or maximum is null there.

@@ -1,25 +1,9 @@
-// TPC-H Q6 and Q12 for one morsel. They mirror the closures in tpch_q6.rs and tpch_q12.rs.
+// TPC-H Q12 for one morsel. It mirrors the closure in tpch_q12.rs.
 using u8 = unsigned char;
 using u64 = unsigned long long;
 
 // 1994, in days since 1970.
 __device__ bool is_in_year(int date) { return date >= 8766 && date < 9131; }
-
-__device__ void add(u64* total, u64 mine) {
-  for (int step = 16; step > 0; step /= 2) mine += __shfl_xor_sync(~0u, mine, step);
-  if (threadIdx.x % 32 == 0 && mine != 0) atomicAdd(total, mine);
-}
-
-__global__ void q6(unsigned rows, u64* revenue, const int* ship_dates, const int* discounts, const int* quantities,
-                   const int* prices) {
-  u64 mine = 0;
-  for (unsigned row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x) {
-    const bool counts =
-        is_in_year(ship_dates[row]) & (discounts[row] >= 5) & (discounts[row] <= 7) & (quantities[row] < 2400);
-    mine += counts * u64(prices[row]) * discounts[row];
-  }
-  add(revenue, mine);
-}
 
 // `counts` is high and low for MAIL, then for SHIP.
 __global__ void q12(unsigned rows, u64* counts, const long long* keys, const u8* modes, const int* ship_dates,

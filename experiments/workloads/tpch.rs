@@ -1,4 +1,4 @@
-//! What the TPC-H queries share. They use only the operators' public interface.
+//! The tables and the kernel of TPC-H Q12, which uses only the operators' public interface.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ use crate::failure::Result;
 pub(super) const KEYS: &[&str] = &["scale", "input"];
 pub(super) const PHASES: &[&str] = &["pipeline"];
 
-/// Both queries' year, 1994, in days since 1970.
+/// The query's year, 1994, in days since 1970.
 pub(super) const YEAR: Range<i32> = 8766..9131;
 
 /// The generated tables, and where their columns go.
@@ -61,7 +61,7 @@ impl Database {
         }
         let indices =
             Vec::from_iter(columns.iter().map(|name| (table.schema)().index_of(name).expect("TPC-H has this column")));
-        table.batches(self.scale, &indices, |batch| Ok(convert(&batch))).map(Loaded)
+        Ok(Loaded(table.batches(self.scale, &indices, |batch| convert(&batch))?))
     }
 
     pub(super) fn buffer<T: Value, R>(
@@ -102,8 +102,8 @@ pub(super) unsafe fn kernel(name: &str) -> MorselKernel {
 mod tests {
     #[test]
     fn the_kernels_compile() {
-        for (name, architecture) in [("q6", 75), ("q6", 90), ("q12", 75), ("q12", 90)] {
-            assert!(super::source().compile(name, architecture).unwrap().image().starts_with(b"\x7fELF"));
+        for architecture in [75, 90] {
+            assert!(super::source().compile("q12", architecture).unwrap().image().starts_with(b"\x7fELF"));
         }
     }
 }

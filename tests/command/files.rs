@@ -147,5 +147,5 @@ fn a_folders_parts_are_read_in_their_natural_order() {
     );
     project.run(&[]).assert_refused(&["part-11.parquet `id` holds text"]);
     project.write("parts/part-11.parquet", vec![("id", numbers(&[None]))]);
-    project.run(&[]).assert_refused(&["there is no column `amount`", "part-11.parquet"]);
+    assert_eq!(project.output(&[]), ["id,amount", "1099511627776,", "3,30", ","]);
 }

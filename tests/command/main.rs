@@ -14,6 +14,7 @@ mod overwriting;
 mod parts;
 mod run;
 mod seeing;
+mod sql;
 mod stored;
 mod sums;
 mod transactions;

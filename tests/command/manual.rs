@@ -2,12 +2,13 @@
 
 use crate::common::*;
 
-const PAGES: [&str; 5] = [
+const PAGES: [&str; 6] = [
     include_str!("../../README.md"),
     include_str!("../../docs/config.md"),
     include_str!("../../docs/data.md"),
     include_str!("../../docs/results.md"),
     include_str!("../../docs/transactions.md"),
+    include_str!("../../docs/sql.md"),
 ];
 
 fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
@@ -30,6 +31,13 @@ fn the_example_of_a_users_files_gives_the_rows_that_it_shows() {
     let (files, project) = (blocks(PAGES[2], "csv"), Project::new(blocks(PAGES[2], "toml")[0]));
     project.put("orders.csv", files[0]).run(&[]).verified();
     assert_eq!(project.read("sorted.csv"), files[1]);
+}
+
+#[test]
+fn the_example_of_a_query_prints_what_it_shows() {
+    let (command, rows) = blocks(PAGES[5], "console")[0].split_once('\n').unwrap();
+    let (project, query) = (Project::new(""), command.strip_prefix("$ crosslane sql ").unwrap().trim_matches('"'));
+    assert_eq!(project.put("flights.csv", blocks(PAGES[5], "csv")[0]).call(&["sql", query]).stdout, rows);
 }
 
 #[test]

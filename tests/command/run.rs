@@ -266,6 +266,9 @@ fn every_config_runs() {
         let shrink: &[&str] = match path.file_stem().unwrap().to_str().unwrap() {
             "quickstart" => &["--only=generated", "--set=left.rows=1000", "--set=right.rows=1000"],
             "tpch" => &["--set=scale=0.01"],
+            "queries" => {
+                &["--only=group", "--set=tables.t.rows=30k", "--set=tables.t.memory=pageable", "--set=devices=cpu"]
+            }
             "sharing" | "out-of-core" | "auto" | "kim-blanas" | "sets" => {
                 &["--set=left.rows=10k", "--set=right.rows=30k"]
             }

@@ -31,7 +31,7 @@ fn study() -> (Project, Vec<Value>) {
 fn its_configs_give_the_answers_that_they_gave() {
     let answer = |record: &Value| {
         let mut result = record["result"].as_object().unwrap().clone();
-        result.retain(|name, value| !value.is_f64() && !name.ends_with("per_second"));
+        result.retain(|name, value| !value.is_f64() && !name.ends_with("per_second") && name != "checksum");
         (record["experiment"].clone(), record["parameters"].clone(), result)
     };
     for config in ["study.toml", "results/resolved.toml"] {

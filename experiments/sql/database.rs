@@ -1,0 +1,147 @@
+//! A session on an experiment's tables, whose queries are timed, verified and written.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow_schema::Field;
+use crosslane_runtime::Runtime;
+use crosslane_sql::{Data, Engine, Mode, Prepared, Rows, Session, Statement};
+
+use crate::config::{Common, Keys, PlacementKeys};
+use crate::data::{Store, Table};
+use crate::failure::{Failure, Result};
+use crate::measure::Bench;
+
+const ENGINES: &[(&str, Mode)] =
+    &[("auto", Mode::Auto), ("crosslane", Mode::Crosslane), ("datafusion", Mode::DataFusion)];
+
+/// The keys that every query has.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    mode: Mode,
+    result_memory: Option<PlacementKeys>,
+}
+
+pub(crate) struct Database {
+    session: Session,
+    is_stock: bool,
+    /// Stock DataFusion on the same tables, if results are verified.
+    reference: Option<Session>,
+    stores: Vec<Arc<Store>>,
+}
+
+impl Settings {
+    pub(crate) fn parse(keys: &Keys, common: &Common) -> Result<Self> {
+        let mode = keys.choice("engine", ENGINES)?.unwrap_or_default();
+        Ok(Self { mode, result_memory: PlacementKeys::parse_table(keys, "result_memory", common)? })
+    }
+
+    pub(crate) fn session(&self, runtime: &Runtime, common: &Common) -> Session {
+        let engine =
+            Engine::new(runtime).execution(common.execution.clone()).tuning(common.tuning.clone()).mode(self.mode);
+        let engine = self.result_memory.iter().map(|keys| keys.resolve(runtime)).fold(engine, Engine::result_memory);
+        Session::new(engine).folder(&common.folder)
+    }
+}
+
+/// Refuses a query whose output could not hold its columns.
+pub(crate) fn check_output(query: &Prepared, common: &Common) -> Result<(), String> {
+    let Some(output) = &common.output else { return Ok(()) };
+    query.schema().fields().iter().try_for_each(|field| output.check(&Field::clone(field).into()))
+}
+
+impl Database {
+    pub(crate) fn new(settings: &Settings, runtime: &Runtime, common: &Common) -> Self {
+        let stock = || Settings { mode: Mode::DataFusion, result_memory: None }.session(runtime, common);
+        let (session, is_stock) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
+        Self { session, is_stock, reference: common.verify.then(stock), stores: Vec::new() }
+    }
+
+    pub(crate) fn add(&mut self, store: &Arc<Store>) -> Result<()> {
+        self.stores.push(store.clone());
+        self.reference.iter().try_for_each(|reference| store.register(reference, true))?;
+        store.register(&self.session, self.is_stock)
+    }
+
+    /// Runs a statement whose rows nobody wants.
+    pub(crate) fn execute(&self, statement: &Statement) -> Result<()> {
+        [&self.session]
+            .into_iter()
+            .chain(&self.reference)
+            .try_for_each(|session| Ok(session.prepare(statement)?.run().map(drop)?))
+    }
+
+    /// Plans a statement, and loads what it needs.
+    pub(crate) fn prepare(&self, statement: &Statement, bench: &mut Bench) -> Result<Prepared> {
+        let loading_time = || self.stores.iter().map(|store| store.take_loading_time()).sum::<Duration>();
+        self.stores.iter().for_each(|store| drop(store.take_scans()));
+        let (earlier, start) = (loading_time(), Instant::now());
+        let prepared = self.session.prepare(statement)?;
+        let (all, loading) = (start.elapsed(), loading_time());
+        bench.measurement.setup.load += (earlier + loading).as_secs_f64();
+        bench.measurement.setup.plan = Some(all.saturating_sub(loading).as_secs_f64());
+        Ok(prepared)
+    }
+
+    /// Times a statement that has just been prepared, and records, verifies and writes its rows.
+    pub(crate) fn measure(&self, statement: &Statement, prepared: &Prepared, bench: &mut Bench) -> Result<Rows> {
+        let mut tables = Vec::new();
+        for (name, scan) in
+            self.stores.iter().flat_map(|store| store.take_scans().into_iter().map(|scan| (&store.table.name, scan)))
+        {
+            match scan {
+                Data::Batches(batches) => {
+                    bench.measurement.input_rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>()
+                }
+                Data::Table(table) => {
+                    bench.measurement.input_rows += table.rows();
+                    bench.measurement.note_placement(name, table.residences());
+                    tables.push(table);
+                }
+            }
+        }
+        bench.measurement.input_rows += prepared.rows_in_files();
+        let rows = bench.time(&Vec::from_iter(tables.iter().flat_map(|table| table.views())), || prepared.run())?;
+
+        let not_native = Vec::from_iter(
+            prepared
+                .not_native()
+                .into_iter()
+                .map(|it| serde_json::json!({ "operator": it.operator, "reason": it.reason })),
+        );
+        bench.measurement.native = Some(not_native.is_empty() && !self.is_stock);
+        bench.measurement.not_native = Some(if self.is_stock { Vec::new() } else { not_native });
+        bench.record("rows", rows.count());
+        if bench.wants_result() {
+            bench.record("checksum", rows.checksum().ok().map(|checksum| format!("{checksum:016x}")));
+        }
+        if let Some(reference) = &self.reference {
+            self.verify(reference, statement, (prepared, &rows), bench)?;
+        }
+        bench.write(|_| Ok(Table::of_batches(rows.schema(), &rows.batches()?)))?;
+        Ok(rows)
+    }
+
+    fn verify(
+        &self,
+        reference: &Session,
+        statement: &Statement,
+        (prepared, rows): (&Prepared, &Rows),
+        bench: &mut Bench,
+    ) -> Result<()> {
+        if prepared.is_command() {
+            return Ok(reference.prepare(statement)?.run().map(drop)?);
+        }
+        let compare = || match reference.prepare(statement).and_then(|query| query.difference(rows)) {
+            Ok(difference) => Ok(difference.map_or(Ok(()), Err)),
+            Err(cause) => Err(Failure::Skipped(format!(
+                "the result is not verified, since stock DataFusion has no answer: {cause}"
+            ))),
+        };
+        match bench.verify(compare) {
+            Err(Failure::Skipped(warning)) => bench.measurement.warnings.push(warning),
+            other => other?,
+        }
+        Ok(())
+    }
+}

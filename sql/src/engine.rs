@@ -1,0 +1,107 @@
+//! Where and how the native parts of queries run.
+
+use std::sync::Arc;
+
+use crosslane_operators::Tuning;
+use crosslane_operators::query::{Query, Table};
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::schedule::{Execution, Outcome};
+use crosslane_runtime::{Result, Runtime};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+use crate::exact::ExactArithmetic;
+use crate::plan::RunNatively;
+
+/// Which engine runs a query's operators.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Crosslane runs all that it can, and DataFusion the rest.
+    #[default]
+    Auto,
+    /// A query with an operator that Crosslane cannot run is an error.
+    Crosslane,
+    /// Stock DataFusion runs everything, as a baseline. Its integers wrap.
+    DataFusion,
+}
+
+/// A runtime, with the settings under which queries run on it.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) runtime: Runtime,
+    pub(crate) execution: Execution,
+    pub(crate) mode: Mode,
+    pub(crate) result_memory: Option<Placement>,
+    tuning: Tuning,
+}
+
+impl Engine {
+    /// It chooses its devices for each query.
+    pub fn new(runtime: &Runtime) -> Self {
+        let (execution, mode, tuning) = Default::default();
+        Self { runtime: runtime.clone(), execution, mode, result_memory: None, tuning }
+    }
+
+    /// Sets the devices, the budget and the transfer method.
+    pub fn execution(self, execution: Execution) -> Self {
+        Self { execution, ..self }
+    }
+
+    /// Says what is left to DataFusion.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Overrides the engine's own choices.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
+    }
+
+    /// Puts the result of a wholly native query here, and not where its first table is.
+    pub fn result_memory(self, placement: Placement) -> Self {
+        Self { result_memory: Some(placement), ..self }
+    }
+
+    /// Adds Crosslane to a context, whose tables, functions and settings stay as they are. From then on its integer and
+    /// decimal arithmetic is exact or an error, whichever engine computes it.
+    ///
+    /// ```
+    /// use crosslane_sql::datafusion::prelude::SessionContext;
+    /// use crosslane_sql::operators::runtime::Runtime;
+    ///
+    /// # tokio::runtime::Runtime::new()?.block_on(async {
+    /// let context = SessionContext::new();
+    /// crosslane_sql::Engine::new(&Runtime::new()?).install(&context);
+    /// let odd = context.sql("select sum(value) from range(100) where value % 2 = 1").await?;
+    /// assert!(odd.clone().explain(false, false)?.to_string().await?.contains("CrosslaneExec"));
+    /// assert!(odd.to_string().await?.contains("2500"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn install(&self, context: &SessionContext) {
+        if self.mode == Mode::DataFusion {
+            return;
+        }
+        let shared = context.state_ref();
+        let mut state = shared.write();
+        let catalog_options = state.config_options().catalog.clone();
+        *state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_session_id(state.session_id().to_owned())
+            .with_analyzer_rule(Arc::new(ExactArithmetic))
+            .with_physical_optimizer_rule(Arc::new(RunNatively(self.clone())))
+            .build();
+        // The builder turns off the default catalog, so as not to make it anew.
+        state.config_mut().options_mut().catalog = catalog_options;
+    }
+
+    pub(crate) fn run(&self, query: Query, result_memory: Option<Placement>) -> Result<Outcome<Table>> {
+        let query = result_memory.into_iter().fold(query, Query::result_memory);
+        query.tuning(self.tuning.clone()).run(&self.runtime, &self.execution)
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Engine").field("execution", &self.execution).field("mode", &self.mode).finish()
+    }
+}

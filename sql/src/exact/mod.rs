@@ -1,0 +1,69 @@
+//! DataFusion's integers wrap. This rule makes what it folds or runs for us exact or an error, as Crosslane is.
+
+mod distinct_sum;
+mod operation;
+mod sum;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, WindowFunctionDefinition, lit,
+};
+use datafusion::optimizer::AnalyzerRule;
+
+pub(crate) use self::operation::Checked;
+pub(crate) use self::sum::Widened;
+
+#[derive(Debug)]
+pub(crate) struct ExactArithmetic;
+
+impl AnalyzerRule for ExactArithmetic {
+    fn name(&self) -> &str {
+        "exact_arithmetic"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewrite_node = |node: LogicalPlan| {
+            let (mut schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            if let LogicalPlan::TableScan(scan) = &node {
+                schema.merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
+            }
+            let rewritten = node.map_expressions(|expression| {
+                let name = names.save(&expression);
+                Ok(expression.transform_up(|part| rewrite(part, &schema))?.update_data(|exact| name.restore(exact)))
+            })?;
+            if rewritten.transformed { rewritten.map_data(LogicalPlan::recompute_schema) } else { Ok(rewritten) }
+        };
+        Ok(plan.transform_up_with_subqueries(rewrite_node)?.data)
+    }
+}
+
+fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let checked = |operator, operands| Ok(Transformed::yes(ScalarUDF::from(Checked::new(operator)).call(operands)));
+    let exact_type = |value: &Expr| value.get_type(schema).ok().filter(|own| own.is_integer() || own.is_decimal());
+    let function = match &mut expression {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+            right,
+        }) if exact_type(left).and(exact_type(right)).is_some() => {
+            return checked(*op, vec![std::mem::take(&mut **left), std::mem::take(&mut **right)]);
+        }
+        Expr::Negative(value) if let Some(integer) = exact_type(value).filter(|own| own.is_integer()) => {
+            return checked(Operator::Minus, vec![lit(ScalarValue::new_zero(&integer)?), std::mem::take(&mut **value)]);
+        }
+        Expr::AggregateFunction(call) => Some(&mut call.func),
+        Expr::WindowFunction(call) => match &mut call.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => Some(function),
+            WindowFunctionDefinition::WindowUDF(_) => None,
+        },
+        _ => None,
+    };
+    let is_changed = function.and_then(|function| Widened::of(function).map(|wide| *function = Arc::new(wide.into())));
+    Ok(Transformed::new_transformed(expression, is_changed.is_some()))
+}

@@ -1,0 +1,139 @@
+//! Goes up a plan, and grows each fragment until it meets an operator that Crosslane cannot run.
+
+use std::sync::Arc;
+
+use crosslane_runtime::Error;
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::operators::{self, Steps};
+use super::{CrosslaneExec, Fragment, Plan, not_native, order};
+use crate::failure::to_datafusion;
+use crate::lower::Step;
+use crate::{Engine, Mode};
+
+#[derive(Debug)]
+pub(crate) struct RunNatively(pub(crate) Engine);
+
+/// The two ways to a node's rows. Its parent takes the one that it can use.
+struct Rewritten {
+    /// For a parent that DataFusion runs.
+    plan: Plan,
+    /// For one that Crosslane runs.
+    fragment: Fragment,
+    /// A partial aggregate at or just below the node, with the fragment that it reads.
+    partial: Option<(Plan, Fragment)>,
+}
+
+impl PhysicalOptimizerRule for RunNatively {
+    fn name(&self) -> &str {
+        "crosslane"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let plan = self.rewrite(&plan)?.plan;
+        match (self.0.mode == Mode::Crosslane).then(|| not_native(&plan)).as_deref() {
+            Some([first, ..]) => {
+                Err(to_datafusion(Error::Invalid(format!("the query is not native, for want of {first}"))))
+            }
+            _ => Ok(plan),
+        }
+    }
+}
+
+impl RunNatively {
+    fn rewrite(&self, node: &Plan) -> Result<Rewritten> {
+        if let Some(scan) = node.downcast_ref::<CrosslaneExec>() {
+            let fragment = scan.fragment().cloned().unwrap_or_else(|| Fragment::read(node));
+            return Ok(Rewritten { plan: node.clone(), fragment, partial: None });
+        }
+        let inputs = node.children().into_iter().map(|input| self.rewrite(input)).collect::<Result<Vec<_>>>()?;
+        let kept =
+            replace_children_if_necessary(node.clone(), inputs.iter().map(|input| input.plan.clone()).collect())?;
+        let partial = match node.downcast_ref::<AggregateExec>().map(AggregateExec::mode) {
+            Some(AggregateMode::Partial) => Some((node.clone(), inputs[0].fragment.clone())),
+            _ if operators::is_exchange(node) && node.fetch().is_none() => inputs[0].partial.clone(),
+            _ => None,
+        };
+        let steps = operators::steps(node).ok();
+        let fragment = fused(node, &inputs).or_else(|| extended(node, steps.clone()?, &inputs));
+        let replacement = match &fragment {
+            Some(fragment) if fragment.is_incremental() => self.streamed(&kept, steps),
+            // An exchange at the top is for what lies above, which may be a shuffle between machines.
+            Some(fragment) if !fragment.is_idle() && !node.is::<RepartitionExec>() => order::restored(fragment, node)
+                .map(|whole| Arc::new(CrosslaneExec::whole(&self.0, whole, node.properties())) as Plan),
+            _ => None,
+        };
+        let plan = replacement.unwrap_or(kept);
+        let stops_early = |fragment: &Fragment| fragment.is_incremental() && node.fetch().is_some();
+        let fragment = fragment.filter(|fragment| !stops_early(fragment)).unwrap_or_else(|| Fragment::read(&plan));
+        Ok(Rewritten { plan, fragment, partial })
+    }
+
+    /// A filter or a projection that takes each partition of its input a portion at a time.
+    fn streamed(&self, node: &Plan, steps: Option<Steps>) -> Option<Plan> {
+        let mut steps = steps.filter(|_| !operators::computes_nothing(node))?;
+        steps.retain(|(step, _)| !matches!(step, Step::Limit { .. }));
+        let input = node.children()[0];
+        let below = input.downcast_ref().and_then(CrosslaneExec::streamed_fragment).cloned();
+        let fragment = below.unwrap_or_else(|| Fragment::read(input)).then(steps);
+        let exec = Arc::new(CrosslaneExec::streamed(&self.0, fragment, node.properties()));
+        Some(match node.downcast_ref().and_then(FilterExec::fetch) {
+            Some(fetch) => Arc::new(LocalLimitExec::new(exec, fetch)),
+            None => exec,
+        })
+    }
+}
+
+fn fused(node: &Plan, inputs: &[Rewritten]) -> Option<Fragment> {
+    let is_final =
+        |last: &&AggregateExec| matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned);
+    let (last, (partial, fragment)) = (node.downcast_ref().filter(is_final)?, inputs[0].partial.as_ref()?);
+    let step = operators::fused(partial.downcast_ref()?, last).ok()?;
+    Some(fragment.clone().then([step]).in_order(is_always_in_order(node)))
+}
+
+fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten]) -> Option<Fragment> {
+    if operators::is_union(node) {
+        let union = Fragment::union(inputs.iter().map(|input| input.fragment.clone()).collect());
+        let is_one_table =
+            node.children().iter().all(|input| crate::lower::has_same_types(&input.schema(), &node.schema()));
+        return is_one_table.then(|| union.then(steps).in_order(is_always_in_order(node)));
+    }
+    // DataFusion leaves such a constant out of a partition's sort, and so only the partition knows its first rows.
+    if node.fetch().is_some() && order::has_local_constants(node) {
+        return None;
+    }
+    let (mut fragment, input) = (inputs[0].fragment.clone(), node.children()[0]);
+    if node.is::<SortPreservingMergeExec>() && fragment.is_in_order && !fragment.is_incremental() {
+        steps.remove(0);
+    }
+    let is_in_order = match steps.first() {
+        Some((Step::Sort(_), _)) => !order::has_local_constants(node),
+        Some((Step::Group(_), _)) => false,
+        // The first rows of each partition are not the first of their sequence, unless that is in order.
+        _ if node.fetch().is_some() && input.output_ordering().is_some() => {
+            fragment = order::restored(&fragment, input)?;
+            true
+        }
+        _ => fragment.is_in_order && (!order::has_local_constants(node) || order::has_local_constants(input)),
+    };
+    Some(fragment.then(steps).in_order(is_in_order || is_always_in_order(node)))
+}
+
+fn is_always_in_order(node: &Plan) -> bool {
+    order::promises_nothing(node)
+        || node.downcast_ref::<AggregateExec>().is_some_and(|one_row| one_row.group_expr().is_true_no_grouping())
+}

@@ -1,0 +1,204 @@
+//! A statement that is ready to run.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use crosslane_operators::query::Query;
+use crosslane_runtime::schedule::{Devices, Outcome, Report};
+use crosslane_runtime::{Error, Result};
+use datafusion::common::Location;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, Expr, LogicalPlan};
+use datafusion::physical_plan::{collect_partitioned, displayable};
+
+use crate::failure::{of_planning, of_running, to_datafusion};
+use crate::files::File;
+use crate::plan::{CrosslaneExec, Plan, Reports};
+use crate::scan::{AMBIGUITY, BundleExec, FileScan};
+use crate::session::wait;
+use crate::{Data, NotNative, Rows, Session, not_native};
+
+/// A statement that has been parsed, bound and optimised. It keeps no rows from one run to the next.
+#[derive(Clone)]
+pub struct Prepared {
+    pub(crate) session: Session,
+    /// It is optimised, unless it is a command such as `CREATE VIEW`.
+    pub(crate) logical: Arc<LogicalPlan>,
+    /// A command has none.
+    physical: Option<Plan>,
+    /// What is left of a query that needs nothing from DataFusion.
+    standalone: Option<Query>,
+    schema: SchemaRef,
+    files: Vec<Arc<File>>,
+}
+
+impl Prepared {
+    pub(crate) async fn new(
+        session: Session,
+        bound: LogicalPlan,
+        files: Vec<Arc<File>>,
+        start: Location,
+    ) -> Result<Self> {
+        let (state, refuse) = (session.context.state(), |error| of_planning(&error, start));
+        refuse_ambiguous_columns(&bound).map_err(refuse)?;
+        let schema = session.spellings().restore(bound.schema().as_arrow());
+        if matches!(bound, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
+            return Ok(Self { session, logical: Arc::new(bound), physical: None, standalone: None, schema, files });
+        }
+        let logical = state.optimize(&bound).map_err(refuse)?;
+        let physical = state.query_planner().create_physical_plan(&logical, &state).await.map_err(refuse)?;
+        let standalone = physical.downcast_ref().and_then(CrosslaneExec::standalone).transpose()?;
+        let schema = session.spellings().restore(&physical.schema());
+        Ok(Self { session, logical: Arc::new(logical), physical: Some(physical), standalone, schema, files })
+    }
+
+    /// The columns of its result.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The files that it names by their paths.
+    pub fn files(&self) -> &[Arc<File>] {
+        &self.files
+    }
+
+    /// The rows that each run decodes from files, after pruning.
+    pub fn rows_in_files(&self) -> u64 {
+        fn rows(plan: &Plan) -> u64 {
+            let bundled = plan.downcast_ref().map(|bundle: &BundleExec| &bundle.input);
+            plan.downcast_ref().map_or(0, FileScan::rows)
+                + plan.children().into_iter().chain(bundled).map(rows).sum::<u64>()
+        }
+        self.physical.iter().map(rows).sum()
+    }
+
+    /// Whether it changes the session or a table, as `CREATE VIEW` and `INSERT` do.
+    pub fn is_command(&self) -> bool {
+        self.physical.is_none() || matches!(*self.logical, LogicalPlan::Dml(_))
+    }
+
+    /// Has the effect that a command has on the names that later statements can use, and reads no rows.
+    pub fn declare(&self) -> Result<()> {
+        let mut command = LogicalPlan::clone(&self.logical);
+        if let LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(CreateMemoryTable { input, .. })) = &mut command {
+            *input = Arc::new(LogicalPlan::EmptyRelation(EmptyRelation {
+                produce_one_row: false,
+                schema: input.schema().clone(),
+            }));
+        }
+        let context = self.session.context.clone();
+        wait(async move {
+            context
+                .execute_logical_plan(command)
+                .await
+                .map(drop)
+                .map_err(|error| Error::Invalid(of_running(error).to_string()))
+        })
+    }
+
+    /// The operators that DataFusion runs. A query is native if there are none.
+    pub fn not_native(&self) -> Vec<NotNative> {
+        self.physical.iter().flat_map(not_native).collect()
+    }
+
+    /// Its pipelines, within the operators that DataFusion runs, and then why it runs those.
+    pub fn explain(&self) -> Result<String> {
+        let mut text = self
+            .physical
+            .as_ref()
+            .map_or_else(|| Ok(format!("{}\n", self.logical.display_indent())), |plan| explain(plan, 0))?;
+        text.extend(self.not_native().iter().map(|operator| format!("not native: {operator}\n")));
+        Ok(text)
+    }
+
+    /// Runs it. A native query on registered tables leaves its result where they are, and any other on the host.
+    pub fn run(&self) -> Result<Outcome<Rows>> {
+        let engine = &self.session.engine;
+        match &self.standalone {
+            Some(query) => {
+                let outcome = engine.run(query.clone(), engine.result_memory.clone())?;
+                Ok(outcome.map(|table| Rows { schema: self.schema.clone(), data: Data::Table(table) }))
+            }
+            None => {
+                let prepared = self.clone();
+                wait(async move { prepared.run_in_datafusion().await.map_err(of_running) })
+            }
+        }
+    }
+
+    async fn run_in_datafusion(self) -> datafusion::common::Result<Outcome<Rows>> {
+        let (mut state, reports) = (self.session.context.state(), Arc::new(Reports::default()));
+        state.config_mut().set_extension(reports.clone());
+        // A physical plan keeps the tables of its joins, so each run needs its own.
+        let plan = match self.physical {
+            Some(_) => state.query_planner().create_physical_plan(&self.logical, &state).await?,
+            None => {
+                self.session
+                    .context
+                    .execute_logical_plan(LogicalPlan::clone(&self.logical))
+                    .await?
+                    .create_physical_plan()
+                    .await?
+            }
+        };
+        let schema = self.session.spellings().restore(&plan.schema());
+        let batches = collect_partitioned(plan, state.task_ctx()).await?.concat();
+        let report = std::mem::take(&mut *reports.0.lock().expect("no holder panics")).into_iter().reduce(combine);
+        let report = report.unwrap_or_else(without_fragments);
+        Ok(Outcome::new(Rows { schema, data: Data::Batches(batches) }, report))
+    }
+}
+
+/// Text that might have been dates or numbers would compare wrongly, so a query may only pass such a column on.
+fn refuse_ambiguous_columns(plan: &LogicalPlan) -> datafusion::common::Result<TreeNodeRecursion> {
+    plan.apply_with_subqueries(|node| {
+        let is_passed_on = |value: &Expr| {
+            matches!(node, LogicalPlan::Projection(_)) && matches!(value.clone().unalias(), Expr::Column(_))
+        };
+        let is_ambiguous = |field: &Arc<arrow_schema::Field>| field.metadata().contains_key(AMBIGUITY);
+        let inputs =
+            Vec::from_iter(node.inputs().into_iter().filter(|input| input.schema().fields().iter().any(is_ambiguous)));
+        node.apply_expressions(|value| {
+            let columns =
+                if inputs.is_empty() || is_passed_on(value) { Default::default() } else { value.column_refs() };
+            let fields = columns
+                .into_iter()
+                .flat_map(|column| inputs.iter().flat_map(|input| input.schema().qualified_field_from_column(column)));
+            match fields.map(|(_, field)| field).find(|field| is_ambiguous(field)) {
+                Some(field) => Err(to_datafusion(Error::Invalid(format!(
+                    "in the column `{}`, {}, or make it text in `types`",
+                    field.name(),
+                    field.metadata()[AMBIGUITY]
+                )))),
+                None => Ok(TreeNodeRecursion::Continue),
+            }
+        })
+    })
+}
+
+fn explain(plan: &Plan, depth: usize) -> Result<String> {
+    let own = match plan.downcast_ref::<CrosslaneExec>() {
+        Some(native) => native.explain()?,
+        None => displayable(plan.as_ref()).one_line().to_string(),
+    };
+    let lines = own.lines().map(|line| Ok(format!("{}{line}\n", "    ".repeat(depth))));
+    lines.chain(plan.children().into_iter().map(|input| explain(input, depth + 1))).collect()
+}
+
+fn without_fragments() -> Report {
+    let mut report = Report::default();
+    report.devices = Devices::Cpu;
+    report
+}
+
+/// One report for two fragments.
+fn combine(mut all: Report, next: Report) -> Report {
+    all.devices = if all.devices == next.devices { all.devices } else { Devices::CpuAndGpu };
+    all.fallback = all.fallback.or(next.fallback);
+    all.peak_gpu_bytes = all.peak_gpu_bytes.max(next.peak_gpu_bytes);
+    all.decisions.extend(next.decisions);
+    all.transfers
+        .extend(Vec::from_iter(next.transfers.into_iter().filter(|transfer| !all.transfers.contains(transfer))));
+    next.phases.into_iter().for_each(|phase| all.add_phase(phase.name, phase.time, phase.rows));
+    all
+}

@@ -1,0 +1,189 @@
+//! A file or a folder, which each query reads anew.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_schema::{Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use crosslane_operators::query::Table;
+use crosslane_runtime::Error;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use rayon::prelude::*;
+
+use super::pruning::pieces_that_may_match;
+use crate::failure::to_datafusion;
+use crate::files::{Column, File, Piece};
+use crate::lower::empty;
+use crate::plan::{Plan, blocking};
+use crate::types;
+
+/// The key of a field's metadata under which it says that its cells could be read in two ways.
+pub(crate) const AMBIGUITY: &str = "crosslane.ambiguity";
+
+/// The key under which it has its [`Column::unwritable_type`].
+pub(crate) const UNWRITABLE_TYPE: &str = "crosslane.unwritable_type";
+
+#[derive(Debug)]
+pub(crate) struct FileTable {
+    pub(crate) file: Arc<File>,
+    pub(crate) schema: SchemaRef,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FileScan {
+    file: Arc<File>,
+    columns: Vec<usize>,
+    pieces: Vec<Piece>,
+    properties: Arc<PlanProperties>,
+}
+
+impl File {
+    /// Its columns, as [`File::batches`] and a query have them.
+    pub fn schema(&self) -> Schema {
+        let field = |Column { field, note, is_ambiguous, unwritable_type, .. }: &Column| -> Field {
+            let mut field = field.clone().with_data_type(types::held(field.data_type()));
+            field
+                .metadata_mut()
+                .extend(note.clone().filter(|_| *is_ambiguous).map(|note| (AMBIGUITY.to_owned(), note)));
+            field.metadata_mut().extend(unwritable_type.clone().map(|name| (UNWRITABLE_TYPE.to_owned(), name)));
+            field
+        };
+        Schema::new(Vec::from_iter(self.columns().iter().map(field)))
+    }
+
+    /// All the rows of the columns at these positions.
+    pub fn batches(self: &Arc<Self>, columns: &[usize]) -> Result<Vec<RecordBatch>, Error> {
+        let scan = FileScan::new(self, &self.schema(), columns.to_vec(), self.pieces(), 1)?;
+        Ok(scan.pieces.par_iter().map(|&piece| scan.read_piece(piece)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let (mut pieces, mut rows) = (pieces_that_may_match(self, session, filters), 0);
+        if let Some(limit) = limit.filter(|_| filters.is_empty()) {
+            pieces.retain(|piece| {
+                rows += piece.rows;
+                rows - piece.rows < limit as u64
+            });
+        }
+        let partitions = pieces.len().clamp(1, session.config().target_partitions());
+        Ok(Arc::new(FileScan::new(&self.file, &self.schema, columns, pieces, partitions).map_err(to_datafusion)?))
+    }
+}
+
+impl FileScan {
+    fn new(
+        file: &Arc<File>,
+        schema: &Schema,
+        columns: Vec<usize>,
+        pieces: Vec<Piece>,
+        partitions: usize,
+    ) -> Result<Self, Error> {
+        if let Some(refusal) = columns.iter().find_map(|&column| file.columns()[column].refusal.clone()) {
+            return Err(Error::Invalid(refusal));
+        }
+        let schema = Schema::new(Vec::from_iter(columns.iter().map(|&column| schema.fields()[column].clone())));
+        Ok(Self { file: file.clone(), columns, pieces, properties: super::properties(Arc::new(schema), partitions) })
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.rows).sum()
+    }
+
+    /// All of its rows. Each batch becomes a chunk as soon as it is decoded.
+    pub(crate) fn read(&self) -> Result<Table, Error> {
+        let schema = self.schema();
+        let tables = self.pieces.par_iter().map(|&piece| Table::from_arrow(&*schema, &self.read_piece(piece)?));
+        Table::concatenate([empty(&schema)].into_iter().chain(tables.collect::<Result<Vec<_>, _>>()?))
+    }
+
+    fn read_piece(&self, piece: Piece) -> Result<Vec<RecordBatch>, Error> {
+        let batches = if self.columns.is_empty() { vec![Vec::new()] } else { self.file.read(piece, &self.columns)? };
+        let options = RecordBatchOptions::new().with_row_count(self.columns.is_empty().then_some(piece.rows as usize));
+        let batches =
+            batches.into_iter().map(|columns| RecordBatch::try_new_with_options(self.schema(), columns, &options));
+        let unreadable = |error| Error::Invalid(format!("cannot read {}: {error}", self.file.listing().path.display()));
+        batches.collect::<Result<_, _>>().map_err(unreadable)
+    }
+}
+
+impl ExecutionPlan for FileScan {
+    fn name(&self) -> &str {
+        "FileScan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let rows = Precision::Inexact(self.rows() as usize);
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let [start, end] = [partition, partition + 1]
+            .map(|it| it * self.pieces.len() / self.properties.partitioning.partition_count());
+        let scan = Arc::new(self.clone());
+        let pieces = stream::iter(start..end).then(move |piece| {
+            let scan = scan.clone();
+            blocking(move || scan.read_piece(scan.pieces[piece]).map_err(to_datafusion))
+        });
+        let batches = pieces.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
+
+impl DisplayAs for FileScan {
+    fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (name, counts) = (&self.file.listing().name, [self.pieces.len(), self.file.pieces().len()]);
+        write!(formatter, "FileScan: {name}, {} of {} pieces", counts[0], counts[1])
+    }
+}

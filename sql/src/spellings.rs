@@ -1,0 +1,73 @@
+//! Lets names match in any letter case.
+//!
+//! DataFusion puts unquoted names in lower case. So a session gives it every table and column under its folded name,
+//! folds a quoted name that spells one of them, and gives the result's columns their own spellings back.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_schema::{Field, Schema, SchemaRef};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::Statement;
+use crate::names::{Names, fold};
+use crate::scan::{AMBIGUITY, unbundled_schema};
+
+#[derive(Default)]
+pub(crate) struct Spellings {
+    /// Those of tables and columns that DataFusion has under their folded names.
+    known: HashSet<String>,
+    /// For each folded name of a column, the first spelling that a table gave it.
+    shown: HashMap<String, String>,
+}
+
+impl Spellings {
+    pub(crate) fn add_table(&mut self, name: &str) -> String {
+        self.known.insert(name.to_owned());
+        fold(name)
+    }
+
+    /// Names that differ only in case stay as they are, and one that is repeated gets a number.
+    pub(crate) fn add_columns(&mut self, schema: &Schema) -> SchemaRef {
+        let (names, mut taken) =
+            (Names::from_iter(schema.fields().iter().map(|field| field.name().as_str())), HashSet::new());
+        let mut rename = |field: &Field| {
+            let (own, mut name) = (field.name(), fold(field.name()));
+            if names.alike(own).len() == 1 {
+                self.known.insert(own.clone());
+                self.shown.entry(name.clone()).or_insert_with(|| own.trim().to_owned());
+            } else {
+                let numbered =
+                    (2..).map(|number| format!("{name}_{number}")).filter(|other| names.alike(other).is_empty());
+                name = [own.clone()]
+                    .into_iter()
+                    .chain(numbered)
+                    .find(|free| taken.insert(free.clone()))
+                    .expect("numbers are endless");
+            }
+            field.clone().with_name(name)
+        };
+        Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().map(|field| rename(field)))))
+    }
+
+    pub(crate) fn fold_words(&self, statement: &mut Statement) {
+        for token in &mut statement.tokens {
+            // DataFusion itself folds only ASCII.
+            if let Token::Word(word) = &mut token.token
+                && if word.quote_style.is_some() { self.known.contains(&word.value) } else { !word.value.is_ascii() }
+            {
+                word.value = fold(&word.value);
+            }
+        }
+    }
+
+    /// A result's columns, under the names that the user knows.
+    pub(crate) fn restore(&self, schema: &Schema) -> SchemaRef {
+        let restore = |field: &Field| {
+            let mut field = field.clone().with_name(self.shown.get(field.name()).unwrap_or(field.name()));
+            field.metadata_mut().remove(AMBIGUITY);
+            field
+        };
+        Arc::new(Schema::new(Vec::from_iter(unbundled_schema(schema).fields().iter().map(|field| restore(field)))))
+    }
+}

@@ -1,0 +1,151 @@
+//! Inputs that break query engines, each with its right answer.
+
+use crosslane_operators::query::{Column, Function, Table};
+use crosslane_runtime::schedule::Devices;
+use crosslane_sql::{Error, Mode, Session, Statement};
+
+use crate::{answer, session};
+
+crate::on_all_devices!(
+    hard_queries_have_their_answers,
+    overflow_is_an_error_in_either_engine,
+    a_function_of_your_own_has_its_name
+);
+
+fn with_table(devices: Devices, mode: Mode) -> Session {
+    let table = Table::new([
+        ("a", Column::nullable([Some(-7), Some(7), None, Some(i64::MAX)])),
+        ("B", Column::nullable([Some(2i64), Some(0), None, None])),
+        ("f", Column::new([0.0, -0.0, f64::NAN, -f64::NAN])),
+        ("it's \"*/\\\n", Column::nullable([Some("é"), Some("😀%"), Some(""), None])),
+    ]);
+    let session = session(devices, mode);
+    session.register("T", &table.unwrap()).unwrap();
+    session.sql("create view v as select \"it's \"\"*/\\\n\" as s from t").unwrap();
+    session
+}
+
+fn hard_queries_have_their_answers(devices: Devices) {
+    let session = with_table(devices, Mode::Crosslane);
+    let listed = Vec::from_iter((0..10_000).map(|number| (7 * number).to_string())).join(", ");
+    let (long_list, sums) =
+        (format!("select a from t where a in ({listed})"), (0..200).map(|n| format!("sum(b * {n})")));
+    let many_sums = format!("select {} from t", Vec::from_iter(sums).join(" + "));
+    for (query, expected) in [
+        ("select count(*), sum(a), min(b) from t where a = 1", "0,null,null"),
+        ("select b, count(*) from t where a = 1 group by b", ""),
+        ("select count(b), sum(b), avg(b), max(b) from t where a > 7 group by a", "0,null,null,null"),
+        ("select count(*) from (select distinct f from t)", "2"),
+        ("select count(distinct s), count(*) from v", "3,4"),
+        ("select case when b <> 0 then a / b end, case when b <> 0 then a % b end from t limit 2", "-3,-1; null,null"),
+        ("select a from t where b <> 0 and a / b < 1", "-7"),
+        ("select cast(a * 0.25 as decimal(30, 1)) from t limit 1", "-1.8"),
+        (
+            "select length(s), substr(s, 1, 1), s like '_', s like '_\\%' from v limit 2",
+            "1,é,true,false; 2,😀,false,true",
+        ),
+        ("select count(*) from v where s <> '*/ \" \\ '' \n'", "3"),
+        (
+            "select \"B\", T.A from t order by b desc nulls first, a nulls first limit 3",
+            "null,null; null,9223372036854775807; 2,-7",
+        ),
+        ("select a from t order by a limit 0", ""),
+        ("select a from t order by a offset 9", ""),
+        ("select a from t where a < 0 union all select b from t where b > 0", "-7; 2"),
+        ("select sum(a) from (select a from t union all select -a from t)", "0"),
+        ("select min(s), max(s) from v where length(s) > 9", "null,null"),
+        (
+            "select avg(cast(a as decimal(34, 0)) * 1000000000000000 - 1) from t",
+            "3074457345618258602333333333333332.3333",
+        ),
+        (
+            "select avg(cast(a as decimal(34, 0)) * -1000000000000000 + 1) from t",
+            "-3074457345618258602333333333333332.3333",
+        ),
+        (&long_list, "7"),
+        (&many_sums, "39800"),
+    ] {
+        assert_eq!(answer(&session, query).as_deref(), Ok(expected), "{query:.200}");
+    }
+    assert_eq!(answer(&session, "select a / b from t"), Err(Error::Evaluation("`a / b` divides by zero".to_owned())));
+}
+
+fn overflow_is_an_error_in_either_engine(devices: Devices) {
+    let session = with_table(devices, Mode::Auto);
+    for query in [
+        "select a + 1 from t",
+        "select 9223372036854775807 + 1",
+        "select (-a - 1) / -1 from t",
+        "select sum(a) from t where a > 0",
+        "select cast(a as decimal(38, 10)) * a from t",
+        "select 1 from t join t as u on t.a * 2 < u.a",
+        "select sum(a) over () from t where a > 0",
+        "select sum(a) over (order by a rows 1 preceding) from t",
+        "select sum(distinct a) over (order by a rows 1 preceding) from t",
+        "select sum(a), median(b) from t where a > 0 group by f = f",
+    ] {
+        let error = answer(&session, query).unwrap_err();
+        assert!(matches!(&error, Error::Overflow(message) if message.contains("overflows")), "{query}: {error:?}");
+    }
+}
+
+fn a_function_of_your_own_has_its_name(devices: Devices) {
+    let (session, twice) = (with_table(devices, Mode::Auto), Function::new("Twice", |[number]: [i64; 1]| 2 * number));
+    // SAFETY: it reads only its argument.
+    session
+        .register_function(&unsafe { twice.on_gpu("long long twice(long long n) { return 2 * n; }", "twice") })
+        .unwrap();
+    assert_eq!(answer(&session, "select twice(b), twice(4) from t limit 3").unwrap(), "4,8; 0,8; null,8");
+    assert_eq!(session.sql("select twice(b) from t").unwrap().report.decisions.get("pipeline"), None);
+}
+
+#[test]
+fn what_has_no_kernel_stays_with_datafusion_and_says_why() {
+    let session = with_table(Devices::Cpu, Mode::Auto);
+    let reasons = |query| {
+        Vec::from_iter(
+            session.prepare(&Statement::only(query).unwrap()).unwrap().not_native().iter().map(ToString::to_string),
+        )
+    };
+    assert_eq!(reasons("select upper(s), random() from v where s ~ 'é'"), [""; 0]);
+    assert_eq!(answer(&session, "select upper(s) from v where s ~ 'é'").unwrap(), "É");
+    assert_eq!(answer(&session, "select count(distinct random()) from t").unwrap(), "4");
+    assert_eq!(reasons("select median(a) from t")[0], "AggregateExec: the aggregate `median` has no kernel");
+    assert_eq!(answer(&session, "select count(*) from t where a not in (select b from t)").unwrap(), "0");
+    assert_eq!(answer(&session, "select a from t where a < (select max(b) from t)").unwrap(), "-7");
+
+    let strict = with_table(Devices::Cpu, Mode::Crosslane).sql("select rank() over (order by a) from t").unwrap_err();
+    assert!(
+        matches!(&strict, Error::Invalid(message) if message.contains("not native") && message.contains("WindowAggExec")),
+        "{strict}"
+    );
+}
+
+#[test]
+fn a_bad_query_gets_its_position_and_cause() {
+    let session = with_table(Devices::Cpu, Mode::Auto);
+    let (deep, nested) = (
+        format!("select a{} from t", " + 1".repeat(5000)),
+        format!("select {}1{}", "(".repeat(5000), ")".repeat(5000)),
+    );
+    let (unions, long) = (vec!["select 1"; 5000].join(" union all "), format!("select 1{}", " + 1".repeat(300_000)));
+    for (query, parts) in [
+        ("select a,\n  nope from t", &["line 2, column 3", "nope"][..]),
+        ("select a from t where", &["line 1, column 22", "Expected"]),
+        ("select * from nowhere", &["line 1, column 15", "nowhere"]),
+        ("select 'open", &["line 1, column 8", "Unterminated"]),
+        ("select sum(s) from v", &["line 1", "sum"]),
+        ("copy t to 'out.csv'", &["`COPY TO` is not supported"]),
+        (&deep, &["500 operators deep"]),
+        (&nested, &["100 deep"]),
+        (&unions, &["1000 selects"]),
+        (&long, &["500000 words"]),
+    ] {
+        let error = answer(&session, query).unwrap_err();
+        assert!(
+            matches!(&error, Error::Invalid(message) if parts.iter().all(|part| message.contains(part))),
+            "{query:.80}: {error:?}"
+        );
+    }
+    assert_eq!(answer(&session, &format!("select b{} from t limit 1", " + 1".repeat(490))).unwrap(), "492");
+}
