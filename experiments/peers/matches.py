@@ -34,6 +34,8 @@ def on(devices: str, *sources: str) -> dict[str, str]:
 HASH_JOIN = Peer("plain GPU hash join", "hash_join")
 DUCKDB = Peer("DuckDB", "duckdb_join.py")
 DUCKDB_ROWS = Peer("DuckDB", "duckdb_join.py", ("rows",))
+DUCKDB_QUERY = Peer("DuckDB", "duckdb_query.py")
+GPU_GROUPS = [Peer("one table, atomics", "gpu_group", ("table",)), Peer("CUB sort and reduce", "gpu_group", ("sort",))]
 CUB_SORT = Peer("CUB", "cub_sort", ("radix",))
 ROUND_TRIP = Peer("copy in, copy out", "round_trip")
 HOST_COPY = Peer("copy of the input", "cpu_peers", ("copy",))
@@ -58,5 +60,8 @@ MATCHES = [
     *(Match("sets", name, on("cpu", "left", "right"), [HOST_COPY]) for name in SETS),
     *(Match("by-key", name, on("gpu", "input"), [Peer("CUB", "cub_by_key", (name,))]) for name in BY_KEY),
     *(Match("by-key", name, on("cpu", "input"), [HOST_COPY]) for name in BY_KEY),
+    *(Match("queries", "tpch", on(devices, "input"), [DUCKDB_QUERY]) for devices in ("gpu", "cpu")),
+    Match("queries", "group", on("gpu", "tables.t"), GPU_GROUPS),
+    Match("queries", "group", on("cpu", "tables.t"), [DUCKDB_QUERY]),
     Match("versions", "plan", on("gpu", "input"), [Peer("a chain of CUB calls", "cub_versions", ("plan",))]),
 ]
