@@ -32,6 +32,8 @@ pub(crate) fn of_planning(error: &DataFusionError, start: Location) -> Error {
     let diagnostic = error.diagnostic();
     let Location { line, column } = diagnostic.and_then(|it| it.span).map_or(start, |span| span.start);
     let mut cause = cause(error);
+    // What stands before this sentence calls a wrong argument a bug in DataFusion.
+    cause.drain(..cause.find("No function matches").unwrap_or(0));
     // It may list every column of a wide table.
     if let Some((end, _)) = cause.char_indices().nth(MOST_CHARACTERS) {
         cause.replace_range(end.., "…");

@@ -8,7 +8,7 @@ use crosslane_runtime::schedule::{Devices, Outcome, Report};
 use crosslane_runtime::{Error, Result};
 use datafusion::common::Location;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, Expr, LogicalPlan};
+use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::{collect_partitioned, displayable};
 
 use crate::failure::{of_planning, of_running, to_datafusion};
@@ -74,7 +74,11 @@ impl Prepared {
 
     /// Whether it changes the session or a table, as `CREATE VIEW` and `INSERT` do.
     pub fn is_command(&self) -> bool {
-        self.physical.is_none() || matches!(*self.logical, LogicalPlan::Dml(_))
+        match *self.logical {
+            LogicalPlan::Statement(Statement::Execute(_)) => false,
+            LogicalPlan::Dml(_) => true,
+            _ => self.physical.is_none(),
+        }
     }
 
     /// Has the effect that a command has on the names that later statements can use, and reads no rows.

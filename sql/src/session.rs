@@ -131,7 +131,11 @@ impl Session {
             let (parsed, census) = statement.parse()?;
             let plan = session.state_for(&statement, &census).await?.statement_to_plan(parsed).await;
             let start = statement.start();
-            Prepared::new(session, plan.map_err(|error| of_planning(&error, start))?, files, start).await
+            let prepared = match plan {
+                Ok(bound) => Prepared::new(session.clone(), bound, files, start).await,
+                Err(error) => Err(of_planning(&error, start)),
+            };
+            prepared.map_err(|error| session.spellings().explain(error, &statement))
         })
     }
 

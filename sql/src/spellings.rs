@@ -3,15 +3,16 @@
 //! DataFusion puts unquoted names in lower case. So a session gives it every table and column under its folded name,
 //! folds a quoted name that spells one of them, and gives the result's columns their own spellings back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
+use crosslane_runtime::Error;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::Statement;
 use crate::names::{Names, fold};
-use crate::scan::{AMBIGUITY, unbundled_schema};
+use crate::scan::{AMBIGUITY, NOTE, unbundled_schema};
 
 #[derive(Default)]
 pub(crate) struct Spellings {
@@ -19,6 +20,8 @@ pub(crate) struct Spellings {
     known: HashSet<String>,
     /// For each folded name of a column, the first spelling that a table gave it.
     shown: HashMap<String, String>,
+    /// Why some columns of CSV files are text, by their folded names.
+    notes: BTreeMap<String, String>,
 }
 
 impl Spellings {
@@ -45,7 +48,9 @@ impl Spellings {
                     .find(|free| taken.insert(free.clone()))
                     .expect("numbers are endless");
             }
-            field.clone().with_name(name)
+            let mut field = field.clone().with_name(&name);
+            self.notes.extend(field.metadata_mut().remove(NOTE).map(|note| (name, note)));
+            field
         };
         Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().map(|field| rename(field)))))
     }
@@ -59,6 +64,14 @@ impl Spellings {
                 word.value = fold(&word.value);
             }
         }
+    }
+
+    /// One stray cell makes a column of numbers text. So an error about text names those cells.
+    pub(crate) fn explain(&self, error: Error, statement: &Statement) -> Error {
+        const MOST_NOTES: usize = 4;
+        let (Error::Invalid(cause), is_named) = (&error, statement.names()) else { return error };
+        let notes = self.notes.iter().filter(|(name, _)| cause.contains("Utf8View") && is_named(name)).take(MOST_NOTES);
+        Error::Invalid(notes.fold(cause.clone(), |text, (name, note)| format!("{text}\n`{name}` holds text ({note})")))
     }
 
     /// A result's columns, under the names that the user knows.

@@ -39,6 +39,7 @@ fn a_query_comes_from_an_argument_a_file_or_the_input() {
         .put("q.sql", format!("\u{feff}-- a; comment\ncreate view f as select * from 'flights.csv';\n{WORST};\n"));
     assert_eq!(project.sql(&[WORST, "--table", "F=flights.csv"]), expected);
     assert_eq!(project.sql(&["--file", "q.sql"]), expected);
+    assert_eq!(project.sql(&["prepare twice(int) as select 2 * $1 as n; execute twice(4)"]), "n\n8\n");
 
     let mut child = crosslane()
         .current_dir(project.path(""))
@@ -111,6 +112,11 @@ fn an_ambiguous_column_can_only_be_passed_on() {
     let latest =
         project.sql(&["select max(day) as d from s", "--table=s=sales.csv", "--set=tables.s.date_format=%d/%m/%Y"]);
     assert_eq!(latest, "d\n2024-02-03\n");
+
+    project.put("stray.csv", "price\n1\n2\n12 kg\n");
+    for query in ["select price * 2 from 'stray.csv'", "select sum(price) from 'stray.csv'"] {
+        project.call(&["sql", query]).assert_refused(&["`price` holds text (line 4 has `12 kg`"]);
+    }
 }
 
 #[test]

@@ -120,11 +120,13 @@ fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten]) -> Option<Fragm
     if node.is::<SortPreservingMergeExec>() && fragment.is_in_order && !fragment.is_incremental() {
         steps.remove(0);
     }
+    let has_limit = steps.iter().any(|(step, _)| matches!(step, Step::Limit { .. }));
     let is_in_order = match steps.first() {
         Some((Step::Sort(_), _)) => !order::has_local_constants(node),
         Some((Step::Group(_), _)) => false,
-        // The first rows of each partition are not the first of their sequence, unless that is in order.
-        _ if node.fetch().is_some() && input.output_ordering().is_some() => {
+        // A limit takes the first rows. And one partition's order may be the query's, even where a projection then drops
+        // its columns and so promises nothing.
+        _ if input.output_ordering().is_some() && (has_limit || input.output_partitioning().partition_count() == 1) => {
             fragment = order::restored(&fragment, input)?;
             true
         }

@@ -28,7 +28,10 @@ use crate::lower::empty;
 use crate::plan::{Plan, blocking};
 use crate::types;
 
-/// The key of a field's metadata under which it says that its cells could be read in two ways.
+/// The key of a field's metadata under which it says why it is text.
+pub(crate) const NOTE: &str = "crosslane.note";
+
+/// The key under which it says that its cells could be read in two ways.
 pub(crate) const AMBIGUITY: &str = "crosslane.ambiguity";
 
 /// The key under which it has its [`Column::unwritable_type`].
@@ -53,10 +56,14 @@ impl File {
     pub fn schema(&self) -> Schema {
         let field = |Column { field, note, is_ambiguous, unwritable_type, .. }: &Column| -> Field {
             let mut field = field.clone().with_data_type(types::held(field.data_type()));
+            let entries = [
+                (NOTE, note.as_ref().filter(|_| field.data_type().is_string())),
+                (AMBIGUITY, note.as_ref().filter(|_| *is_ambiguous)),
+                (UNWRITABLE_TYPE, unwritable_type.as_ref()),
+            ];
             field
                 .metadata_mut()
-                .extend(note.clone().filter(|_| *is_ambiguous).map(|note| (AMBIGUITY.to_owned(), note)));
-            field.metadata_mut().extend(unwritable_type.clone().map(|name| (UNWRITABLE_TYPE.to_owned(), name)));
+                .extend(entries.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?.clone()))));
             field
         };
         Schema::new(Vec::from_iter(self.columns().iter().map(field)))

@@ -15,7 +15,7 @@ use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
-pub(crate) use self::file::{AMBIGUITY, FileScan, FileTable, UNWRITABLE_TYPE};
+pub(crate) use self::file::{AMBIGUITY, FileScan, FileTable, NOTE, UNWRITABLE_TYPE};
 pub use self::table::Data;
 pub(crate) use self::table::StoredTable;
 pub(crate) use self::wide::{BundleExec, BundledTable, unbundled_columns, unbundled_schema};

@@ -1,10 +1,10 @@
 //! Inputs that break query engines, each with its right answer.
 
 use crosslane_operators::query::{Column, Function, Table};
-use crosslane_runtime::schedule::Devices;
-use crosslane_sql::{Error, Mode, Session, Statement};
+use crosslane_runtime::schedule::{Devices, Execution};
+use crosslane_sql::{Engine, Error, Mode, Session, Statement};
 
-use crate::{answer, session};
+use crate::{RUNTIME, answer, session};
 
 crate::on_all_devices!(
     hard_queries_have_their_answers,
@@ -119,6 +119,16 @@ fn what_has_no_kernel_stays_with_datafusion_and_says_why() {
         matches!(&strict, Error::Invalid(message) if message.contains("not native") && message.contains("WindowAggExec")),
         "{strict}"
     );
+}
+
+/// DataFusion drops the sort here, since its own grouping would keep the order of the input.
+#[test]
+fn an_order_that_no_operator_states_is_kept() {
+    let session = Session::new(Engine::new(&RUNTIME).execution(Execution::on(Devices::Cpu).threads(1)));
+    let query = "select max(value / 100000) from range(0, 3000000, 100000) group by value order by value";
+    let from = |first: i32| Ok(Vec::from_iter((first..30).map(|number| number.to_string())).join("; "));
+    assert_eq!(answer(&session, query), from(0));
+    assert_eq!(answer(&session, &format!("{query} offset 20")), from(20));
 }
 
 #[test]
