@@ -140,7 +140,10 @@ fn other_literals_reuse_the_kernel() {
     let compile_time_after = |(limit, text): (i32, &str)| {
         let query =
             Query::scan(&table).filter(column("n").less(limit)).unwrap().project([column("n") + limit, text.into()]);
-        assert_eq!(query.unwrap().run(&runtime, &Execution::on(Devices::Gpu)).unwrap().value.rows(), limit as u64);
+        assert_eq!(
+            query.unwrap().run(&runtime, &Execution::on(Devices::Gpu).gpus([0])).unwrap().value.rows(),
+            limit as u64
+        );
         runtime.compile_time()
     };
     assert_eq!(compile_time_after((7, "some")), compile_time_after((93, "other text")));
