@@ -7,7 +7,7 @@
 #include "user.cuh"
 
 // These mirror operators/src/group/hashed.rs and sketch.rs.
-constexpr u32 MISSES_PER_HIT = 2, ROWS_PER_GROUP = 4, BYPASSED_PER_GROUP = 32, SKETCH_BITS = 10;
+constexpr u32 MISSES_PER_HIT = 2, ROWS_PER_GROUP = 4, BYPASSED_PER_GROUP = 128, SKETCH_BITS = 10;
 
 template <class Format>
 struct Page {

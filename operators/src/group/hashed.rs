@@ -27,7 +27,7 @@ const MISSES_PER_HIT: usize = 2;
 /// It has paid if it took at least so many rows for each of its groups.
 const ROWS_PER_GROUP: usize = 4;
 /// If it has not, so many rows for each of them bypass it.
-const BYPASSED_PER_GROUP: usize = 32;
+const BYPASSED_PER_GROUP: usize = 128;
 
 /// The heads and the payloads of some records.
 pub(super) type Page = [Buffer<u8>; 2];

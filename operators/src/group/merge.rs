@@ -73,7 +73,7 @@ fn partition_bits(context: &Context, layout: &Layout, gpu_room: Option<usize>, g
 fn partition(context: &Context, widths: [usize; 2], mut pages: Vec<Page>, radix: Radix) -> Result<Vec<Piece>> {
     const LEAST_PART_BYTES: usize = 256 << 20;
     let bytes = |page: &Page| page[0].len() + page[1].len();
-    let part_bytes = (pages.iter().map(bytes).sum::<usize>() / 5).max(LEAST_PART_BYTES);
+    let part_bytes = (pages.iter().map(bytes).sum::<usize>() / 3).max(LEAST_PART_BYTES);
     let (columns, mut pieces) = (1 + usize::from(widths[1] > 0), Vec::new());
     while !pages.is_empty() {
         let totals = pages.iter().scan(0, |total, page| Some(std::mem::replace(total, *total + bytes(page))));

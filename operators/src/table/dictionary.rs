@@ -58,11 +58,18 @@ impl Dictionary {
             })
         });
         let mut entries: Vec<_> = entries.collect();
-        entries.par_sort_unstable_by_key(|entry| (entry.prefix, entry.value));
+        // A short value is all in its prefix, unless that is a hash, and so need not be fetched.
+        let is_whole = |entry: &Entry| codes == Codes::Sorted && entry.value.len() <= size_of::<u128>();
+        let compare = |a: &Entry, b: &Entry| {
+            let by_value =
+                || if is_whole(a) && is_whole(b) { a.value.len().cmp(&b.value.len()) } else { a.value.cmp(b.value) };
+            a.prefix.cmp(&b.prefix).then_with(by_value)
+        };
+        entries.par_sort_unstable_by(compare);
 
         let mut translations = Vec::from_iter(local.iter().map(|values| vec![0u32; values.len().max(1)]));
         let mut distinct = Vec::new();
-        for equal in entries.chunk_by(|a, b| a.prefix == b.prefix && a.value == b.value) {
+        for equal in entries.chunk_by(|a, b| compare(a, b).is_eq()) {
             equal
                 .iter()
                 .for_each(|entry| translations[entry.piece as usize][entry.code as usize] = distinct.len() as u32);

@@ -124,7 +124,10 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
             Encoding::Numbers(frame, bytes?)
         }
     };
-    let statistics = Statistics { rows: rows as u64, ..table.statistics(0) };
+    // A slice knows only a bound on its nulls.
+    let with_validity = pieces.par_iter().filter(|piece| piece.validity.is_some());
+    let nulls = with_validity.map(|piece| (0..piece.rows).filter(|&row| !piece.is_valid(row)).count() as u64).sum();
+    let statistics = Statistics { rows: rows as u64, nulls, ..table.statistics(0) };
     let validity = (statistics.nulls > 0).then(|| bits(Column::is_valid)).transpose()?;
     Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics })
 }

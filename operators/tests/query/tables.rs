@@ -116,8 +116,8 @@ fn encodings_are_narrow_and_statistics_exact() {
         ("mode", Column::new((0..1000).map(|n| ["AIR", "RAIL", "SHIP"][n % 3]))),
     ]);
     let stored = table.unwrap().store(&RUNTIME, &Storage::new(Placement::pageable()).chunks(5)).unwrap();
-    // A byte for each price and each code, and a bit for the validity of each price.
-    assert_eq!(stored.bytes(), 1000 + 1000 + 125);
+    // A byte for each price and each code, and the validity of the one chunk that has nulls.
+    assert_eq!(stored.bytes(), 1000 + 1000 + 25);
     let (prices, modes) = (stored.statistics(0), stored.statistics(1));
     assert_eq!((prices.range(), prices.nulls(), modes.distinct()), (1_000_000..=1_000_249, 3, 3));
     assert_eq!(stored.slice(2..4).unwrap().to_vec::<i128>("price").unwrap(), [None, Some(1_000_000)]);
