@@ -47,13 +47,23 @@ impl Topology {
     ///
     /// Linux lets a preferred or interleaved node overflow to any other, and does so even before it drops cached files.
     pub(crate) fn move_to_allowed_nodes(&self, pages: &[u8]) -> Result<()> {
-        if self.off_limits_nodes.is_empty() {
+        const MPOL_MF_STRICT_AND_MOVE: libc::c_ulong = 1 | 2;
+        // The kernel itself keeps pages within a cpuset, but knows nothing against a GPU's node.
+        if self.gpu_memory_nodes.is_empty() || !self.hwloc.is_this_system() {
             return Ok(());
         }
-        let allowed: NodeSet = indices(&Vec::from_iter(self.nodes.iter().map(|node| node.id))).collect();
-        let flags = MemoryBindingFlags::STRICT | MemoryBindingFlags::MIGRATE;
-        self.hwloc.bind_memory_area(pages, &allowed, MemoryBindingPolicy::Bind, flags).map_err(|error| {
-            Error::unavailable(format!("the host's own nodes have no room for all pages: {error}"), "use less memory")
-        })
+        // The kernel reads one bit less than it is told, so the mask has a word to spare.
+        let mut allowed = vec![0u64; self.nodes.iter().map(|node| node.id).max().unwrap_or(0) / 64 + 2];
+        self.nodes.iter().for_each(|node| allowed[node.id / 64] |= 1 << (node.id % 64));
+        let (policy, mask, bits) = (libc::MPOL_BIND as libc::c_ulong, allowed.as_ptr(), 64 * allowed.len());
+        // SAFETY: the mask has that many bits, and moving pages keeps their contents. hwlocality refuses to migrate an area.
+        let status = unsafe {
+            libc::syscall(libc::SYS_mbind, pages.as_ptr(), pages.len(), policy, mask, bits, MPOL_MF_STRICT_AND_MOVE)
+        };
+        if status == 0 {
+            return Ok(());
+        }
+        let cause = format!("the host's own nodes have no room for all pages: {}", std::io::Error::last_os_error());
+        Err(Error::unavailable(cause, "use less memory"))
     }
 }
