@@ -48,8 +48,7 @@ impl Topology {
     /// Linux lets a preferred or interleaved node overflow to any other, and does so even before it drops cached files.
     pub(crate) fn move_to_allowed_nodes(&self, pages: &[u8]) -> Result<()> {
         const MPOL_MF_STRICT_AND_MOVE: libc::c_ulong = 1 | 2;
-        // The kernel itself keeps pages within a cpuset, but knows nothing against a GPU's node.
-        if self.gpu_memory_nodes.is_empty() || !self.hwloc.is_this_system() {
+        if self.off_limits_nodes.is_empty() {
             return Ok(());
         }
         // The kernel reads one bit less than it is told, so the mask has a word to spare.
