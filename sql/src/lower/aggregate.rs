@@ -131,7 +131,10 @@ impl Outputs<'_> {
             Function::Count | Function::Extreme(_) => self.result(function, value, qualify),
             Function::Sum => self.result(function, value.cast(self.next_type()), qualify),
             Function::Avg => {
-                [Function::Count, Function::Sum].into_iter().for_each(|part| self.states(part, value.clone(), qualify))
+                // DataFusion takes a group with any count as one with values, and would divide by a count of 0.
+                let count = self.compute(qualify(Aggregate::count(value.clone())));
+                self.columns.push(count.null_if(0));
+                self.states(Function::Sum, value, qualify);
             }
             Function::Spread(_) => {
                 let parts = [Aggregate::count, Aggregate::avg, Aggregate::population_variance];
