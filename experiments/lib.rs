@@ -35,5 +35,5 @@ pub use measure::{Bench, Verdict, compare};
 pub use workloads::{Operator, Workload};
 
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/queries.md"), include_str!("../docs/sql.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/queries.md"), include_str!("../docs/sql.md"))]
 mod manual {}

@@ -57,3 +57,8 @@ pub use stream::{Download, GpuRelation, OnStream};
 pub use transactions::{Abort, CudaProcedure, Database, Epoch, Execute, Executed, Operation, Table, Transaction};
 pub use tuning::{InstructionSet, Tuning};
 pub use versions::{PlanVersions, Version, VersionPlan, Versions};
+
+// The page on the library shows arrow-rs 60, which only this crate has under its usual name.
+#[cfg(all(doctest, feature = "arrow"))]
+#[doc = include_str!("../../docs/library.md")]
+mod manual {}
