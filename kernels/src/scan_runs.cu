@@ -75,7 +75,6 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Input> i
   const auto before_thread =
       block_exclusive_scan<Monoid, THREADS>(Runs<Value>{open_total, u32(__popc(heads))}, in_tile);
   const auto earlier_tiles = look_back<Monoid>(statuses, in_tile, MODE != REDUCE && in_tile.heads > 0);
-  const bool has_first_head = heads != 0 && before_thread.heads == 0;
   const bool is_last_thread = blockIdx.x == last && threadIdx.x == THREADS - 1;
   const auto report = [&](bool has_overflowed, Overflow where) {
     if (has_overflowed) atomicOr(&ends->overflows, where);
@@ -83,22 +82,21 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Input> i
 
   if constexpr (MODE == REDUCE) {
     // Earlier tiles add only to the run that the tile's first head ends, so the wait for them comes last.
-    Value first_total = open_total = before_thread.open_total;
-    u32 head = before_thread.heads, overflows = 0;
-#pragma unroll
-    for (u32 i = 0; i < ITEMS; ++i) {
-      if (heads >> i & 1) tile.slots[head++].output = Fold::narrow(open_total);
-      if (!Fold::fits(open_total)) overflows |= 1u << i;
-      open_total = with_item(open_total, i);
-    }
-    report(overflows & (has_first_head ? heads & (heads - 1) : heads), INSIDE);
-    if (has_first_head) {
-#pragma unroll
-      for (u32 i = 0; i < ITEMS; ++i)
-        if (before_first(heads) >> i & 1) first_total = Fold::combine(first_total, Fold::lift(inputs[i]));
-    }
+    __shared__ Value first_total;
     const u32 before_warp = from_lane(before_thread.heads, 0);
     compact<ITEMS>(striped_heads, [&](u32 i, u32 place) { tile.head_keys[before_warp + place] = keys[i]; });
+    open_total = before_thread.open_total;
+    bool has_overflowed = false;
+#pragma unroll
+    for (u32 i = 0, head = before_thread.heads; i < ITEMS; ++i) {
+      if (heads >> i & 1) {
+        if (head == 0) first_total = open_total;
+        has_overflowed |= head > 0 && !Fold::fits(open_total);
+        tile.slots[head++].output = Fold::narrow(open_total);
+      }
+      open_total = with_item(open_total, i);
+    }
+    report(has_overflowed, INSIDE);
 
     const auto before = earlier_tiles.total_before(), all = Monoid::combine(before, in_tile);
     const auto close_run = [&](u32 run, Value total, Overflow where) {
@@ -113,7 +111,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Input> i
     if (output.keys)
       Tile::outgoing(before.heads + 1, in_tile.heads,
                      [&](u32 i) { output.keys[before.heads + 1 + i] = tile.head_keys[i]; });
-    if (has_first_head) close_run(before.heads, Fold::combine(before.open_total, first_total), INSIDE);
+    if (threadIdx.x == 0 && in_tile.heads > 0)
+      close_run(before.heads, Fold::combine(before.open_total, first_total), INSIDE);
     if (!is_last_thread) return;
     *output.length.count = rows > 0 ? all.heads + 1 : 0;
     if (rows > 0) close_run(all.heads, all.open_total, AT_EDGE);
@@ -139,7 +138,8 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void scan_runs(Keyed<Key, Input> i
     const u32 in_first_run = before.heads == 0 ? before_first(heads) : 0;
     report(overflows & in_first_run, AT_EDGE);
     report(overflows & ~in_first_run, INSIDE);
-    if (has_first_head) atomicMax(&ends->rows_after_first_run, rows - (begin + first + __ffs(heads) - 1));
+    if (heads != 0 && before_thread.heads == 0)
+      atomicMax(&ends->rows_after_first_run, rows - (begin + first + __ffs(heads) - 1));
     if (is_last_thread) ends->last_total = Fold::store(open_total);
   }
 }
