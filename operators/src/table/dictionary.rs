@@ -1,11 +1,13 @@
 //! Replaces a column's values by codes, and keeps each value once.
 
+use std::hash::BuildHasher;
+
 use crosslane_runtime::{Result, require};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::element::text;
-use super::{Bounds, Column, Element, Encoding, Frame, Statistics, Type};
+use super::{Bounds, Column, Element, Encoding, Frame, Statistics, Type, starts};
 
 /// The values that a column's codes stand for. They are text, or numbers of 16 bytes.
 #[derive(Debug)]
@@ -28,13 +30,24 @@ pub(crate) enum Codes {
 /// A thread numbers the values of so many rows by itself, before those of all pieces are brought together.
 const PIECE_ROWS: usize = 1 << 17;
 
-/// One of the distinct values of a piece.
-struct Entry<'a> {
-    /// Settles most comparisons without a look at the value.
-    prefix: u128,
-    value: &'a [u8],
-    piece: u32,
-    code: u32,
+/// The pieces' values are then split by their hashes into shards of about so many, whose tables fit a core's cache.
+const SHARD_VALUES: usize = 1 << 15;
+const MOST_SHARDS: usize = 256;
+
+/// Numbers values in the order of their first appearance.
+#[derive(Default)]
+struct Numbering<'a> {
+    known: HashMap<&'a [u8], u32>,
+    values: Vec<&'a [u8]>,
+}
+
+impl<'a> Numbering<'a> {
+    fn number(&mut self, value: &'a [u8]) -> u32 {
+        *self.known.entry(value).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() as u32 - 1
+        })
+    }
 }
 
 impl Dictionary {
@@ -46,38 +59,15 @@ impl Dictionary {
             (0..).step_by(PIECE_ROWS).zip(numbers.chunks_mut(PIECE_ROWS)).map(move |(start, own)| (chunk, start, own))
         });
         let mut pieces = Vec::from_iter(pieces);
-        let seed = foldhash::quality::RandomState::default();
         let local: Vec<_> = pieces.par_iter_mut().map(|(chunk, start, own)| number(chunk, *start, own)).collect();
-        let entries = local.par_iter().enumerate().flat_map_iter(|(piece, values)| {
-            let (chunk, seed) = (pieces[piece].0, &seed);
-            values.iter().zip(0..).map(move |(&value, code)| Entry {
-                prefix: prefix(chunk, value, codes, seed),
-                value,
-                piece: piece as u32,
-                code,
-            })
-        });
-        let mut entries: Vec<_> = entries.collect();
-        // A short value is all in its prefix, unless that is a hash, and so need not be fetched.
-        let is_whole = |entry: &Entry| codes == Codes::Sorted && entry.value.len() <= size_of::<u128>();
-        let compare = |a: &Entry, b: &Entry| {
-            let by_value =
-                || if is_whole(a) && is_whole(b) { a.value.len().cmp(&b.value.len()) } else { a.value.cmp(b.value) };
-            a.prefix.cmp(&b.prefix).then_with(by_value)
-        };
-        entries.par_sort_unstable_by(compare);
-
-        let mut translations = Vec::from_iter(local.iter().map(|values| vec![0u32; values.len().max(1)]));
-        let mut distinct = Vec::new();
-        for equal in entries.chunk_by(|a, b| compare(a, b).is_eq()) {
-            equal
-                .iter()
-                .for_each(|entry| translations[entry.piece as usize][entry.code as usize] = distinct.len() as u32);
-            distinct.push(equal[0].value);
+        let (mut distinct, mut translations) = unite(&local)?;
+        if codes == Codes::Sorted {
+            let ranks = sort(&mut distinct, data_type);
+            translations.par_iter_mut().flatten_iter().for_each(|code| *code = ranks[*code as usize]);
         }
-        require!(u32::try_from(distinct.len()).is_ok(), "a dictionary holds fewer than 2^32 values");
         pieces.into_par_iter().zip(translations).for_each(|((.., own), translation)| {
-            own.iter_mut().for_each(|code| *code = translation[*code as usize]);
+            // A piece of nulls alone has no values.
+            own.iter_mut().for_each(|code| *code = translation.get(*code as usize).copied().unwrap_or(0));
         });
 
         let bounds = Bounds::new(0, distinct.len().saturating_sub(1) as i128);
@@ -116,27 +106,65 @@ fn comparable(chunk: &Column) -> Result<Column> {
     Ok(Column { encoding: i128::store((0..chunk.rows).map(|row| chunk.number(row)).collect()).0, ..chunk })
 }
 
-/// Numbers the values of the rows from `start` on in the order of their first appearance, and lists them.
+/// Numbers the values of the rows from `start` on, and lists them.
 fn number<'a>(chunk: &'a Column, start: usize, numbers: &mut [u32]) -> Vec<&'a [u8]> {
-    let (mut known, mut values) = (HashMap::default(), Vec::new());
+    let mut numbering = Numbering::default();
     for (row, number) in (start..).zip(numbers).filter(|(row, _)| chunk.is_valid(*row)) {
-        *number = *known.entry(chunk.bytes(row)).or_insert_with_key(|&value| {
-            values.push(value);
-            values.len() as u32 - 1
-        });
+        *number = numbering.number(chunk.bytes(row));
     }
-    values
+    numbering.values
 }
 
-/// Where order does not matter a hash serves, which values that begin alike do not share.
-fn prefix(chunk: &Column, value: &[u8], codes: Codes, seed: &impl std::hash::BuildHasher) -> u128 {
-    if codes != Codes::Sorted {
-        return seed.hash_one(value).into();
-    }
-    if !chunk.data_type.is_text_or_bytes() {
-        return bytemuck::pod_read_unaligned::<u128>(value) ^ 1 << 127;
-    }
-    let mut first = [0; 16];
-    first.iter_mut().zip(value).for_each(|(place, byte)| *place = *byte);
-    u128::from_be_bytes(first)
+/// For each of a piece's own numbers, the code of that value.
+type Translation = Vec<u32>;
+
+/// The distinct values of all pieces.
+fn unite<'a>(pieces: &[Vec<&'a [u8]>]) -> Result<(Vec<&'a [u8]>, Vec<Translation>)> {
+    let shards = (pieces.iter().map(Vec::len).sum::<usize>() / SHARD_VALUES).clamp(1, MOST_SHARDS);
+    let seed = foldhash::quality::RandomState::default();
+    let split = |values: &Vec<&[u8]>| {
+        let mut members = vec![Vec::new(); shards];
+        values.iter().zip(0u32..).for_each(|(value, own)| members[seed.hash_one(value) as usize % shards].push(own));
+        members
+    };
+    let members: Vec<_> = pieces.par_iter().map(split).collect();
+    let number_shard = |shard: usize| {
+        let mut numbering = Numbering::default();
+        let numbers = pieces.iter().zip(&members).map(|(values, members)| {
+            Vec::from_iter(members[shard].iter().map(|&own| numbering.number(values[own as usize])))
+        });
+        (Vec::from_iter(numbers), numbering.values)
+    };
+    let (numbers, values): (Vec<_>, Vec<_>) = (0..shards).into_par_iter().map(number_shard).unzip();
+    let first_codes = starts(values.iter().map(Vec::len));
+    require!(u32::try_from(first_codes[shards]).is_ok(), "a dictionary holds fewer than 2^32 values");
+    let translate = |piece: usize| {
+        let mut translation = vec![0; pieces[piece].len()];
+        for shard in 0..shards {
+            for (&own, number) in members[piece][shard].iter().zip(&numbers[shard][piece]) {
+                translation[own as usize] = first_codes[shard] as u32 + number;
+            }
+        }
+        translation
+    };
+    Ok((values.concat(), (0..pieces.len()).into_par_iter().map(translate).collect()))
+}
+
+/// Sorts distinct values, and gives the new place of each.
+fn sort(values: &mut Vec<&[u8]>, data_type: &Type) -> Vec<u32> {
+    // This settles most comparisons without a look at the value.
+    let prefix = |value: &[u8]| {
+        if !data_type.is_text_or_bytes() {
+            return bytemuck::pod_read_unaligned::<u128>(value) ^ 1 << 127;
+        }
+        let mut first = [0; 16];
+        first.iter_mut().zip(value).for_each(|(place, byte)| *place = *byte);
+        u128::from_be_bytes(first)
+    };
+    let mut order: Vec<_> = values.par_iter().enumerate().map(|(code, value)| (prefix(value), code)).collect();
+    order.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| values[a.1].cmp(values[b.1])));
+    let mut ranks = vec![0; values.len()];
+    order.iter().zip(0..).for_each(|(&(_, code), rank)| ranks[code] = rank);
+    *values = order.par_iter().map(|&(_, code)| values[code]).collect();
+    ranks
 }
