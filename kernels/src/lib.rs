@@ -4,7 +4,7 @@
 //! at each level, and each `.cu` file one kernel. Their safe wrappers are in `crosslane-operators`.
 
 /// A source file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct File {
     /// The name by which it is included, and by which Nsight shows it.

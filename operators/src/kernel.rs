@@ -9,6 +9,7 @@ use crosslane_runtime::gpu::{Cubin, Gpu, Kernel, Source};
 use crosslane_runtime::{Error, Result, Runtime};
 
 /// A kernel template with its arguments. The function is named as its file is.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Instance {
     file: File,
     name: String,
@@ -18,7 +19,7 @@ pub(crate) struct Instance {
 }
 
 /// Who wrote the text of `user.cuh`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
     Caller,
     /// A pipeline's generator, whose floats must round as a CPU's do.

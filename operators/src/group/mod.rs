@@ -146,9 +146,10 @@ impl Grouping {
     pub(crate) fn run(&self, context: &Context, flow: &Flow, keeps_empty_group: bool) -> Result<Table> {
         let groups = match dense::groups(self, keeps_empty_group) {
             Some(count) => vec![dense::run(context, flow, self, count, keeps_empty_group)?],
-            None => {
-                context.on_cpus_if(flow.is_tiny(), |context| merge::run(context, hashed::run(context, flow, self)?))?
-            }
+            None => context.on_cpus_if(flow.is_tiny(), |context| {
+                let pages = hashed::run(context, flow, self)?;
+                if context.is_dry { Ok(vec![self.stand_in(context, flow)]) } else { merge::run(context, pages) }
+            })?,
         };
         let (width, rows) = (8 * self.words.len(), flow.table.rows());
         let chunk = |Groups { keys, slots }: Groups| {
@@ -165,6 +166,13 @@ impl Grouping {
         let numbers = std::iter::repeat_n(Type::UInt64, 1 + self.slots.folds.len());
         let fields = std::iter::once(Type::Bytes).chain(numbers).map(|data_type| Field::new("group", data_type));
         Ok(Table::of_chunks(fields.collect(), groups.into_iter().map(chunk).collect()))
+    }
+
+    /// The groups of a dry run.
+    fn stand_in(&self, context: &Context, flow: &Flow) -> Groups {
+        let count = context.stand_in_rows(self.estimate.min(flow.table.rows()));
+        let zeros = |words: usize| Bytes::from(vec![0u64; words * count]);
+        Groups { keys: zeros(self.words.len()), slots: vec![zeros(1); self.slots.folds.len()] }
     }
 }
 

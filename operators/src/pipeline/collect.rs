@@ -3,7 +3,6 @@
 use crosslane_kernels::{COLLECT_ROWS, COPY_TEXT};
 use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Grid;
-use crosslane_runtime::memory::Buffer;
 use crosslane_runtime::schedule::{Destination, Finished, GpuTask, Needs, Progress, Worker};
 
 use super::{Context, Flow, Launch, Rows, Sink, SinkKernel, SinkMemory, Slice, scan};
@@ -12,7 +11,7 @@ use crate::gpu::{Launcher, STATUS_BYTES};
 use crate::kernel::{Hardware, Instance, list};
 use crate::row::with_type;
 use crate::scratch::Layout;
-use crate::table::{Bits, Chunk, Column, Encoding, Frame, Table, Type, typed, typed_mut};
+use crate::table::{Bits, Bytes, Chunk, Column, Encoding, Frame, Table, Type, typed, typed_mut};
 
 const THREADS: usize = 256;
 const TEXT_THREADS: usize = 512;
@@ -68,9 +67,9 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
     let shared = Vec::from_iter(outputs.iter().map(|output| output.shared(flow)));
     let written =
         Vec::from_iter(outputs.iter().zip(&shared).filter(|(_, shared)| shared.is_none()).map(|(output, _)| *output));
-    let assemble = |chunk: usize, rows: std::ops::Range<usize>, pages: Vec<Buffer<u8>>| {
+    let assemble = |chunk: usize, rows: std::ops::Range<usize>, pages: Vec<Bytes>| {
         let mut pages = pages.into_iter();
-        let mut page = || pages.next().expect("each output that is written has its pages").into();
+        let mut page = || pages.next().expect("each output that is written has its pages");
         let column = |(output, shared): (&Output, &Option<Vec<Column>>)| {
             let encoding = match (*output, shared) {
                 (_, Some(chunks)) => {
@@ -105,13 +104,21 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
     let registers = written.iter().map(stored).collect();
     let sink = Collect { outputs: &written, destination: context.destination() };
     let finished = scan(context, flow, &program.compile(registers, fault), &sink)?;
+    if context.is_dry {
+        let most = context.stand_in_rows(flow.table.rows());
+        let zeros = Bytes::from(vec![0u128; most + 1]);
+        let stand_in = |(index, chunk): (usize, &Chunk)| {
+            assemble(index, 0..chunk.rows.min(most), vec![zeros.clone(); written.len() + sink.texts()])
+        };
+        return chunks.iter().enumerate().map(stand_in).collect();
+    }
     let chunk = |Finished { morsel: Slice { range, .. }, outputs, pages, .. }: Finished<Slice>| {
         let counts = &typed::<u64>(outputs[0].as_slice()?)[1..];
         // A morsel that is to be resumed has kept nothing.
         let is_kept = counts[0] > 0 && pages.first().is_none_or(|page| !page.is_empty());
-        is_kept
-            .then(|| assemble(range.chunk, range.rows.start..range.rows.start + counts[0] as usize, pages))
-            .transpose()
+        let (rows, pages) =
+            (range.rows.start..range.rows.start + counts[0] as usize, pages.into_iter().map(Bytes::from));
+        is_kept.then(|| assemble(range.chunk, rows, pages.collect())).transpose()
     };
     finished.into_iter().map(chunk).filter_map(Result::transpose).collect()
 }

@@ -8,6 +8,7 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Destination, Job};
 
+use super::DryRun;
 use crate::Tuning;
 use crate::cpu::Core;
 
@@ -22,16 +23,19 @@ pub(crate) struct Context<'a> {
     pub(crate) phase: &'static str,
     /// It is drawn for each run, so that no fixed input crowds a hash table. It is odd.
     pub(crate) seed: u64,
+    pub(super) dry_run: &'a DryRun<'a>,
+    /// Whether this is that dry run.
+    pub(crate) is_dry: bool,
 }
 
 impl<'a> Context<'a> {
     /// The name of a query's first pipeline. The others have their numbers after it.
     pub(crate) const PHASE: &'static str = "pipeline";
 
-    pub(crate) fn new(job: &'a Job<'a>, tuning: &'a Tuning, home: &'a Placement) -> Self {
+    pub(crate) fn new(job: &'a Job<'a>, tuning: &'a Tuning, home: &'a Placement, dry_run: &'a DryRun<'a>) -> Self {
         let (core, seed) =
             (Core::new(job.runtime().topology(), tuning), std::hash::RandomState::new().hash_one(()) | 1);
-        Self { job, tuning, core, home, phase: Self::PHASE, seed }
+        Self { job, tuning, core, home, phase: Self::PHASE, seed, dry_run, is_dry: false }
     }
 
     /// For the pipeline of this index, counted from 0.

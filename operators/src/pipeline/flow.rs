@@ -8,6 +8,8 @@ use super::{Context, Output, collect};
 use crate::expression::{Binder, Class, Expression, Operation, Program, Register, Value};
 use crate::table::{Bits, Chunk, Codes, Encoding, Field, Table, Type};
 
+pub(super) const MOST_TINY_ROWS: u64 = 4096;
+
 #[derive(Clone)]
 pub(crate) struct Flow {
     pub(crate) table: Table,
@@ -31,9 +33,8 @@ impl Flow {
 
     /// A few rows that an earlier pipeline has left on the host are done sooner than a GPU could be given them.
     pub(crate) fn is_tiny(&self) -> bool {
-        const MOST_ROWS: u64 = 4096;
         let is_on_host = || self.table.views().all(|view| view.placement().memory.is_host_accessible());
-        self.is_derived && self.table.rows() <= MOST_ROWS && is_on_host()
+        self.is_derived && self.table.rows() <= MOST_TINY_ROWS && is_on_host()
     }
 
     pub(crate) fn bind(&mut self, expression: &Expression) -> Result<Value> {
@@ -125,6 +126,7 @@ impl Flow {
             return Ok(self);
         }
         let (is_derived, mut table) = (self.is_derived, self.materialize(context)?);
+        context.needs_rows()?;
         for &(column, codes) in wanted {
             table = context
                 .job

@@ -99,15 +99,27 @@ pub(crate) fn scan(
         })
     };
     let gpus = Vec::from_iter(context.job.gpus(context.phase).map(|(gpu, _)| gpu).filter(|_| !flow.is_tiny()));
-    let instance = |gpu: &&Gpu| generator.instance(&table.chunks[0], &sink.kernel(Hardware::of(gpu))?);
-    let instances = gpus.iter().map(instance).collect::<Result<Vec<_>, String>>();
+    let instance = |chunk, gpu: &Gpu| generator.instance(chunk, &sink.kernel(Hardware::of(gpu))?);
+    if context.is_dry {
+        // Each way in which a chunk is encoded has a kernel of its own.
+        for (chunk, gpu) in table.chunks.iter().flat_map(|chunk| gpus.iter().map(move |gpu| (chunk, gpu))) {
+            let Ok(instance) = instance(chunk, gpu) else { continue };
+            instance.prepare(context.job.runtime(), gpu);
+            context.foresee(instance);
+        }
+        return Ok(Vec::new());
+    }
+    let instances = gpus.iter().map(|gpu| instance(&table.chunks[0], gpu)).collect::<Result<Vec<_>, String>>();
     let instances =
         instances.inspect_err(|reason| context.job.note(context.phase, format!("on the CPUs, since {reason}")));
     let instances = instances.unwrap_or_default();
+    let is_ready = || instances.iter().zip(&gpus).all(|(instance, gpu)| instance.prepare(context.job.runtime(), gpu));
+    if let Some(first) = instances.first() {
+        context.look_ahead(first, is_ready());
+    }
 
     // Compiling takes as long as the CPUs need for a great many rows, so where they may, they begin meanwhile.
     let may_begin = context.job.is_auto() && work.iter().all(|piece| !matches!(piece.location(), Location::Gpu(_)));
-    let is_ready = || instances.iter().zip(&gpus).all(|(instance, gpu)| instance.prepare(context.job.runtime(), gpu));
     let mut finished = Vec::new();
     while may_begin && !work.is_empty() && !is_ready() {
         let portion = take_portion(&mut work, context.job.runtime().topology().cpus().len() << 21);

@@ -2,12 +2,12 @@
 
 use crosslane_runtime::memory::{Memory, Numa, Placement, View};
 use crosslane_runtime::schedule::{Demand, Execution, Outcome};
-use crosslane_runtime::{Result, Runtime};
+use crosslane_runtime::{Error, Result, Runtime};
 
 use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
 use super::{Query, Table};
 use crate::group::group;
-use crate::pipeline::{Context, Flow};
+use crate::pipeline::{Context, DryRun, Flow};
 use crate::sort::order_by;
 
 /// The budget that a grouping's tables and a few morsels of some thousand rows take.
@@ -23,7 +23,8 @@ impl Query {
         let home = self.placement.clone().unwrap_or_else(|| views().next().map_or_else(Placement::pageable, beside));
         let demand = Demand::new("query", &[Context::PHASE]).inputs(views()).smallest_gpu_bytes(SMALLEST_GPU_BYTES);
         runtime.execute(&execution, &demand.cpu_bytes_per_second(2e9), |job| {
-            plan.run(&Context::new(job, &self.tuning, &home))?.bring_to(runtime, &home)
+            let go_through = |context: &Context| drop(plan.run(context));
+            plan.run(&Context::new(job, &self.tuning, &home, &DryRun::new(&go_through)))?.bring_to(runtime, &home)
         })
     }
 }
@@ -39,38 +40,50 @@ fn beside(column: View<u8>) -> Placement {
 
 impl Plan<'_> {
     fn run(&self, context: &Context) -> Result<Table> {
-        let mut results = Vec::<Option<Flow>>::new();
+        let mut results = Vec::new();
         let (last, earlier) = self.0.split_last().expect("a plan has a pipeline");
-        let open = |results: &mut Vec<Option<Flow>>, pipeline: &Pipeline| {
-            let later = &self.0[results.len() + 1..];
-            let is_read_later =
-                |index| later.iter().any(|it| matches!(&it.source, Source::Pipelines(read) if read.contains(&index)));
-            let mut take =
-                |&index: &usize| if is_read_later(index) { results[index].clone() } else { results[index].take() };
-            let flow = match &pipeline.source {
-                Source::Table(table) => Flow::scan((*table).clone()),
-                Source::Pipelines(read) if let [only] = &read[..] => take(only).expect("it has run"),
-                Source::Pipelines(read) => {
-                    Flow::derived(Table::concatenate(read.iter().filter_map(take).map(|flow| flow.table))?)
-                }
-            };
-            pipeline.steps.iter().try_fold(flow, |flow, step| match step {
-                Step::Filter(condition) => flow.filter(condition),
-                Step::Project(columns) => flow.project(columns),
-            })
-        };
         for (index, pipeline) in earlier.iter().enumerate() {
-            let (context, flow) = (&context.for_pipeline(index), open(&mut results, pipeline)?);
-            results.push(Some(match pipeline.sink {
-                Sink::Collect(window) => Flow::derived(collect(context, flow, window)?),
-                Sink::Group(keys, aggregates) => group(context, flow, keys, aggregates)?,
-                Sink::Sort(keys, window) => {
-                    let sorted = order_by(context, flow, keys, window.end)?;
-                    Flow { table: sorted.table.slice(window.offset..window.end.unwrap_or(u64::MAX))?, ..sorted }
-                }
-            }));
+            let context = &context.for_pipeline(index);
+            let result = self.open(context, pipeline, &mut results).and_then(|flow| pipeline.sink.run(context, flow));
+            // A dry run goes on with the pipelines that do not read one at which it has stopped.
+            results.push(if context.is_dry { result.ok() } else { Some(result?) });
         }
-        open(&mut results, last)?.materialize(&context.for_pipeline(earlier.len()))
+        let context = &context.for_pipeline(earlier.len());
+        self.open(context, last, &mut results)?.materialize(context)
+    }
+
+    /// A pipeline's flow, up to its sink. The result of an earlier one is freed with its last reader.
+    fn open(&self, context: &Context, pipeline: &Pipeline, results: &mut [Option<Flow>]) -> Result<Flow> {
+        let later = &self.0[results.len() + 1..];
+        let is_read_later =
+            |index| later.iter().any(|it| matches!(&it.source, Source::Pipelines(read) if read.contains(&index)));
+        let mut take =
+            |&index: &usize| if is_read_later(index) { results[index].clone() } else { results[index].take() };
+        let flow = match &pipeline.source {
+            Source::Table(table) => Flow::scan((*table).clone()),
+            Source::Pipelines(read) if let [only] = &read[..] => take(only).ok_or(Error::Cancelled)?,
+            Source::Pipelines(read) => {
+                context.needs_rows()?;
+                Flow::derived(Table::concatenate(read.iter().filter_map(take).map(|flow| flow.table))?)
+            }
+        };
+        pipeline.steps.iter().try_fold(flow, |flow, step| match step {
+            Step::Filter(condition) => flow.filter(condition),
+            Step::Project(columns) => flow.project(columns),
+        })
+    }
+}
+
+impl Sink<'_> {
+    fn run(&self, context: &Context, flow: Flow) -> Result<Flow> {
+        match *self {
+            Self::Collect(window) => collect(context, flow, window).map(Flow::derived),
+            Self::Group(keys, aggregates) => group(context, flow, keys, aggregates),
+            Self::Sort(keys, window) => {
+                let sorted = order_by(context, flow, keys, window.end)?;
+                Ok(Flow { table: sorted.table.slice(window.offset..window.end.unwrap_or(u64::MAX))?, ..sorted })
+            }
+        }
     }
 }
 

@@ -137,12 +137,11 @@ fn with_text_by_position(context: &Context, flow: Flow, first: usize) -> Result<
             {
                 columns[0].clone()
             }
-            chunks => concatenate(
-                context.job.runtime(),
-                &chunks.to_host()?,
-                Frame::narrowest(position.bounds),
-                &Placement::pageable(),
-            )?,
+            chunks => {
+                context.needs_rows()?;
+                let frame = Frame::narrowest(position.bounds);
+                concatenate(context.job.runtime(), &chunks.to_host()?, frame, &Placement::pageable())?
+            }
         };
         let dictionary = Some(Arc::new(Dictionary { values, codes: Codes::Positions }));
         flow.columns[column] = Value { data: position, dictionary, ..flow.columns[column].clone() };
@@ -153,7 +152,7 @@ fn with_text_by_position(context: &Context, flow: Flow, first: usize) -> Result<
 /// Every column of the table has one frame in all its chunks.
 fn sort_by_word(context: &Context, table: Table, word: usize, bounds: Bounds) -> Result<Table> {
     let (bits, Some(first)) = (Bounds::new(0, bounds.max).span_bits(), table.chunks.first()) else { return Ok(table) };
-    if bits == 0 || table.rows() == 1 {
+    if bits == 0 || table.rows() == 1 || context.is_dry {
         return Ok(table);
     }
     let mut order = Vec::from_iter(0..table.fields.len());

@@ -30,6 +30,7 @@ pub(crate) fn order_by(context: &Context, flow: Flow, keys: &[OrderKey], limit: 
         keep_candidates(context, &mut flow, &directions, limit, buckets)?;
         // So few rows are sorted sooner where they are, and their long text is quickly ranked.
         flow = Flow::derived(flow.materialize(context)?);
+        context.needs_rows()?;
         context.job.note("top_k_candidates", flow.table.rows());
     }
     order_by::sort(context, flow, &directions)
@@ -61,12 +62,12 @@ fn keep_candidates(
         .to_host()?;
     let mut minima =
         Vec::from_iter(groups.column(0).flat_map(|chunk| (0..chunk.rows).map(|row| !(chunk.number(row) as u64))));
-    if minima.len() as u64 >= limit {
-        let threshold = flow.program.literal((*minima.select_nth_unstable(limit as usize - 1).1).into());
-        // The threshold's own bounds would make the kernel depend on its size.
-        let is_later = flow.program.less(Register { bounds: Bounds::U64, ..threshold }, word);
-        let is_candidate = flow.program.not(is_later);
-        flow.program.filter(is_candidate, Register::ZERO);
-    }
+    let has_enough = minima.len() as u64 >= limit;
+    let threshold = if has_enough { *minima.select_nth_unstable(limit as usize - 1).1 } else { u64::MAX };
+    let threshold = flow.program.literal(threshold.into());
+    // The threshold's own bounds would make the kernel depend on its size.
+    let is_later = flow.program.less(Register { bounds: Bounds::U64, ..threshold }, word);
+    let is_candidate = flow.program.not(is_later);
+    flow.program.filter(is_candidate, Register::ZERO);
     Ok(())
 }

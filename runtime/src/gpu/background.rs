@@ -8,6 +8,9 @@ use super::compile::Digest;
 use super::{Gpu, Source};
 use crate::{Runtime, lock};
 
+/// Each takes a core and some hundred megabytes.
+const MOST_COMPILERS: usize = 12;
+
 /// The compilations under way, by GPU, source and kernel. Dropping it waits for them, since a process must not
 /// exit while a thread is within NVRTC.
 #[derive(Default)]
@@ -15,14 +18,14 @@ pub(crate) struct Compilers(Mutex<HashMap<(usize, Digest, String), JoinHandle<()
 
 impl Runtime {
     /// Whether [`Gpu::kernel`] would answer at once. If it would not, this starts to compile the kernel on another
-    /// thread, and returns.
+    /// thread, unless many are compiling already, and returns.
     pub fn prepare_kernel(&self, gpu: &Gpu, source: &Source, name: &str) -> bool {
         if gpu.knows_kernel(source, name) {
             return true;
         }
         let (mut running, key) = (lock(&self.compilers().0), (gpu.ordinal(), source.digest(), name.to_owned()));
         running.retain(|_, thread| !thread.is_finished());
-        if running.contains_key(&key) {
+        if running.contains_key(&key) || running.len() >= MOST_COMPILERS {
             return false;
         }
         let (gpu, source, name) = (gpu.clone(), source.clone(), name.to_owned());
