@@ -1,11 +1,13 @@
 //! From described sources to relations in memory.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array};
-use arrow_schema::{ArrowError, DataType};
-use crosslane_operators::{Chunk, Relation, Value};
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow_schema::{ArrowError, DataType, Field, Schema};
+use crosslane_operators::query::{self, Storage};
+use crosslane_operators::{Relation, Value};
 use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::View;
 use rayon::prelude::*;
@@ -58,10 +60,19 @@ impl<K: Value> Loaded<K> {
     }
 
     fn add(&mut self, runtime: &Runtime, source: &Source, types: &[DataType], batches: Vec<Batch>) -> Result<()> {
-        let split: Result<(Vec<_>, Vec<_>), _> = batches.into_par_iter().map(split_by_null_keys).collect();
-        let (keyed, keyless) = split.map_err(|error| source.refuse(error))?;
-        self.relations.push(place(runtime, source, types, &keyed)?);
-        self.keyless.push(place(runtime, source, types, &keyless)?);
+        // A decimal's scale is known only from its arrays.
+        let types = match batches.first() {
+            Some(first) => Vec::from_iter(first.iter().map(|column| column.data_type())),
+            None => std::iter::once(&self.inputs.encoding.moved).chain(types).collect(),
+        };
+        let schema =
+            Arc::new(Schema::new(Vec::from_iter(types.into_iter().map(|it| Field::new("", it.clone(), true)))));
+        let batches = batches.into_iter().map(|columns| RecordBatch::try_new(schema.clone(), columns));
+        let batches = batches.collect::<Result<Vec<_>, _>>().map_err(|error| source.refuse(error))?;
+        let storage = Storage::new(source.placement.resolve(runtime)).chunks(source.chunks).encode(false);
+        let [keyed, keyless] = query::split_by_null_keys(&query::Table::from_arrow(&*schema, &batches)?, runtime)?;
+        self.relations.push(keyed.store(runtime, &storage)?.into_relation(runtime)?);
+        self.keyless.push(keyless.store(runtime, &storage)?.into_relation(runtime)?);
         Ok(())
     }
 
@@ -138,30 +149,4 @@ impl Original {
         let starts = starts(self.keys.iter().map(|keys| keys.len()));
         self.stored.par_iter().zip(&self.keys).zip(starts).map(moved).collect()
     }
-}
-
-/// The rows with a key, and those without. For a join, in which those match nothing.
-fn split_by_null_keys(batch: Batch) -> Result<(Batch, Batch), ArrowError> {
-    let Some(nulls) = batch[0].nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return Ok((batch.clone(), batch.iter().map(|column| column.slice(0, 0)).collect()));
-    };
-    let rows = |wanted| {
-        let wanted = BooleanArray::new(wanted, None);
-        batch.iter().map(|column| arrow_select::filter::filter(column, &wanted)).collect::<Result<Batch, _>>()
-    };
-    Ok((rows(nulls.inner().clone())?, rows(!nulls.inner())?))
-}
-
-fn place<K: Value>(runtime: &Runtime, source: &Source, types: &[DataType], batches: &[Batch]) -> Result<Relation<K>> {
-    let (starts, placement) = (starts(batches.iter().map(|batch| batch[0].len())), source.placement.resolve(runtime));
-    let chunk = |index: usize| -> Result<Chunk<K>> {
-        let [start, end] = [index, index + 1].map(|index| starts[batches.len()] * index / source.chunks);
-        let parts = |column: usize| {
-            Vec::from_iter(super::slices(batches.iter().map(|batch| &batch[column]), &starts, start..end))
-        };
-        let values =
-            (1..).zip(types).map(|(column, moved)| columns::place_column(runtime, &placement, &parts(column), moved));
-        Ok(Chunk::new(columns::place(runtime, &placement, &parts(0))?, values.collect::<Result<Vec<_>>>()?)?)
-    };
-    Ok(Relation::new((0..source.chunks).map(chunk).collect::<Result<Vec<_>>>()?)?)
 }

@@ -9,7 +9,6 @@ use crosslane_runtime::memory::{Buffer, Memory};
 use crosslane_runtime::{Error, Runtime};
 
 use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::columns::place;
 use crate::data::tpch::{Table, parse_scale};
 use crate::data::{Footprint, input_placement};
 use crate::failure::Result;
@@ -70,11 +69,13 @@ impl Database {
         loaded: &Loaded<R>,
         column: usize,
     ) -> Result<Buffer<T>> {
-        place(
-            runtime,
-            &self.placement.resolve(runtime),
-            &Vec::from_iter(loaded.0.iter().map(|(batch, _)| batch[column].clone())),
-        )
+        let arrays = || loaded.0.iter().map(|(batch, _)| batch[column].to_data());
+        let mut buffer = runtime.buffer(arrays().map(|array| array.len()).sum(), &self.placement.resolve(runtime))?;
+        arrays().try_fold(0, |start, array| {
+            let values: &[T] = &bytemuck::cast_slice(&array.buffers()[0])[array.offset()..][..array.len()];
+            buffer.write(start, values).map(|()| start + values.len())
+        })?;
+        Ok(buffer)
     }
 
     pub(super) fn columns<T: Value, R>(

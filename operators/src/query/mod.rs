@@ -4,15 +4,15 @@
 //! kernel on a GPU. The crate `crosslane-sql` makes such queries from SQL.
 
 mod distinct;
+mod keys;
 mod plan;
-mod ranks;
 mod run;
 
 use std::sync::Arc;
 
 use crosslane_runtime::{Error, Result, require};
 
-pub use self::ranks::ranks;
+pub use self::keys::{ranks, split_by_null_keys};
 pub use crate::expression::{DatePart, Expression, Function, Interval, Math, Number, column, literal};
 pub use crate::group::Aggregate;
 use crate::pipeline::Flow;

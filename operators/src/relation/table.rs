@@ -3,7 +3,7 @@
 use crosslane_runtime::{Error, Result, Runtime, require};
 
 use super::{Chunk, Column, Relation, Value, ValueType};
-use crate::table::{self, Bits, Encoding, Field, Frame, Table, Type, concatenate};
+use crate::table::{self, Bits, Encoding, Field, Frame, Table, Type, concatenate, count_ones};
 
 /// The columns are `key`, unless that is `()`, and then `value`, `value_1` and so on.
 ///
@@ -60,7 +60,10 @@ impl Table {
             let columns = chunk.columns.into_iter().zip(&fields).zip(&types);
             let mut columns = columns.map(|((column, field), &value_type)| plain(runtime, column, field, value_type));
             let keys = columns.next().expect("there is a column of keys")?;
-            require!(keys.validity().is_none(), "operators know no null keys; set the rows that have one aside");
+            require!(
+                keys.validity().is_none(),
+                "operators know no null keys; `query::split_by_null_keys` sets them aside"
+            );
             Chunk::new(keys.into_bytes().cast::<K>()?, columns.collect::<Result<Vec<_>>>()?)
         };
         Relation::with_types(types[1..].to_vec(), chunks.into_iter().map(chunk).collect::<Result<_>>()?)
@@ -86,7 +89,8 @@ fn value_type(Field { name, data_type, .. }: &Field) -> Result<ValueType> {
 fn plain(runtime: &Runtime, column: table::Column, field: &Field, value_type: ValueType) -> Result<Column> {
     let (rows, frame) = (column.rows, Frame::plain(value_type.width(), field.data_type.bounds()));
     let validity = column.validity.as_ref().map(|bits| Ok::<_, Error>(Bits { bytes: bits.bytes.to_host()?, ..*bits }));
-    let validity = validity.transpose()?.filter(|bits| (0..rows).any(|row| !bits.get(row)));
+    let validity = validity.transpose()?.map(|bits| Bits::concatenate([(Some(&bits), rows)]));
+    let validity = validity.filter(|bits| count_ones(bits) < rows);
     let bytes = match column.encoding {
         Encoding::Numbers(own, bytes) if (own.width, own.base) == (frame.width, 0) => bytes,
         encoding => {
@@ -97,6 +101,5 @@ fn plain(runtime: &Runtime, column: table::Column, field: &Field, value_type: Va
         }
     };
     let plain = Column::from_bytes(bytes.into_exclusive(runtime)?.into_buffer(), value_type);
-    let Some(bits) = validity else { return Ok(plain) };
-    plain.with_validity_bytes(&Vec::from_iter((0..rows).map(|row| bits.get(row).into())))
+    validity.into_iter().try_fold(plain, Column::with_validity)
 }

@@ -197,6 +197,29 @@ impl Bits {
         Self::new(bytes)
     }
 
+    /// The first so many bits of each part, end to end. A missing part is all ones, and the bits past the end are zero.
+    pub(crate) fn concatenate<'a>(parts: impl IntoIterator<Item = (Option<&'a Self>, usize)>) -> Vec<u8> {
+        let (mut all, mut pending, mut pending_bits) = (Vec::new(), 0u16, 0);
+        for (part, rows) in parts {
+            let part = part.map(|bits| (bits.bytes.host(), bits.first));
+            for start in (0..rows).step_by(8) {
+                let next_eight = part.map_or(u16::MAX, |(bytes, first)| {
+                    let (at, shift) = ((first + start) / 8, (first + start) % 8);
+                    u16::from_le_bytes([bytes[at], bytes.get(at + 1).copied().unwrap_or(0)]) >> shift
+                });
+                let count = (rows - start).min(8);
+                pending |= (next_eight & ((1 << count) - 1)) << pending_bits;
+                pending_bits += count;
+                if pending_bits >= 8 {
+                    all.push(pending as u8);
+                    (pending, pending_bits) = (pending >> 8, pending_bits - 8);
+                }
+            }
+        }
+        all.extend((pending_bits > 0).then_some(pending as u8));
+        all
+    }
+
     /// The bytes that hold these rows, and the place of the first row's bit in them.
     pub(crate) fn locate(&self, rows: &Range<usize>) -> (Range<usize>, usize) {
         let (start, end) = (self.first + rows.start, self.first + rows.end);
@@ -276,4 +299,8 @@ pub(crate) fn text_at<'a>(offset_width: usize, offsets: &[u8], heap: &'a [u8], r
         _ => typed::<u64>(offsets)[row] as usize,
     };
     &heap[offset(row) - offset(0)..offset(row + 1) - offset(0)]
+}
+
+pub(crate) fn count_ones(bits: &[u8]) -> usize {
+    bits.iter().map(|byte| byte.count_ones() as usize).sum()
 }

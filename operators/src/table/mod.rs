@@ -24,7 +24,9 @@ pub use self::column::Column;
 pub(crate) use self::dictionary::{Codes, Dictionary};
 pub(crate) use self::element::text;
 pub use self::element::{Element, OwnedElement};
-pub(crate) use self::encoding::{Bits, Bytes, Encoding, Frame, bit, text_at, typed, typed_mut, widen, with_stored};
+pub(crate) use self::encoding::{
+    Bits, Bytes, Encoding, Frame, bit, count_ones, text_at, typed, typed_mut, widen, with_stored,
+};
 pub use self::statistics::Statistics;
 pub use self::storage::Storage;
 pub(crate) use self::storage::{concatenate, convert};

@@ -1,13 +1,13 @@
 //! Copies a table into chosen memory, in large chunks and perhaps encoded.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::{Result, Runtime};
 use rayon::prelude::*;
 
-use super::encoding::widen;
-use super::encoding::{typed_mut, with_stored};
+use super::encoding::{count_ones, typed_mut, widen, with_stored};
 use super::{Bits, Bytes, Chunk, Codes, Column, Dictionary, Encoding, Field, Frame, Statistics, Table, Type};
 
 /// With more values, a dictionary's codes would take over two bytes, and its look-ups would miss the caches.
@@ -15,6 +15,9 @@ const MOST_DICTIONARY_VALUES: u64 = 1 << 16;
 
 /// A thread copies so many rows at a time.
 const PIECE_ROWS: usize = 1 << 18;
+
+/// So many pieces at a time pass through the host's memory on their way to a GPU's.
+const STAGED_PIECES: usize = 32;
 
 /// Where and how [`Table::store`] puts a table.
 #[derive(Clone, Debug)]
@@ -55,6 +58,8 @@ impl Table {
     /// # Ok::<(), crosslane_operators::Error>(())
     /// ```
     pub fn store(&self, runtime: &Runtime, storage: &Storage) -> Result<Self> {
+        // This settles which node is the local one, before other threads allocate.
+        let placement = &runtime.buffer::<u8>(0, &storage.placement)?.placement().clone();
         let store = |index| -> Result<(Field, Vec<Column>)> {
             let column = self.select([index]).to_host()?;
             let column = if storage.encodes { column.with_small_dictionary()? } else { column.decoded()? };
@@ -66,7 +71,7 @@ impl Table {
             };
             let chunk = |chunk: usize| {
                 let [start, end] = [chunk, chunk + 1].map(|chunk| self.rows() * chunk as u64 / storage.chunks as u64);
-                concatenate(runtime, &column.slice(start..end)?, frame, &storage.placement)
+                concatenate(runtime, &column.slice(start..end)?, frame, placement)
             };
             Ok((field.clone(), (0..storage.chunks).map(chunk).collect::<Result<_>>()?))
         };
@@ -112,12 +117,12 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
         }
     }
     let target = Target { runtime, placement, pieces: &pieces };
-    let bits = |bit: fn(&Column, usize) -> bool| {
-        let all = Bits::collect(pieces.iter().flat_map(|piece| (0..piece.rows).map(move |row| bit(piece, row))));
-        all.bytes.copy_to(runtime, placement).map(Bits::new)
-    };
+    let place = |bits: Bits| bits.bytes.copy_to(runtime, placement).map(Bits::new);
     let encoding = match &field.data_type {
-        Type::Boolean => Encoding::Bits(bits(|piece, row| piece.number(row) != 0)?),
+        Type::Boolean => {
+            let truths = pieces.iter().flat_map(|piece| (0..piece.rows).map(move |row| piece.number(row) != 0));
+            Encoding::Bits(place(Bits::collect(truths))?)
+        }
         data_type if data_type.is_text_or_bytes() && field.dictionary.is_none() => target.text()?,
         _ => {
             let bytes = target.fill(0, |piece| piece.rows * frame.width, |_, piece, to| convert(piece, frame, to));
@@ -125,10 +130,12 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
         }
     };
     // A slice knows only a bound on its nulls.
-    let with_validity = pieces.par_iter().filter(|piece| piece.validity.is_some());
-    let nulls = with_validity.map(|piece| (0..piece.rows).filter(|&row| !piece.is_valid(row)).count() as u64).sum();
-    let statistics = Statistics { rows: rows as u64, nulls, ..table.statistics(0) };
-    let validity = (statistics.nulls > 0).then(|| bits(Column::is_valid)).transpose()?;
+    let may_have_nulls = pieces.iter().any(|piece| piece.validity.is_some());
+    let validity =
+        may_have_nulls.then(|| Bits::concatenate(pieces.iter().map(|piece| (piece.validity.as_ref(), piece.rows))));
+    let nulls = validity.as_ref().map_or(0, |bits| rows - count_ones(bits));
+    let statistics = Statistics { rows: rows as u64, nulls: nulls as u64, ..table.statistics(0) };
+    let validity = validity.filter(|_| nulls > 0).map(|bits| place(Bits::new(bits))).transpose()?;
     Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics })
 }
 
@@ -164,14 +171,24 @@ impl Target<'_> {
         size: impl Fn(&Column) -> usize,
         write: impl Fn(usize, &Column, &mut [u8]) + Sync,
     ) -> Result<Bytes> {
-        let is_direct = self.placement.memory.is_host_accessible();
-        let on_host = if is_direct { self.placement } else { &Placement::pageable() };
-        let mut buffer = self.runtime.buffer::<u8>(zeros + self.pieces.iter().map(&size).sum::<usize>(), on_host)?;
-        let (first, mut rest) = buffer.as_mut_slice()?.split_at_mut(zeros);
-        first.fill(0);
-        let parts = Vec::from_iter(self.pieces.iter().filter_map(|piece| rest.split_off_mut(..size(piece))));
-        parts.into_par_iter().enumerate().for_each(|(index, part)| write(index, &self.pieces[index], part));
-        if is_direct { Ok(buffer.into()) } else { Bytes::from(buffer).copy_to(self.runtime, self.placement) }
+        let starts = super::starts(std::iter::once(zeros).chain(self.pieces.iter().map(&size)));
+        let write_all = |pieces: Range<usize>, mut rest: &mut [u8]| {
+            let parts = pieces.filter_map(|index| Some((index, rest.split_off_mut(..size(&self.pieces[index]))?)));
+            Vec::from_iter(parts).into_par_iter().for_each(|(index, part)| write(index, &self.pieces[index], part));
+        };
+        let (count, mut buffer) = (self.pieces.len(), self.runtime.buffer(starts[starts.len() - 1], self.placement)?);
+        buffer.write(0, &vec![0; zeros][..])?;
+        if let Ok(all) = buffer.as_mut_slice() {
+            write_all(0..count, &mut all[zeros..]);
+            return Ok(buffer.into());
+        }
+        for first in (0..count).step_by(STAGED_PIECES) {
+            let end = count.min(first + STAGED_PIECES);
+            let mut staged = self.runtime.buffer(starts[end + 1] - starts[first + 1], &Placement::pageable())?;
+            write_all(first..end, staged.as_mut_slice()?);
+            buffer.write(starts[first + 1], &staged)?;
+        }
+        Ok(buffer.into())
     }
 
     fn text(&self) -> Result<Encoding> {

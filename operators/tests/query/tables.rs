@@ -19,6 +19,7 @@ on_all_devices!(
     filters_keep_their_rows_in_order,
     text_that_outgrows_its_page_is_resumed,
     a_limit_stops_the_scan_early,
+    many_chunks_are_stored_as_one,
     queries_at_once_are_right_and_return_their_memory,
 );
 
@@ -193,4 +194,37 @@ fn a_relation_and_a_table_hand_over_their_memory() {
         assert_eq!(back.keys_to_vec().unwrap(), [300, 301, 302]);
         assert_eq!(back.nullable_values_to_vec::<f64>(0).unwrap(), [Some(0.5), None, Some(2.5)]);
     }
+}
+
+fn many_chunks_are_stored_as_one(devices: Devices) {
+    let texts = Vec::from_iter((0..5050).map(|row| (!scramble(row).is_multiple_of(3)).then(|| row.to_string())));
+    let whole = Table::new([("text", Column::nullable(texts.clone()))]).unwrap();
+    let parts = (1..=100u64).map(|part| whole.slice(part * (part - 1) / 2..part * (part + 1) / 2).unwrap());
+    let storage = Storage::new(Setting::usual(devices).placements[0].clone());
+    let stored = Table::concatenate(parts).unwrap().store(&RUNTIME, &storage).unwrap();
+    assert_eq!(stored.statistics(0).nulls(), texts.iter().filter(|text| text.is_none()).count() as u64);
+    assert_eq!(stored.to_vec::<String>("text").unwrap(), texts);
+}
+
+#[test]
+fn ranks_of_many_texts_are_their_places_in_order() {
+    let texts = Vec::from_iter((0..300_000).map(|row| format!("{:>20}", scramble(row) % 200_000)));
+    let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(&texts));
+    let found = ranks(&Table::new([("text", Column::new(texts.clone()))]).unwrap(), false).unwrap();
+    assert!(found.into_iter().map(|rank| distinct[rank as usize]).eq(&texts));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn later_pipelines_compile_beside_the_first() {
+    let table =
+        Table::new([("key", Column::new((0..9000).map(scramble))), ("value", Column::new(0..9000i64))]).unwrap();
+    let query = Query::scan(&table).group([column("key")], [("sum", Aggregate::sum(column("value")))]).unwrap();
+    let query = query.sort([column("sum").descending()]).unwrap().project([("twice", column("sum") * 2)]).unwrap();
+    let runtime = Runtime::new().unwrap();
+    let run = || query.run(&runtime, &Execution::on(Devices::Gpu)).unwrap();
+    let first = run();
+    assert!(first.value.to_vec::<i64>("twice").unwrap().into_iter().eq((0..9000).rev().map(|sum| Some(2 * sum))));
+    assert_eq!(first.report.decisions["compiled_ahead"], "pipeline 3");
+    assert_eq!(run().report.decisions.get("compiled_ahead"), None);
 }

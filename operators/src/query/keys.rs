@@ -1,9 +1,37 @@
-//! Numbers keys of any types, for the operators that take one number as their key.
+//! Prepares keys of any types for the operators on relations, whose key is one number and never null.
 
-use crosslane_runtime::{Result, require};
+use crosslane_runtime::schedule::{Devices, Execution};
+use crosslane_runtime::{Result, Runtime, require};
 use rayon::prelude::*;
 
+use super::{Expression, Query};
 use crate::table::{Bounds, Codes, Column, Dictionary, Table, Type};
+
+/// The rows whose first column has a value, and those in which it is null. In the latter it then holds zeros, so that
+/// both can [become relations](Table::into_relation). It runs on the CPUs.
+///
+/// ```
+/// use crosslane_operators::query::{Column, Table, split_by_null_keys};
+///
+/// let orders = Table::new([("customer", Column::nullable([Some(7), None])), ("price", Column::new([10, 20]))])?;
+/// let [keyed, keyless] = split_by_null_keys(&orders, &crosslane_operators::runtime::Runtime::new()?)?;
+/// assert_eq!((keyed.to_vec("price")?, keyless.to_vec("price")?), (vec![Some(10)], vec![Some(20)]));
+/// # Ok::<(), crosslane_operators::Error>(())
+/// ```
+pub fn split_by_null_keys(table: &Table, runtime: &Runtime) -> Result<[Table; 2]> {
+    if table.fields.is_empty() || table.statistics(0).nulls == 0 {
+        return Ok([table.clone(), table.slice(0..0)?]);
+    }
+    let column = |at: usize| Expression::column_at(at, &table.fields[at].name);
+    let rows = |condition: Expression, key: Expression| {
+        let columns = std::iter::once(key).chain((1..table.fields.len()).map(column));
+        let named = table.fields.iter().map(|field| field.name()).zip(columns);
+        let query = Query::scan(table).filter(condition)?.project(named)?;
+        query.run(runtime, &Execution::on(Devices::Cpu)).map(|outcome| outcome.value)
+    };
+    let zero = Expression::typed_literal(0, table.fields[0].data_type.clone());
+    Ok([rows(!column(0).is_null(), column(0))?, rows(column(0).is_null(), zero)?])
+}
 
 /// Each row's rank among the table's distinct rows, so that the ranks compare as the rows do.
 ///
