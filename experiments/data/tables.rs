@@ -37,7 +37,8 @@ pub(crate) struct Store {
     /// Whether the rows are also kept as they were read, for DataFusion.
     keeps_batches: bool,
     loaded: Mutex<Vec<Loaded>>,
-    scans: Mutex<Vec<Data>>,
+    /// It is there only while they are being noted.
+    scans: Mutex<Option<Vec<Data>>>,
     loading_time: Mutex<Duration>,
 }
 
@@ -169,9 +170,9 @@ impl Store {
         Ok(match origin {
             Origin::File(file) if !is_loaded => session.register_file(name, file.clone()),
             _ => session.register_with(name, &self.table.schema(), move |columns| {
-                store
-                    .load(columns, is_stock)
-                    .inspect(|data| store.scans.lock().expect("no holder panics").push(data.clone()))
+                let data = store.load(columns, is_stock)?;
+                store.scans.lock().expect("no holder panics").iter_mut().for_each(|scans| scans.push(data.clone()));
+                Ok(data)
             }),
         }?)
     }
@@ -206,9 +207,14 @@ impl Store {
         Ok(data)
     }
 
-    /// What the queries that were planned since the last call read of it.
+    /// Starts to note what the queries that are planned read of it.
+    pub(crate) fn note_scans(&self) {
+        *self.scans.lock().expect("no holder panics") = Some(Vec::new());
+    }
+
+    /// Stops that, and gives what was noted.
     pub(crate) fn take_scans(&self) -> Vec<Data> {
-        std::mem::take(&mut self.scans.lock().expect("no holder panics"))
+        self.scans.lock().expect("no holder panics").take().unwrap_or_default()
     }
 
     /// The time that went into loading since the last call.

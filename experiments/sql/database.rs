@@ -74,7 +74,7 @@ impl Database {
     /// Plans a statement, and loads what it needs.
     pub(crate) fn prepare(&self, statement: &Statement, bench: &mut Bench) -> Result<Prepared> {
         let loading_time = || self.stores.iter().map(|store| store.take_loading_time()).sum::<Duration>();
-        self.stores.iter().for_each(|store| drop(store.take_scans()));
+        self.stores.iter().for_each(|store| store.note_scans());
         let (earlier, start) = (loading_time(), Instant::now());
         let prepared = self.session.prepare(statement)?;
         let (all, loading) = (start.elapsed(), loading_time());

@@ -122,6 +122,7 @@ impl Workload for Sql {
         let session = self.settings.session(runtime, common);
         let stores = Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, true)));
         stores.iter().try_for_each(|store| store.register(&session, true))?;
+        stores.iter().for_each(|store| store.note_scans());
         session.prepare(&Statement::only(&self.text)?)?;
         Draft::holding(&folder.join("query.sql"), &self.text)?.publish(false)?;
         for (name, scan) in

@@ -11,7 +11,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 use crate::exact::ExactArithmetic;
-use crate::plan::RunNatively;
+use crate::plan::{NativeFirst, Rules, RunNatively};
 
 /// Which engine runs a query's operators.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,16 +79,29 @@ impl Engine {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn install(&self, context: &SessionContext) {
+        self.install_with(context, |rules| rules);
+    }
+
+    /// The same for a context that has no physical rules but DataFusion's own.
+    pub(crate) fn install_first(&self, context: &SessionContext) {
+        self.install_with(context, |all_rules| {
+            vec![Arc::new(NativeFirst { native: RunNatively(self.clone()), all_rules })]
+        });
+    }
+
+    fn install_with(&self, context: &SessionContext, arrange: impl FnOnce(Rules) -> Rules) {
         if self.mode == Mode::DataFusion {
             return;
         }
         let shared = context.state_ref();
         let mut state = shared.write();
         let catalog_options = state.config_options().catalog.clone();
+        let mut rules = state.physical_optimizers().to_vec();
+        rules.push(Arc::new(RunNatively(self.clone())));
         *state = SessionStateBuilder::new_from_existing(state.clone())
             .with_session_id(state.session_id().to_owned())
             .with_analyzer_rule(Arc::new(ExactArithmetic))
-            .with_physical_optimizer_rule(Arc::new(RunNatively(self.clone())))
+            .with_physical_optimizer_rules(arrange(rules))
             .build();
         // The builder turns off the default catalog, so as not to make it anew.
         state.config_mut().options_mut().catalog = catalog_options;

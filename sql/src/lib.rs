@@ -8,6 +8,7 @@
 //!
 //! A [`Session`] has tables and runs statements. [`Engine::install`] adds Crosslane to a `SessionContext` of your own.
 
+mod ambiguity;
 mod engine;
 mod exact;
 mod failure;

@@ -7,16 +7,15 @@ use crosslane_operators::query::Query;
 use crosslane_runtime::schedule::{Devices, Outcome, Report};
 use crosslane_runtime::{Error, Result};
 use datafusion::common::Location;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, Expr, LogicalPlan, Statement};
+use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, LogicalPlan, Statement};
 use datafusion::physical_plan::{collect_partitioned, displayable};
 
-use crate::failure::{of_planning, of_running, to_datafusion};
+use crate::failure::{of_planning, of_running};
 use crate::files::File;
-use crate::plan::{CrosslaneExec, Plan, Reports};
-use crate::scan::{AMBIGUITY, BundleExec, FileScan};
+use crate::plan::{CrosslaneExec, Plan, Reports, is_one_fragment};
+use crate::scan::rows_in_files;
 use crate::session::wait;
-use crate::{Data, NotNative, Rows, Session, not_native};
+use crate::{Data, NotNative, Rows, Session, ambiguity, not_native};
 
 /// A statement that has been parsed, bound and optimised. It keeps no rows from one run to the next.
 #[derive(Clone)]
@@ -40,7 +39,7 @@ impl Prepared {
         start: Location,
     ) -> Result<Self> {
         let (state, refuse) = (session.context.state(), |error| of_planning(&error, start));
-        refuse_ambiguous_columns(&bound).map_err(refuse)?;
+        ambiguity::refuse(&bound).map_err(refuse)?;
         let schema = session.spellings().restore(bound.schema().as_arrow());
         if matches!(bound, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
             return Ok(Self { session, logical: Arc::new(bound), physical: None, standalone: None, schema, files });
@@ -64,12 +63,7 @@ impl Prepared {
 
     /// The rows that each run decodes from files, after pruning.
     pub fn rows_in_files(&self) -> u64 {
-        fn rows(plan: &Plan) -> u64 {
-            let bundled = plan.downcast_ref().map(|bundle: &BundleExec| &bundle.input);
-            plan.downcast_ref().map_or(0, FileScan::rows)
-                + plan.children().into_iter().chain(bundled).map(rows).sum::<u64>()
-        }
-        self.physical.iter().map(rows).sum()
+        self.physical.iter().map(rows_in_files).sum()
     }
 
     /// Whether it changes the session or a table, as `CREATE VIEW` and `INSERT` do.
@@ -133,8 +127,9 @@ impl Prepared {
     async fn run_in_datafusion(self) -> datafusion::common::Result<Outcome<Rows>> {
         let (mut state, reports) = (self.session.context.state(), Arc::new(Reports::default()));
         state.config_mut().set_extension(reports.clone());
-        // A physical plan keeps the tables of its joins, so each run needs its own.
-        let plan = match self.physical {
+        let plan = match &self.physical {
+            // Any other plan keeps what its operators have computed, such as a join's table, so each run needs its own.
+            Some(plan) if is_one_fragment(plan) => plan.clone(),
             Some(_) => state.query_planner().create_physical_plan(&self.logical, &state).await?,
             None => {
                 self.session
@@ -151,33 +146,6 @@ impl Prepared {
         let report = report.unwrap_or_else(without_fragments);
         Ok(Outcome::new(Rows { schema, data: Data::Batches(batches) }, report))
     }
-}
-
-/// Text that might have been dates or numbers would compare wrongly, so a query may only pass such a column on.
-fn refuse_ambiguous_columns(plan: &LogicalPlan) -> datafusion::common::Result<TreeNodeRecursion> {
-    plan.apply_with_subqueries(|node| {
-        let is_passed_on = |value: &Expr| {
-            matches!(node, LogicalPlan::Projection(_)) && matches!(value.clone().unalias(), Expr::Column(_))
-        };
-        let is_ambiguous = |field: &Arc<arrow_schema::Field>| field.metadata().contains_key(AMBIGUITY);
-        let inputs =
-            Vec::from_iter(node.inputs().into_iter().filter(|input| input.schema().fields().iter().any(is_ambiguous)));
-        node.apply_expressions(|value| {
-            let columns =
-                if inputs.is_empty() || is_passed_on(value) { Default::default() } else { value.column_refs() };
-            let fields = columns
-                .into_iter()
-                .flat_map(|column| inputs.iter().flat_map(|input| input.schema().qualified_field_from_column(column)));
-            match fields.map(|(_, field)| field).find(|field| is_ambiguous(field)) {
-                Some(field) => Err(to_datafusion(Error::Invalid(format!(
-                    "in the column `{}`, {}, or make it text in `types`",
-                    field.name(),
-                    field.metadata()[AMBIGUITY]
-                )))),
-                None => Ok(TreeNodeRecursion::Continue),
-            }
-        })
-    })
 }
 
 fn explain(plan: &Plan, depth: usize) -> Result<String> {

@@ -62,7 +62,7 @@ impl Session {
         let options = &mut config.options_mut().sql_parser;
         (options.parse_float_as_decimal, options.collect_spans) = (true, true);
         let context = SessionContext::new_with_config(config);
-        engine.install(&context);
+        engine.install_first(&context);
         Self { engine, context, folder: PathBuf::new(), spellings: Arc::default() }
     }
 

@@ -69,7 +69,7 @@ pub struct Execution {
     pub(super) spill: Option<Placement>,
     pub(super) transfer: Transfer,
     pub(super) morsel_rows: Option<u64>,
-    pub(super) cancel: Cancel,
+    cancels: Vec<Cancel>,
 }
 
 impl Execution {
@@ -156,11 +156,17 @@ impl Execution {
 
     /// Lets this switch stop the work.
     pub fn cancel_with(self, cancel: Cancel) -> Self {
-        Self { cancel, ..self }
+        Self { cancels: vec![cancel], ..self }
     }
 
-    /// Whether that switch has been thrown.
+    /// Lets this switch stop the work too, beside any that it has.
+    pub fn also_cancel_with(mut self, cancel: Cancel) -> Self {
+        self.cancels.push(cancel);
+        self
+    }
+
+    /// Whether any of its switches has been thrown.
     pub fn is_cancelled(&self) -> bool {
-        self.cancel.is_cancelled()
+        self.cancels.iter().any(Cancel::is_cancelled)
     }
 }

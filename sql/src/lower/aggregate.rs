@@ -1,13 +1,10 @@
 //! Groupings, from rows or from DataFusion's state columns, and to results or to those columns.
 
-use std::any::{Any, TypeId};
-use std::collections::HashSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use crosslane_operators::query::{Aggregate, ArrowType, Expression, Query, Type};
 use crosslane_runtime::{Result, require};
-use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -176,18 +173,9 @@ impl Outputs<'_> {
 }
 
 fn function_of(call: &AggregateFunctionExpr) -> Result<Function> {
-    fn type_of(function: &AggregateUDF) -> TypeId {
-        (function.inner().as_ref() as &dyn Any).type_id()
-    }
-    static BUILT_IN: LazyLock<HashSet<TypeId>> = LazyLock::new(|| {
-        datafusion::functions_aggregate::all_default_aggregate_functions()
-            .iter()
-            .map(|function| type_of(function))
-            .collect()
-    });
     let function = call.fun().inner().downcast_ref().map_or(call.fun(), |Widened(stock)| stock);
     require!(call.order_bys().is_empty(), "`{}` takes its values in order", function.name());
-    Ok(match Some(function.name()).filter(|_| BUILT_IN.contains(&type_of(function))) {
+    Ok(match Some(function.name()).filter(|_| super::is_built_in(function.inner().as_ref())) {
         Some("count") => Function::Count,
         Some("sum") => Function::Sum,
         Some("avg") => Function::Avg,

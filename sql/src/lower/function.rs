@@ -1,12 +1,7 @@
 //! The scalar functions that have kernels.
 
-use std::any::{Any, TypeId};
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
 use crosslane_operators::query::{DatePart, Expression, Math};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::expression::{Kernel, constant, kernel, operation, unary};
@@ -67,7 +62,7 @@ pub(super) fn kernel_of(call: &ScalarFunctionExpr) -> Option<Kernel<'_>> {
     let binary = |build: fn(Expression, Expression) -> Expression| {
         kernel(arguments, move |both| build(both[0].clone(), both[1].clone()))
     };
-    match (is_built_in(call.fun()).then(|| call.name())?, arguments) {
+    match (super::is_built_in(call.fun().inner().as_ref()).then(|| call.name())?, arguments) {
         ("abs", [number]) => unary(number, Expression::abs),
         ("floor", [number]) => unary(number, Expression::floor),
         ("ceil", [number]) => unary(number, Expression::ceil),
@@ -96,17 +91,6 @@ pub(super) fn kernel_of(call: &ScalarFunctionExpr) -> Option<Kernel<'_>> {
             find(MATH, name).and_then(|math| kernel(arguments, move |all| Expression::math(math, all.to_vec())))
         }
     }
-}
-
-/// A function of the user's may have taken the name of one of DataFusion's.
-fn is_built_in(function: &ScalarUDF) -> bool {
-    fn type_of(function: &ScalarUDF) -> TypeId {
-        (function.inner().as_ref() as &dyn Any).type_id()
-    }
-    static BUILT_IN: LazyLock<HashSet<TypeId>> = LazyLock::new(|| {
-        datafusion::functions::all_default_functions().iter().map(|function| type_of(function)).collect()
-    });
-    BUILT_IN.contains(&type_of(function))
 }
 
 fn find<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {

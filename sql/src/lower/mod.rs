@@ -9,9 +9,15 @@ mod foreign;
 mod function;
 mod literal;
 
+use std::any::{Any, TypeId};
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use arrow_schema::{Schema, SchemaRef};
 use crosslane_operators::query::{ArrowType, Expression, Field, OrderKey, Query, Table};
 use crosslane_runtime::{Error, Result};
+use datafusion::functions::all_default_functions;
+use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
 
 pub(crate) use self::aggregate::Grouping;
@@ -66,4 +72,15 @@ fn invalid(cause: impl std::fmt::Display) -> Error {
 pub(crate) fn has_same_types(a: &Schema, b: &Schema) -> bool {
     let [a, b] = [a, b].map(|schema| schema.fields().iter().map(|field| field.data_type().column_type()));
     a.eq(b)
+}
+
+/// Whether a scalar or aggregate function is one of DataFusion's. One of the user's may have taken such a name.
+fn is_built_in(function: &dyn Any) -> bool {
+    static BUILT_IN: LazyLock<HashSet<TypeId>> = LazyLock::new(|| {
+        let (scalars, aggregates) = (all_default_functions(), all_default_aggregate_functions());
+        let scalars = scalars.iter().map(|function| function.inner().as_ref() as &dyn Any);
+        let aggregates = aggregates.iter().map(|function| function.inner().as_ref() as &dyn Any);
+        scalars.chain(aggregates).map(<dyn Any>::type_id).collect()
+    });
+    BUILT_IN.contains(&function.type_id())
 }

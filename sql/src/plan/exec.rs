@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use arrow_array::RecordBatch;
 use crosslane_operators::query::{Query, Table};
 use crosslane_runtime::memory::Placement;
-use crosslane_runtime::schedule::Report;
+use crosslane_runtime::schedule::{Cancel, Report};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
@@ -44,6 +44,15 @@ struct Work {
     engine: Engine,
     fragment: Arc<Fragment>,
     properties: Arc<PlanProperties>,
+}
+
+/// DataFusion stops a query by dropping its futures, which a blocking thread does not notice by itself.
+struct CancelOnDrop(Cancel);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 impl CrosslaneExec {
@@ -95,7 +104,9 @@ impl Work {
         Ok(Arc::new(partitions.into_iter().map(Mutex::new).collect()))
     }
 
-    async fn run(self, inputs: Vec<Table>, context: Arc<TaskContext>) -> Result<Vec<RecordBatch>> {
+    async fn run(mut self, inputs: Vec<Table>, context: Arc<TaskContext>) -> Result<Vec<RecordBatch>> {
+        let guard = CancelOnDrop(Cancel::default());
+        self.engine.execution = self.engine.execution.also_cancel_with(guard.0.clone());
         let run = move || {
             let outcome =
                 self.engine.run(self.fragment.query(&mut inputs.into_iter())?, Some(Placement::pageable()))?;

@@ -8,7 +8,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use super::operators::Steps;
 use super::{Plan, order};
 use crate::lower::Step;
-use crate::scan::{BundleExec, FileScan};
+use crate::scan::is_own_scan;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Fragment {
@@ -54,7 +54,7 @@ impl Fragment {
     pub(super) fn is_incremental(&self) -> bool {
         let has_incremental_source = match &self.source {
             Source::Table(_) => false,
-            Source::Input(input) => !input.is::<FileScan>() && !input.is::<BundleExec>(),
+            Source::Input(input) => !is_own_scan(input),
             Source::Union(parts) => parts.iter().any(Self::is_incremental),
         };
         has_incremental_source && !self.steps.iter().any(|(step, _)| matches!(step, Step::Group(_) | Step::Sort(_)))

@@ -8,6 +8,7 @@ mod fragment;
 mod operators;
 mod order;
 mod rule;
+mod shortcut;
 mod streams;
 
 use std::fmt;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use self::exec::{CrosslaneExec, Reports};
 pub(crate) use self::fragment::Fragment;
 pub(crate) use self::rule::RunNatively;
+pub(crate) use self::shortcut::{NativeFirst, Rules, is_one_fragment};
 pub(crate) use self::streams::blocking;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;

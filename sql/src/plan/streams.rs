@@ -27,10 +27,11 @@ const CHUNK_BYTES: usize = 1 << 28;
 
 /// Runs something long off the threads that poll streams.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    SpawnedTask::spawn_blocking(work)
-        .join_unwind()
-        .await
-        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    join(SpawnedTask::spawn_blocking(work)).await
+}
+
+async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
 /// The rows of all its partitions, one after another.
@@ -44,9 +45,6 @@ pub(super) async fn read_whole(input: Plan, context: Arc<TaskContext>) -> Result
             portions(input.execute(partition, context.clone())?, CHUNK_ROWS).try_collect::<Vec<_>>(),
         ));
     }
-    let join = async |task: SpawnedTask<_>| {
-        task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-    };
     let tables: Vec<Vec<Table>> = futures::future::try_join_all(tasks.into_iter().map(join)).await?;
     Table::concatenate([empty(&input.schema())].into_iter().chain(tables.into_iter().flatten())).map_err(to_datafusion)
 }

@@ -18,7 +18,9 @@ use datafusion::physical_plan::{Partitioning, PlanProperties};
 pub(crate) use self::file::{AMBIGUITY, FileScan, FileTable, NOTE, UNWRITABLE_TYPE};
 pub use self::table::Data;
 pub(crate) use self::table::StoredTable;
-pub(crate) use self::wide::{BundleExec, BundledTable, unbundled_columns, unbundled_schema};
+use self::wide::BundleExec;
+pub(crate) use self::wide::{BundledTable, unbundled_columns, unbundled_schema};
+use crate::plan::Plan;
 use crate::types;
 
 fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
@@ -26,6 +28,19 @@ fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
         (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(partitions));
     let properties = PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
     Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}
+
+/// Whether a node is one of this module's scans. Those have no more rows than their files, and keep nothing from one run
+/// to the next.
+pub(crate) fn is_own_scan(node: &Plan) -> bool {
+    node.is::<FileScan>() || node.is::<BundleExec>()
+}
+
+/// The rows that a plan decodes from files, after pruning.
+pub(crate) fn rows_in_files(plan: &Plan) -> u64 {
+    let bundled = plan.downcast_ref().map(|bundle: &BundleExec| &bundle.input);
+    let below = plan.children().into_iter().chain(bundled).map(rows_in_files);
+    plan.downcast_ref().map_or(0, FileScan::rows) + below.sum::<u64>()
 }
 
 /// A table's rows in a schema of its types, which may have dictionaries.

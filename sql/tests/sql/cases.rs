@@ -159,3 +159,26 @@ fn a_bad_query_gets_its_position_and_cause() {
     }
     assert_eq!(answer(&session, &format!("select b{} from t limit 1", " + 1".repeat(490))).unwrap(), "492");
 }
+
+#[test]
+fn a_number_is_not_taken_for_a_date() {
+    let session = Session::new(Engine::new(&RUNTIME));
+    session.register("sales", &Table::new([("day", Column::new([45_292, 45_658]))]).unwrap()).unwrap();
+    for condition in [
+        "day > date '2024-06-01'",
+        "day between date '2024-01-01' and date '2024-06-01'",
+        "day in (date '2024-01-01')",
+        "day in (select date '2024-01-01')",
+        "exists (select 1 where timestamp '2024-01-01 00:00' <= day)",
+        "case day when date '2024-01-01' then true end",
+        "greatest(day, date '2024-01-01') is null",
+    ] {
+        let error = answer(&session, &format!("select * from sales where {condition}")).unwrap_err();
+        let cause = "is a number, and cannot be compared with the date";
+        assert!(matches!(&error, Error::Invalid(message) if message.contains(cause)), "{condition}: {error:?}");
+    }
+    let joined = answer(&session, "select * from sales join (select current_date as day) using (day)").unwrap_err();
+    assert!(joined.to_string().contains("is a number"), "{joined}");
+    let converted = "select day from sales where date '1899-12-30' + day > date '2024-06-01'";
+    assert_eq!(answer(&session, converted).unwrap(), "45658");
+}

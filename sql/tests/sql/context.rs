@@ -1,15 +1,19 @@
 //! Crosslane within a `SessionContext` of the user's, where it must keep what DataFusion's plans promise.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
+use arrow_schema::DataType;
 use crosslane_runtime::schedule::{Devices, Execution};
 use crosslane_sql::{Engine, difference, not_native};
 use datafusion::catalog::MemTable;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use tokio::sync::Notify;
 
 use crate::RUNTIME;
 use crate::generator::Generator;
@@ -97,4 +101,38 @@ fn either_half_of_an_aggregate_can_be_native() {
             .await;
         }
     });
+}
+
+#[test]
+fn dropping_a_stream_stops_its_fragment() {
+    const ROWS: usize = 1 << 20;
+    let (started, dropped, calls) = (Arc::new(Notify::new()), Arc::new(OnceLock::new()), Arc::new(AtomicUsize::new(0)));
+    let slow = {
+        let (started, dropped, calls) = (started.clone(), dropped.clone(), calls.clone());
+        move |arguments: &[ColumnarValue]| {
+            started.notify_one();
+            dropped.wait();
+            calls.fetch_add(arguments[0].to_array(1)?.len(), Relaxed);
+            Ok(arguments[0].clone())
+        }
+    };
+    let (context, threads) = (SessionContext::new(), tokio::runtime::Runtime::new().unwrap());
+    context.register_udf(create_udf(
+        "slow",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Volatile,
+        Arc::new(slow),
+    ));
+    Engine::new(&RUNTIME).execution(Execution::on(Devices::Cpu).morsel_rows(1000)).install(&context);
+    threads.block_on(async {
+        let query = context.sql(&format!("select max(slow(value)) from range({ROWS})")).await.unwrap();
+        let plan = query.create_physical_plan().await.unwrap();
+        assert_eq!(not_native(&plan), []);
+        futures::future::select(Box::pin(collect(plan, context.task_ctx())), Box::pin(started.notified())).await;
+    });
+    dropped.set(()).unwrap();
+    // This waits for the thread that runs the fragment.
+    drop(threads);
+    assert!((1..ROWS / 2).contains(&calls.load(Relaxed)), "{calls:?}");
 }
