@@ -1,5 +1,6 @@
 //! The tables that a query can name, and those of their columns that are loaded.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -36,16 +37,23 @@ pub(crate) struct Store {
     runtime: Runtime,
     /// Whether the rows are also kept as they were read, for DataFusion.
     keeps_batches: bool,
-    loaded: Mutex<Vec<Loaded>>,
+    loaded: Mutex<Loaded>,
     /// It is there only while they are being noted.
-    scans: Mutex<Option<Vec<Data>>>,
+    scans: Mutex<Option<Vec<Scan>>>,
     loading_time: Mutex<Duration>,
 }
 
+/// Some columns, with their rows.
+type Scan = (Vec<usize>, Data);
+
+#[derive(Default)]
 struct Loaded {
-    columns: Vec<usize>,
-    batches: Option<Vec<RecordBatch>>,
-    table: Option<Table>,
+    /// By the columns that they have.
+    batches: HashMap<Vec<usize>, Vec<RecordBatch>>,
+    /// Each as a table of its own, so that all queries share it.
+    columns: HashMap<usize, Table>,
+    /// It has no columns, and serves to count rows.
+    bare: Option<Table>,
 }
 
 impl NamedTable {
@@ -171,40 +179,53 @@ impl Store {
             Origin::File(file) if !is_loaded => session.register_file(name, file.clone()),
             _ => session.register_with(name, &self.table.schema(), move |columns| {
                 let data = store.load(columns, is_stock)?;
-                store.scans.lock().expect("no holder panics").iter_mut().for_each(|scans| scans.push(data.clone()));
+                store
+                    .scans
+                    .lock()
+                    .expect("no holder panics")
+                    .iter_mut()
+                    .for_each(|scans| scans.push((columns.to_vec(), data.clone())));
                 Ok(data)
             }),
         }?)
     }
 
     fn load(&self, columns: &[usize], wants_batches: bool) -> Result<Data, Error> {
-        let (mut all, start) = (self.loaded.lock().expect("no holder panics"), Instant::now());
-        let index = all.iter().position(|loaded| loaded.columns == columns).unwrap_or_else(|| {
-            all.push(Loaded { columns: columns.to_vec(), batches: None, table: None });
-            all.len() - 1
-        });
-        let (Loaded { batches, table, .. }, NamedTable { placement, chunks, is_encoded, .. }) =
-            (&mut all[index], &self.table);
-        match (&batches, &table) {
-            (Some(batches), _) if wants_batches => return Ok(Data::Batches(batches.clone())),
-            (_, Some(table)) if !wants_batches => return Ok(Data::Table(table.clone())),
-            _ => {}
-        }
-        let storage = Storage::new(placement.resolve(&self.runtime)).chunks(*chunks).encode(*is_encoded);
-        // A placement that this machine lacks is refused before any time goes into reading.
-        self.runtime.buffer::<u8>(0, &placement.resolve(&self.runtime))?;
-        let read = batches.take().map_or_else(|| self.table.read(columns, &self.runtime), Ok)?;
-        *batches = (wants_batches || self.keeps_batches).then(|| read.clone());
+        let (loaded, start) = (&mut *self.loaded.lock().expect("no holder panics"), Instant::now());
         let data = match wants_batches {
-            true => Data::Batches(read),
-            false => Data::Table(
-                table
-                    .insert(Table::from_arrow(&self.table.projected(columns), &read)?.store(&self.runtime, &storage)?)
-                    .clone(),
-            ),
+            true => Data::Batches(self.batches(loaded, columns)?),
+            false => Data::Table(self.stored(loaded, columns)?),
         };
         *self.loading_time.lock().expect("no holder panics") += start.elapsed();
         Ok(data)
+    }
+
+    fn batches(&self, loaded: &mut Loaded, columns: &[usize]) -> Result<Vec<RecordBatch>, Error> {
+        if !loaded.batches.contains_key(columns) {
+            loaded.batches.insert(columns.to_vec(), self.table.read(columns, &self.runtime)?);
+        }
+        Ok(loaded.batches[columns].clone())
+    }
+
+    fn stored(&self, loaded: &mut Loaded, columns: &[usize]) -> Result<Table, Error> {
+        let missing = Vec::from_iter(columns.iter().copied().filter(|column| !loaded.columns.contains_key(column)));
+        if !missing.is_empty() || loaded.bare.is_none() {
+            let NamedTable { placement, chunks, is_encoded, .. } = &self.table;
+            let storage = Storage::new(placement.resolve(&self.runtime)).chunks(*chunks).encode(*is_encoded);
+            // A placement that this machine lacks is refused before any time goes into reading.
+            self.runtime.buffer::<u8>(0, &placement.resolve(&self.runtime))?;
+            let read = match self.keeps_batches && missing == columns {
+                true => self.batches(loaded, columns)?,
+                false => self.table.read(&missing, &self.runtime)?,
+            };
+            let table = Table::from_arrow(&self.table.projected(&missing), &read)?.store(&self.runtime, &storage)?;
+            loaded.columns.extend(missing.iter().enumerate().map(|(place, &column)| (column, table.select([place]))));
+            loaded.bare = Some(table.select([]));
+        }
+        match &loaded.bare {
+            Some(bare) if columns.is_empty() => Ok(bare.clone()),
+            _ => Table::zip(columns.iter().map(|column| loaded.columns[column].clone())),
+        }
     }
 
     /// Starts to note what the queries that are planned read of it.
@@ -214,7 +235,16 @@ impl Store {
 
     /// Stops that, and gives what was noted.
     pub(crate) fn take_scans(&self) -> Vec<Data> {
-        self.scans.lock().expect("no holder panics").take().unwrap_or_default()
+        self.scans.lock().expect("no holder panics").take().into_iter().flatten().map(|(_, data)| data).collect()
+    }
+
+    /// The same as one table, with each column that any scan has read.
+    pub(crate) fn scanned_columns(&self) -> Result<Option<Vec<RecordBatch>>, Error> {
+        let scans = self.scans.lock().expect("no holder panics").take().filter(|scans| !scans.is_empty());
+        let columns = scans.map(|scans| BTreeSet::from_iter(scans.into_iter().flat_map(|(columns, _)| columns)));
+        columns
+            .map(|columns| self.batches(&mut self.loaded.lock().expect("no holder panics"), &Vec::from_iter(columns)))
+            .transpose()
     }
 
     /// The time that went into loading since the last call.

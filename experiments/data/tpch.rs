@@ -53,10 +53,6 @@ pub(crate) fn parse_scale(keys: &Keys) -> Result<f64> {
 }
 
 impl Table {
-    pub(crate) fn named(name: &str) -> Self {
-        TABLES.iter().find(|table| table.0 == name).expect("TPC-H has this table").1
-    }
-
     /// Within a percent for `lineitem`.
     pub(crate) fn estimated_rows(&self, scale: f64) -> u64 {
         (self.rows as f64 * scale) as u64

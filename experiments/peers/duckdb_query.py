@@ -20,7 +20,11 @@ def main(folder: Path) -> None:
     for path in folder.glob("*.parquet"):
         database.read_parquet(str(path)).create(path.stem)
 
-    query, samples = (folder / "query.sql").read_text(), []
+    *earlier, last = database.extract_statements((folder / "query.sql").read_text())
+    for statement in earlier:
+        database.execute(statement)
+
+    query, samples = last.query, []
     for _ in range(1 + REPETITIONS):
         start = time.perf_counter()
         [(rows,)] = database.execute(f"CREATE TEMPORARY TABLE result AS {query}").fetchall()

@@ -19,7 +19,6 @@ pub(crate) mod sql;
 mod totals;
 mod touch;
 mod tpch;
-mod tpch_q12;
 mod ycsb;
 mod ycsb_transactions;
 
@@ -104,9 +103,6 @@ const BUILT_IN: &[Operator] = &[
     plan_versions::OPERATOR,
     ycsb::OPERATOR,
     sql::OPERATOR,
-    sql::TPCH_Q1,
-    sql::TPCH_Q6,
-    tpch_q12::OPERATOR,
     bandwidth::OPERATOR,
     latency::OPERATOR,
 ];
@@ -116,7 +112,7 @@ pub(crate) struct Operators(Vec<(&'static str, Operator)>);
 
 impl Operators {
     pub(crate) fn with(own: &[Operator]) -> Self {
-        Self(own.iter().chain(BUILT_IN).map(|operator| (operator.name, *operator)).collect())
+        Self(own.iter().chain(BUILT_IN).chain(tpch::OPERATORS).map(|operator| (operator.name, *operator)).collect())
     }
 
     pub(crate) fn parse(&self, point: &Point) -> Result<(Common, Box<dyn Workload>)> {

@@ -1,18 +1,15 @@
-//! `operator = "sql"`, and the queries of TPC-H that run from their text.
+//! `operator = "sql"`.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use arrow_array::Array;
-use arrow_array::cast::AsArray;
-use arrow_array::types::Decimal128Type;
 use crosslane_runtime::Runtime;
-use crosslane_sql::{Data, Rows, Statement};
+use crosslane_sql::{Rows, Statement};
 
 use super::{Operator, Workload};
 use crate::config::{Common, Keys};
-use crate::data::tpch::parse_scale;
-use crate::data::{Footprint, Listing, NamedTable, Store, input_placement};
+use crate::data::{Footprint, Listing, NamedTable, Store};
+use crate::export::write_table;
 use crate::failure::{Failure, Result};
 use crate::measure::Bench;
 use crate::sql::{Database, Settings};
@@ -20,21 +17,10 @@ use crate::whole_file::Draft;
 
 pub(crate) const KEYS: &[&str] = &["query", "query_file", "tables", "engine", "load", "encode", "result_memory"];
 pub(crate) const PHASES: &[&str] = &["pipeline"];
-const TPCH_KEYS: &[&str] = &["scale", "input", "engine", "encode"];
 
 pub(super) const OPERATOR: Operator = Operator::new("sql", KEYS, parse).phases(PHASES);
 
-pub(super) const TPCH_Q1: Operator = Operator::new("tpch-q1", TPCH_KEYS, |keys, common| {
-    parse_tpch(include_str!("tpch/q1.sql"), |_, _| Ok(()), keys, common)
-})
-.phases(PHASES);
-
-pub(super) const TPCH_Q6: Operator = Operator::new("tpch-q6", TPCH_KEYS, |keys, common| {
-    parse_tpch(include_str!("tpch/q6.sql"), record_revenue, keys, common)
-})
-.phases(PHASES);
-
-struct Sql {
+pub(super) struct Sql {
     text: String,
     /// All but the last prepare for it, as a `CREATE VIEW` does, and are not timed.
     statements: Vec<Statement>,
@@ -42,12 +28,7 @@ struct Sql {
     tables: Vec<NamedTable>,
     files: Vec<Arc<Listing>>,
     footprint: Footprint,
-    /// A query of TPC-H has its tables in one placement, which its result calls `input`.
-    tpch: Option<Record>,
 }
-
-/// Adds fields to a point's result.
-type Record = fn(&mut Bench, &Rows) -> Result<()>;
 
 fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     let (text, file) = (keys.get::<String>("query")?, keys.get::<String>("query_file")?);
@@ -74,21 +55,9 @@ fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     Ok(Box::new(sql))
 }
 
-fn parse_tpch(text: &str, record: Record, keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
-    let tables = NamedTable::tpch(parse_scale(keys)?, &input_placement(keys, common)?.unwrap_or_default(), keys)?;
-    Ok(Box::new(Sql { tpch: Some(record), ..Sql::new(text, tables, Settings::parse(keys, common)?, common)? }))
-}
-
-fn record_revenue(bench: &mut Bench, rows: &Rows) -> Result<()> {
-    let batches = rows.batches()?;
-    let revenue = batches[0].column(0).as_primitive::<Decimal128Type>();
-    bench.record("sum", revenue.is_valid(0).then(|| revenue.value_as_string(0)));
-    Ok(())
-}
-
 impl Sql {
     /// Plans the statements on tables of no rows, which finds their errors and their inputs.
-    fn new(text: &str, tables: Vec<NamedTable>, settings: Settings, common: &Common) -> Result<Self> {
+    pub(super) fn new(text: &str, tables: Vec<NamedTable>, settings: Settings, common: &Common) -> Result<Self> {
         let (statements, footprint) = (Statement::split(text)?, Arc::<Mutex<Footprint>>::default());
         let session = settings.session(&Runtime::new()?, common);
         tables.iter().try_for_each(|table| table.register_empty(&session, &footprint))?;
@@ -103,7 +72,22 @@ impl Sql {
             .ok_or_else(|| Failure::BadInput("it must end in a query".to_owned()))?;
         crate::sql::check_output(&query, common).map_err(Failure::BadInput)?;
         let footprint = *footprint.lock().expect("no holder panics");
-        Ok(Self { text: text.to_owned(), statements, settings, tables, files, footprint, tpch: None })
+        Ok(Self { text: text.to_owned(), statements, settings, tables, files, footprint })
+    }
+
+    pub(super) fn measure(&self, bench: &mut Bench) -> Result<Rows> {
+        let identities = Vec::from_iter(self.tables.iter().map(NamedTable::identity));
+        let (runtime, common) = (bench.runtime, bench.common);
+        let identity = format!("{identities:?} {}", common.verify);
+        let stores = bench.load_shared(identity, None, || {
+            Ok(Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, common.verify))))
+        })?;
+        let mut database = Database::new(&self.settings, runtime, common);
+        stores.iter().try_for_each(|store| database.add(store))?;
+        let (query, earlier) = self.statements.split_last().expect("there is a query");
+        earlier.iter().try_for_each(|statement| database.execute(statement))?;
+        let prepared = database.prepare(query, bench)?;
+        database.measure(query, &prepared, bench)
     }
 }
 
@@ -123,33 +107,15 @@ impl Workload for Sql {
         let stores = Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, true)));
         stores.iter().try_for_each(|store| store.register(&session, true))?;
         stores.iter().for_each(|store| store.note_scans());
-        session.prepare(&Statement::only(&self.text)?)?;
+        self.statements.iter().try_for_each(|statement| session.prepare(statement)?.declare())?;
         Draft::holding(&folder.join("query.sql"), &self.text)?.publish(false)?;
-        for (name, scan) in
-            stores.iter().flat_map(|store| store.take_scans().into_iter().map(|scan| (&store.table.name, scan)))
-        {
-            let Data::Batches(batches) = scan else { unreachable!("the tables were registered as batches") };
-            crate::export::write_table(folder, name, &batches)?;
+        for store in &stores {
+            store.scanned_columns()?.into_iter().try_for_each(|rows| write_table(folder, &store.table.name, &rows))?;
         }
         Ok(())
     }
 
     fn run(&self, bench: &mut Bench) -> Result<()> {
-        let identities = Vec::from_iter(self.tables.iter().map(NamedTable::identity));
-        let (runtime, common) = (bench.runtime, bench.common);
-        let identity = format!("{identities:?} {}", common.verify);
-        let stores = bench.load_shared(identity, None, || {
-            Ok(Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, common.verify))))
-        })?;
-        let mut database = Database::new(&self.settings, runtime, common);
-        stores.iter().try_for_each(|store| database.add(store))?;
-        let (query, earlier) = self.statements.split_last().expect("there is a query");
-        earlier.iter().try_for_each(|statement| database.execute(statement))?;
-        let prepared = database.prepare(query, bench)?;
-        let rows = database.measure(query, &prepared, bench)?;
-        let Some(record) = self.tpch else { return Ok(()) };
-        let placements = &mut bench.measurement.placement;
-        *placements = placements.remove("lineitem").map(|largest| ("input".to_owned(), largest)).into_iter().collect();
-        record(bench, &rows)
+        self.measure(bench).map(drop)
     }
 }

@@ -1,110 +1,126 @@
-//! The tables and the kernel of TPC-H Q12, which uses only the operators' public interface.
+//! The 22 queries of TPC-H, which run from their text.
 
-use std::ops::Range;
+use std::path::Path;
 
-use arrow_array::ArrayRef;
-use crosslane_operators::{Column, MorselKernel, Value};
-use crosslane_runtime::gpu::Source;
-use crosslane_runtime::memory::{Buffer, Memory};
-use crosslane_runtime::{Error, Runtime};
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Int64Type};
+use crosslane_runtime::Runtime;
+use crosslane_sql::Rows;
+use serde_json::json;
 
-use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::tpch::{Table, parse_scale};
-use crate::data::{Footprint, input_placement};
+use super::sql::{PHASES, Sql};
+use super::{Operator, Workload};
+use crate::config::{Common, Keys};
+use crate::data::tpch::parse_scale;
+use crate::data::{Footprint, NamedTable, input_placement};
 use crate::failure::Result;
+use crate::measure::Bench;
+use crate::sql::Settings;
 
-pub(super) const KEYS: &[&str] = &["scale", "input"];
-pub(super) const PHASES: &[&str] = &["pipeline"];
+const KEYS: &[&str] = &["scale", "input", "engine", "encode"];
 
-/// The query's year, 1994, in days since 1970.
-pub(super) const YEAR: Range<i32> = 8766..9131;
+macro_rules! operators {
+    ($($number:literal)+) => {
+        pub(super) const OPERATORS: &[Operator] = &[$(
+            Operator::new(concat!("tpch-q", $number), KEYS, |keys, common| parse($number, keys, common)).phases(PHASES)
+        ),+];
+    };
+}
+operators!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22);
 
-/// The generated tables, and where their columns go.
-#[derive(Debug)]
-pub(super) struct Database {
-    scale: f64,
-    placement: PlacementKeys,
+/// For each query, the parameters with which the specification validates it, and the most rows that it gives.
+const PARAMETERS: [(&[&str], Option<u32>); 22] = [
+    (&["90"], None),
+    (&["15", "BRASS", "EUROPE"], Some(100)),
+    (&["BUILDING", "1995-03-15"], Some(10)),
+    (&["1993-07-01"], None),
+    (&["ASIA", "1994-01-01"], None),
+    (&["1994-01-01", "0.06", "24"], None),
+    (&["FRANCE", "GERMANY"], None),
+    (&["BRAZIL", "AMERICA", "ECONOMY ANODIZED STEEL"], None),
+    (&["green"], None),
+    (&["1993-10-01"], Some(20)),
+    (&["GERMANY"], None),
+    (&["MAIL", "SHIP", "1994-01-01"], None),
+    (&["special", "requests"], None),
+    (&["1995-09-01"], None),
+    (&["1996-01-01"], None),
+    (&["Brand#45", "MEDIUM POLISHED", "49", "14", "23", "45", "19", "3", "36", "9"], None),
+    (&["Brand#23", "MED BOX"], None),
+    (&["300"], Some(100)),
+    (&["Brand#12", "Brand#23", "Brand#34", "1", "10", "20"], None),
+    (&["forest", "1994-01-01", "CANADA"], None),
+    (&["SAUDI ARABIA"], Some(100)),
+    (&["13", "31", "23", "29", "30", "18", "17"], None),
+];
+
+/// Fills in the specification's template, which the generator's crate has.
+fn text(number: usize, scale: f64) -> String {
+    let (template, (parameters, limit)) = (tpchgen::q_and_a::queries::query(number as i32), PARAMETERS[number - 1]);
+    // The second parameter of Q11 follows the scale.
+    let fraction = format!("{:.12}", 0.0001 / scale);
+    let parameters = Vec::from_iter(parameters.iter().copied().chain([fraction.as_str()]).enumerate());
+    let fill = |text: String, &(index, value): &(usize, &str)| text.replace(&format!(":{}", index + 1), value);
+    let text = parameters.iter().rev().fold(template.expect("there are 22").to_owned(), fill);
+    // DataFusion takes no precision for an interval, and a view lasts only as long as its point.
+    let text = text.replace("day (3)", "day").replace("drop view revenue:s", "").replace("revenue:s", "revenue");
+    let limit = limit.map_or_else(String::new, |rows| format!(" limit {rows}"));
+    format!("{}{limit}", text.trim_end_matches(|last: char| last == ';' || last.is_whitespace()))
 }
 
-/// Converted batches, each with what the reference made of it.
-pub(super) struct Loaded<R>(pub(super) Vec<(Vec<ArrayRef>, R)>);
-
-impl Database {
-    pub(super) fn parse(keys: &Keys, common: &Common) -> Result<Self> {
-        Ok(Self { scale: parse_scale(keys)?, placement: input_placement(keys, common)?.unwrap_or_default() })
-    }
-
-    /// Of so many columns of `lineitem`, beside which those of `orders` are small.
-    pub(super) fn footprint(&self, columns: usize) -> Footprint {
-        let bytes = self.most_bytes(Table::named("lineitem"), columns);
-        Footprint::default().and(bytes, Memory::Pageable).and(bytes, self.placement.memory())
-    }
-
-    fn most_bytes(&self, table: Table, columns: usize) -> u64 {
-        const MOST_BYTES_PER_VALUE: u64 = 5;
-        table.estimated_rows(self.scale) * columns as u64 * MOST_BYTES_PER_VALUE
-    }
-
-    /// Generates a table, and passes each batch of the named columns to `convert`.
-    pub(super) fn load<R: Send>(
-        &self,
-        runtime: &Runtime,
-        (table, columns): (&str, &[&str]),
-        convert: impl Fn(&[ArrayRef]) -> (Vec<ArrayRef>, R) + Sync,
-    ) -> Result<Loaded<R>> {
-        let table = Table::named(table);
-        // Once converted, and once placed.
-        let (needed, free) = (2 * self.most_bytes(table, columns.len()), runtime.free_host_memory());
-        if needed > free {
-            return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
-        }
-        let indices =
-            Vec::from_iter(columns.iter().map(|name| (table.schema)().index_of(name).expect("TPC-H has this column")));
-        Ok(Loaded(table.batches(self.scale, &indices, |batch| convert(&batch))?))
-    }
-
-    pub(super) fn buffer<T: Value, R>(
-        &self,
-        runtime: &Runtime,
-        loaded: &Loaded<R>,
-        column: usize,
-    ) -> Result<Buffer<T>> {
-        let arrays = || loaded.0.iter().map(|(batch, _)| batch[column].to_data());
-        let mut buffer = runtime.buffer(arrays().map(|array| array.len()).sum(), &self.placement.resolve(runtime))?;
-        arrays().try_fold(0, |start, array| {
-            let values: &[T] = &bytemuck::cast_slice(&array.buffers()[0])[array.offset()..][..array.len()];
-            buffer.write(start, values).map(|()| start + values.len())
-        })?;
-        Ok(buffer)
-    }
-
-    pub(super) fn columns<T: Value, R>(
-        &self,
-        runtime: &Runtime,
-        loaded: &Loaded<R>,
-        columns: Range<usize>,
-    ) -> Result<Vec<Column>> {
-        columns.map(|column| self.buffer::<T, R>(runtime, loaded, column).map(Column::new)).collect()
-    }
+fn parse(number: usize, keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
+    let scale = parse_scale(keys)?;
+    let tables = NamedTable::tpch(scale, &input_placement(keys, common)?.unwrap_or_default(), keys)?;
+    let sql = Sql::new(&text(number, scale), tables, Settings::parse(keys, common)?, common)?;
+    Ok(Box::new(Tpch { number, sql }))
 }
 
-fn source() -> Source {
-    Source::new("tpch.cu", include_str!("tpch.cu")).built_in()
+struct Tpch {
+    number: usize,
+    sql: Sql,
 }
 
-/// # Safety
-/// The pipeline must have the columns that this kernel in tpch.cu declares.
-pub(super) unsafe fn kernel(name: &str) -> MorselKernel {
-    // SAFETY: passed on to the caller. The kernels stay within their arrays.
-    unsafe { MorselKernel::new(source(), name) }
-}
+impl Workload for Tpch {
+    fn footprint(&self, common: &Common) -> Footprint {
+        self.sql.footprint(common)
+    }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_kernels_compile() {
-        for architecture in [75, 90] {
-            assert!(super::source().compile("q12", architecture).unwrap().image().starts_with(b"\x7fELF"));
+    fn export(&self, runtime: &Runtime, common: &Common, folder: &Path) -> Result<()> {
+        self.sql.export(runtime, common, folder)
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<()> {
+        let rows = self.sql.measure(bench)?;
+        name_placement(bench);
+        match self.number {
+            6 => record_revenue(bench, &rows),
+            12 => record_groups(bench, &rows),
+            _ => Ok(()),
         }
     }
+}
+
+/// All tables have one placement, which a result calls `input`. It describes the largest.
+fn name_placement(bench: &mut Bench) {
+    let placements = &mut bench.measurement.placement;
+    let largest = ["lineitem", "orders", "partsupp"].iter().find_map(|&name| placements.remove(name));
+    *placements = largest.map(|largest| ("input".to_owned(), largest)).into_iter().collect();
+}
+
+fn record_revenue(bench: &mut Bench, rows: &Rows) -> Result<()> {
+    let batches = rows.batches()?;
+    let revenue = batches[0].column(0).as_primitive::<Decimal128Type>();
+    bench.record("sum", revenue.is_valid(0).then(|| revenue.value_as_string(0)));
+    Ok(())
+}
+
+fn record_groups(bench: &mut Bench, rows: &Rows) -> Result<()> {
+    let batches = rows.batches()?;
+    let groups = batches.iter().flat_map(|batch| {
+        let (modes, [high, low]) = (batch.column(0).as_string_view(), [1, 2].map(|it| batch.column(it).as_primitive::<Int64Type>()));
+        (0..batch.num_rows()).map(move |row| json!({ "l_shipmode": modes.value(row), "high_line_count": high.value(row), "low_line_count": low.value(row) }))
+    });
+    bench.record("groups", Vec::from_iter(groups));
+    Ok(())
 }

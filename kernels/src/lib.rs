@@ -36,6 +36,8 @@ pub const HEADERS: &[File] = &[
     embed!("common/versions.cuh"),
     embed!("thread/dates.cuh"),
     embed!("thread/hash.cuh"),
+    embed!("thread/join_table.cuh"),
+    embed!("thread/look_up.cuh"),
     embed!("thread/primitives.cuh"),
     embed!("thread/text.cuh"),
     embed!("warp/exchange.cuh"),
@@ -88,6 +90,16 @@ pub const GROUP_DENSE: File = embed!("group_dense.cu");
 pub const GROUP_HASHED: File = embed!("group_hashed.cu");
 /// Finishes those groups, a partition at a time.
 pub const MERGE_GROUPS: File = embed!("merge_groups.cu");
+/// Enters the keys of a query's build side in its table.
+pub const INSERT_KEYS: File = embed!("insert_keys.cu");
+/// Counts the rows that share each of those keys.
+pub const COUNT_MEMBERS: File = embed!("count_members.cu");
+/// Lists those rows by their keys.
+pub const LIST_MEMBERS: File = embed!("list_members.cu");
+/// Turns counts into offsets.
+pub const PREFIX_SUMS: File = embed!("prefix_sums.cu");
+/// Runs a pipeline, and sets a bit for each row number that it gives.
+pub const MARK_ROWS: File = embed!("mark_rows.cu");
 /// Writes a column behind the rows that there already are.
 pub const APPEND_VALUES: File = embed!("append_values.cu");
 /// Counts and sums the matches in pairs of partitions.

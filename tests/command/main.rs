@@ -17,5 +17,6 @@ mod seeing;
 mod sql;
 mod stored;
 mod sums;
+mod tpch;
 mod transactions;
 mod types;

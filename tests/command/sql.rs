@@ -174,32 +174,6 @@ fn an_experiment_loads_its_tables_and_spares_them() {
     ]);
 }
 
-/// The answers are DuckDB's.
-fn tpch_answers(devices: &str, memory: &str) {
-    let project =
-        Project::new("[[experiment]]\noperator = 'tpch-q1'\nscale = 0.01\nrepetitions = 1\nengine = 'crosslane'");
-    let settings = [format!("--set=devices={devices}"), format!("--set=input.memory={memory}")];
-    let rows = project.output(&[&settings[0], &settings[1]]);
-    assert_eq!((rows.len(), &rows[1][..53]), (5, "A,F,380456.00,532348211.65,505822441.4861,526165934.0"));
-    assert_eq!(project.output(&[&settings[0], &settings[1], "--set=operator=tpch-q6"]), ["revenue", "1193053.2253"]);
-}
-
-#[test]
-fn tpch_queries_run_from_their_text() {
-    tpch_answers("cpu", "pageable");
-    assert_eq!(
-        Project::new("")
-            .sql(&["--tpch=0.01", "select count(*) as n from orders join customer on o_custkey = c_custkey"]),
-        "    n\n15000\n"
-    );
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn tpch_queries_run_from_their_text_on_the_gpu() {
-    tpch_answers("gpu", "device");
-}
-
 #[test]
 fn keys_that_come_back_suggest_a_group_by() {
     let project = Project::new(

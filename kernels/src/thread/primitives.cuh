@@ -2,7 +2,7 @@
 #pragma once
 
 #include "thread/dates.cuh"
-#include "thread/text.cuh"
+#include "thread/look_up.cuh"
 
 // A register of 64 bits. It converts to and from each type that a primitive has, and keeps its bits as it does.
 struct Word {

@@ -1,7 +1,7 @@
 // The primitives on text and other bytes. Mirrors operators/src/expression/scalar.rs.
 #pragma once
 
-#include "common/integers.cuh"
+#include "thread/hash.cuh"
 
 // Mirrors `Text` in operators/src/expression/vector.rs.
 struct Text {
@@ -106,47 +106,12 @@ __device__ inline u64 word_at(Text text, u64 offset) {
   return word;
 }
 
-__device__ inline i64 look_up(Text array, u64 code) { return code < array.length / 8 ? array.array<i64>()[code] : 0; }
+__device__ inline u64 hash_word(u64 word, u64 seed) { return hash_words<1>(&word, seed); }
 
-__device__ inline i128 look_up_wide(Text array, u64 code) {
-  return code < array.length / 16 ? array.array<i128>()[code] : 0;
-}
-
-template <class Offset>
-__device__ Text entry(Text offsets, Text heap, u64 code) {
-  return code < offsets.length / sizeof(Offset) - 1 ? text_at(offsets.array<Offset>(), heap.bytes, code) : Text{};
-}
-
-__device__ inline Text look_up_text(Text offsets, Text heap, u64 code) { return entry<u32>(offsets, heap, code); }
-__device__ inline Text look_up_large_text(Text offsets, Text heap, u64 code) { return entry<u64>(offsets, heap, code); }
-
-// The first of so many sorted entries that is not below the wanted one.
-template <class IsBelow>
-__device__ u64 first_not_below(u64 count, IsBelow is_below) {
-  u64 low = 0;
-  for (u64 high = count; low < high;) {
-    const u64 middle = (low + high) / 2;
-    if (is_below(middle)) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
-template <class Number>
-__device__ bool has_number(Text sorted, Number wanted) {
-  const u64 count = sorted.length / sizeof(Number);
-  const u64 found = first_not_below(count, [&](u64 index) { return sorted.array<Number>()[index] < wanted; });
-  return found < count && sorted.array<Number>()[found] == wanted;
-}
-
-__device__ inline bool search(Text sorted, i64 wanted) { return has_number(sorted, wanted); }
-__device__ inline bool search_wide(Text sorted, i128 wanted) { return has_number(sorted, wanted); }
-
-__device__ inline bool search_text(Text offsets, Text heap, Text wanted) {
-  const u64 count = offsets.length / 8 - 1;
-  const u64 found =
-      first_not_below(count, [&](u64 code) { return less_text(entry<u64>(offsets, heap, code), wanted); });
-  return found < count && equal_text(entry<u64>(offsets, heap, found), wanted);
+__device__ inline u64 hash_text(Text text, u64 seed) {
+  u64 hash = hash_word(text.length, seed);
+  for (u64 offset = 0; offset < text.length; offset += 8) hash = hash_word(hash ^ word_at(text, offset), seed);
+  return hash;
 }
 
 }  // namespace primitive

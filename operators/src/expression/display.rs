@@ -65,6 +65,7 @@ impl Display for Node {
         match &self.kind {
             Kind::Column { name, .. } => formatter.write_str(name),
             Kind::Null(_) => formatter.write_str("null"),
+            Kind::Subquery(..) => formatter.write_str("(subquery)"),
             Kind::Number(data_type, number) => formatter.write_str(&spell(*number, data_type)),
             Kind::Bytes(_, bytes) => write!(formatter, "'{}'", String::from_utf8_lossy(bytes).replace('\'', "''")),
             Kind::Not => write!(formatter, "not {}", first()),

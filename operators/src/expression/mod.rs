@@ -14,10 +14,13 @@ mod builder;
 mod display;
 mod function;
 mod integers;
+mod look_up;
 mod packing;
 mod primitive;
 mod program;
 mod scalar;
+mod selectivity;
+mod tree;
 mod vector;
 
 use std::sync::Arc;
@@ -27,10 +30,13 @@ use crosslane_runtime::Result;
 pub(crate) use self::bind::{Binder, Value};
 pub use self::builder::{column, literal};
 pub use self::function::{Function, Number};
+pub(crate) use self::look_up::HashedSlots;
 pub(crate) use self::packing::{Direction, PackedKeys, leading_word};
 pub(crate) use self::primitive::Primitive;
 pub(crate) use self::program::{Call, Class, Compiled, Operation, Program, Register, Step};
 pub(crate) use self::scalar::hash_words;
+pub(crate) use self::selectivity::Guess;
+pub(crate) use self::tree::Subquery;
 pub(crate) use self::vector::{Text, Vector};
 use crate::table::{Field, Table, Type};
 
@@ -93,6 +99,8 @@ enum Kind {
     DateTrunc(DatePart),
     AddInterval(Interval),
     Call(Function),
+    /// A literal takes its place before it is bound to any rows.
+    Subquery(Type, Subquery),
     /// It stands for an expression that passed a limit, and that was dropped.
     TooLarge,
 }
@@ -217,30 +225,5 @@ impl Expression {
         let mut program = Program::default();
         let columns = Value::of_table(&mut program, &Table::empty(fields.iter().cloned()));
         Ok(Binder::new(&mut program, fields, &columns).bind(self)?.data_type)
-    }
-
-    /// Whether it calls a function of the caller's, which may be slow or give another value each time.
-    pub(crate) fn has_call(&self) -> bool {
-        matches!(self.0.kind, Kind::Call(_)) || self.0.arguments.iter().any(Self::has_call)
-    }
-
-    /// The names of the functions that it calls and that have no code for a GPU.
-    pub(crate) fn cpu_functions(&self) -> Vec<&str> {
-        let own = if let Kind::Call(function) = &self.0.kind { Some(function) } else { None };
-        let own = own.filter(|function| function.cuda().is_none()).map(Function::name);
-        own.into_iter().chain(self.0.arguments.iter().flat_map(Self::cpu_functions)).collect()
-    }
-
-    /// The conditions that must all hold for it to hold.
-    pub(crate) fn conjuncts(&self) -> Vec<&Self> {
-        match self.0.kind {
-            Kind::And => self.0.arguments.iter().flat_map(Self::conjuncts).collect(),
-            _ => vec![self],
-        }
-    }
-
-    /// What to call a column that holds it.
-    pub(crate) fn name(&self) -> Arc<str> {
-        if let Kind::Column { name, .. } = &self.0.kind { name.clone() } else { self.to_string().into() }
     }
 }

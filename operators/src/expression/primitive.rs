@@ -1,7 +1,8 @@
 //! What a program can do to its registers. No primitive fails, whatever its arguments are, since it also runs on the
-//! unspecified values of nulls. Each has a twin of its name in kernels/src/thread/primitives.cuh.
+//! unspecified values of nulls. Each has a twin of its name in kernels/src/thread.
 
 use super::display::snake_case;
+use super::look_up::*;
 use super::scalar::*;
 use super::vector::Lane;
 use super::{Class, Vector};
@@ -149,14 +150,22 @@ primitives! {
     Contains(text: &[u8], part: &[u8]) -> bool = memchr::memmem::find(text, part).is_some();
     Like(text: &[u8], pattern: &[u8]) -> bool = like(text, pattern);
     WordAt(text: &[u8], offset: u64) -> u64 = word_at(text, offset);
+    HashWord(word: u64, seed: u64) -> u64 = hash_words([word].into_iter(), seed);
+    HashText(text: &[u8], seed: u64) -> u64 = hash_text(text, seed);
 
-    LookUp(array: &[u8], code: u64) -> i64 = typed(array).get(code as usize).copied().unwrap_or(0);
-    LookUpWide(array: &[u8], code: u64) -> i128 = typed(array).get(code as usize).copied().unwrap_or(0);
+    LookUpBit(bits: &[u8], index: u64) -> bool = element::<u8>(bits, index / 8) >> (index % 8) & 1 == 1;
+    LookUp8(array: &[u8], index: u64) -> u64 = element::<u8>(array, index).into();
+    LookUp16(array: &[u8], index: u64) -> u64 = element::<u16>(array, index).into();
+    LookUp32(array: &[u8], index: u64) -> u64 = element::<u32>(array, index).into();
+    LookUp(array: &[u8], index: u64) -> i64 = element(array, index);
+    LookUpWide(array: &[u8], index: u64) -> i128 = element(array, index);
     LookUpText(offsets: &[u8], heap: &[u8], code: u64) -> &[u8] = entry(4, offsets, heap, code);
     LookUpLargeText(offsets: &[u8], heap: &[u8], code: u64) -> &[u8] = entry(8, offsets, heap, code);
     Search(sorted: &[u8], wanted: i64) -> bool = typed(sorted).binary_search(&wanted).is_ok();
     SearchWide(sorted: &[u8], wanted: i128) -> bool = typed(sorted).binary_search(&wanted).is_ok();
     SearchText(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool = has_entry(offsets, heap, wanted);
+    Bisect(sorted: &[u8], wanted: u64, first: u64, count: u64) -> u64 = bisect(sorted, wanted, first, count);
+    FindRow(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 = find_row(slots, wide_keys, key, seed);
 }
 
 impl Primitive {

@@ -84,6 +84,8 @@ pub(crate) struct Program {
     filters: Vec<Register>,
     /// A fault in a filter counts only if no later filter excludes its row.
     filter_fault: Register,
+    /// No filter excludes a row that has this fault.
+    lasting_fault: Register,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,6 +136,7 @@ impl Default for Program {
             faults: Vec::new(),
             filters: Vec::new(),
             filter_fault: Register::ZERO,
+            lasting_fault: Register::ZERO,
         };
         assert!(program.constant(0) == Register::ZERO && program.constant(1) == Register::ONE);
         program
@@ -276,10 +279,17 @@ impl Program {
 
     /// Keeps the rows in which a condition holds, and for now those in which it has a fault.
     pub(crate) fn filter(&mut self, holds: Register, fault: Register) {
-        let has_fault = self.is_not_zero(fault);
+        let either = self.first_not_zero(self.lasting_fault, fault);
+        let has_fault = self.is_not_zero(either);
         let passes = self.or(holds, has_fault);
         self.filter_fault = self.first_not_zero(self.filter_fault, fault);
         self.filters.extend((!passes.is(Register::ONE)).then_some(passes));
+    }
+
+    /// Makes it an error if any row that has come so far has this fault. It is for values that later filters depend on.
+    pub(crate) fn insist(&mut self, fault: Register) {
+        self.lasting_fault = self.first_not_zero(self.lasting_fault, fault);
+        self.filter_fault = self.first_not_zero(self.filter_fault, fault);
     }
 
     pub(crate) fn has_filter(&self) -> bool {

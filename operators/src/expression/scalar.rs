@@ -1,7 +1,5 @@
 //! The primitives that take more than a line. Each has a twin in kernels/src/thread.
 
-use crate::table::{text_at, typed};
-
 /// The calendar's arithmetic stays within 64 bits for any days or months up to this.
 const MOST_DAYS: i64 = 1 << 50;
 
@@ -88,26 +86,6 @@ pub(super) fn word_at(text: &[u8], offset: u64) -> u64 {
     }
 }
 
-/// An entry of a dictionary. The code of a null may be any number, and then finds no bytes.
-#[inline(always)]
-pub(super) fn entry<'a>(offset_width: usize, offsets: &[u8], heap: &'a [u8], code: u64) -> &'a [u8] {
-    let count = (offsets.len() / offset_width - 1) as u64;
-    if code < count { text_at(offset_width, offsets, heap, code as usize) } else { &[] }
-}
-
-pub(super) fn has_entry(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool {
-    let (mut low, mut high) = (0, typed::<u64>(offsets).len() - 1);
-    while low < high {
-        let middle = (low + high) / 2;
-        match text_at(8, offsets, heap, middle).cmp(wanted) {
-            std::cmp::Ordering::Less => low = middle + 1,
-            std::cmp::Ordering::Equal => return true,
-            std::cmp::Ordering::Greater => high = middle,
-        }
-    }
-    false
-}
-
 /// A hash of a key's words. Each step folds a product with the seed, so that no keys collide under every seed.
 #[inline(always)]
 pub(crate) fn hash_words(words: impl Iterator<Item = u64>, seed: u64) -> u64 {
@@ -117,6 +95,12 @@ pub(crate) fn hash_words(words: impl Iterator<Item = u64>, seed: u64) -> u64 {
         product as u64 ^ (product >> 64) as u64
     };
     fold(words.fold(seed.rotate_left(32), |hash, word| fold(hash ^ word, seed)), GOLDEN_RATIO)
+}
+
+#[inline(always)]
+pub(super) fn hash_text(text: &[u8], seed: u64) -> u64 {
+    let hash_word = |word| hash_words([word].into_iter(), seed);
+    (0..text.len() as u64).step_by(8).fold(hash_word(text.len() as u64), |hash, at| hash_word(hash ^ word_at(text, at)))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crosslane_runtime::{Error, Result, require};
 
 use super::options::Settings;
 use super::survey::SurveyKeys;
-use super::{JoinAlgorithm, JoinKind, JoinScheme, Side, hash, probe, radix};
+use super::{JoinAlgorithm, JoinKind, JoinScheme, Side, build, probe, radix};
 use crate::order::Natural;
 use crate::row::{Payload, with_type};
 use crate::source::Source;
@@ -84,7 +84,7 @@ impl Chooser {
         // Setting an algorithm's own options asks for it.
         let is_placed = |phases: &[&str]| phases.iter().any(|phase| execution.places(phase));
         let wants_radix = is_placed(&radix::PHASES) || tuning.radix_bits.is_some();
-        let wants_hash = is_placed(&[hash::NAME, probe::NAME]) || settings.table_memory.is_some();
+        let wants_hash = is_placed(&[build::NAME, probe::NAME]) || settings.table_memory.is_some();
         let algorithm = match settings.algorithm {
             JoinAlgorithm::Auto if wants_radix => {
                 require!(!wants_hash, "the options are those of both the radix and the hash join; name an algorithm");

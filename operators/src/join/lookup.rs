@@ -6,11 +6,11 @@ use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Destination, Job};
 use crosslane_runtime::{Result, require};
 
+use super::build::{self, HashTable};
 use super::choose::{Method, is_dense};
 use super::count::tiled::TiledJoin;
 use super::directory::{Directory, Scheme};
 use super::grouping::{Spanned, check_spans};
-use super::hash::{self, HashTable};
 use super::hits::{Found, Recorder, Weight};
 use super::options::Kept;
 use super::partition_lookup::FEW_PARTS;
@@ -71,9 +71,9 @@ impl Lookup<'_> {
             goal.kept.contains(&Kept::Pairs),
             Directory::whole(Scheme::Linear, build.packed_shape(), build.rows() as usize),
         );
-        let unused = job.unused_gpu_bytes(&[hash::NAME, probe::NAME]).unwrap_or(u64::MAX);
+        let unused = job.unused_gpu_bytes(&[build::NAME, probe::NAME]).unwrap_or(u64::MAX);
         let is_cramped =
-            self.method.radix_budget.is_some_and(|budget| (budget..hash::budget_for(&directory)).contains(&unused));
+            self.method.radix_budget.is_some_and(|budget| (budget..build::budget_for(&directory)).contains(&unused));
         match self.method.algorithm {
             JoinAlgorithm::SortMerge => self.merge(sources, goal),
             JoinAlgorithm::Hash if !is_cramped => {

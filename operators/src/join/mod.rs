@@ -3,12 +3,13 @@
 //! Every kind is made of lookups, in which each row of one side finds its matches in the other.
 //! The algorithms differ only in how they do that.
 
+mod build;
 mod choose;
 mod co_partitions;
 mod count;
 mod directory;
 mod grouping;
-mod hash;
+pub(crate) mod hash;
 mod hits;
 mod lookup;
 mod options;
@@ -32,9 +33,9 @@ use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
+use self::build::HashTable;
 use self::choose::Chooser;
 use self::grouping::Spanned;
-use self::hash::HashTable;
 use self::options::Settings;
 pub use self::options::{JoinAlgorithm, JoinKind, JoinScheme, Side};
 use self::plan::Plan;
@@ -257,10 +258,11 @@ pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tunin
         let tables = partition_lookup::BlockTables::new(scheme, Sides { build: shape, probe: shape }, hardware, tuning);
         let probes =
             [probe::table_kernel(&directory, shape, "Numbered", hardware, tuning), tables.kernel(hardware, tuning)];
-        all.extend(probes.map(|kernel| kernel.unwrap().0).into_iter().chain([hash::instance(&directory, "Columns")]));
+        all.extend(probes.map(|kernel| kernel.unwrap().0).into_iter().chain([build::instance(&directory, "Columns")]));
     }
     all.extend(count::tiled::instances(hardware, tuning));
     all.extend(stream::instances(hardware, tuning));
     all.push(survey::instance(order));
+    all.extend(hash::instances());
     all
 }

@@ -62,11 +62,11 @@ pub enum Side {
 }
 
 impl Side {
-    pub(super) fn other(self) -> Self {
+    pub(crate) fn other(self) -> Self {
         if self == Self::Left { Self::Right } else { Self::Left }
     }
 
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         ["left", "right"][self as usize]
     }
 }

@@ -5,13 +5,13 @@ use std::cell::Cell;
 use crosslane_runtime::schedule::{Demand, Execution, Job, Outcome};
 use crosslane_runtime::{Error, Result, Runtime};
 
+use super::build::HashTable;
 use super::choose::Chooser;
 use super::grouping::Spanned;
-use super::hash::HashTable;
 use super::hits::Found;
 use super::lookup::{Goal, Lookup};
 use super::options::Settings;
-use super::{JoinAlgorithm, JoinScheme, Side, Sides, hash, probe, radix, survey, write};
+use super::{JoinAlgorithm, JoinScheme, Side, Sides, build, probe, radix, survey, write};
 use crate::cpu::Core;
 use crate::options::Options;
 use crate::order::Natural;
@@ -19,7 +19,7 @@ use crate::partition::smallest_gpu_bytes;
 use crate::source::Source;
 
 pub(super) const PHASES: [&str; 8] =
-    [radix::PHASES[0], radix::PHASES[1], hash::NAME, probe::NAME, survey::NAME, write::NAME, "sort", "merge"];
+    [radix::PHASES[0], radix::PHASES[1], build::NAME, probe::NAME, survey::NAME, write::NAME, "sort", "merge"];
 
 /// What a sort takes for each row of a key and a position, which is the most of any phase but `write`.
 pub(super) const WORKING_ROW_BYTES: u64 = 32;

@@ -7,8 +7,8 @@ use crosslane_kernels::PROBE_TABLE;
 use crosslane_runtime::Result;
 use crosslane_runtime::schedule::*;
 
+use super::build::HashTable;
 use super::directory::{Directory, Find};
-use super::hash::HashTable;
 use super::hits::{Found, Recorder};
 use super::sink::Block;
 use super::sorted::{Addresses, Search};

@@ -4,9 +4,9 @@ use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime};
 
+use super::build::HashTable;
 use super::choose::Method;
 use super::grouping::Spanned;
-use super::hash::HashTable;
 use super::lookup::Lookup;
 use super::plan::{PHASES, WORKING_ROW_BYTES};
 use super::{JoinScheme, Side, Sides};

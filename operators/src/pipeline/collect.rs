@@ -34,6 +34,15 @@ impl Output {
         register
     }
 
+    /// For each row.
+    fn least_bytes(&self) -> u64 {
+        match *self {
+            Self::Numbers(_, width) | Self::Words(_, width) => width as u64,
+            Self::Bits(_) => 0,
+            Self::Text(text) => 8 + text.bounds.min as u64,
+        }
+    }
+
     /// The chunks of the table that hold it already, if all of them store it alike.
     fn shared(self, flow: &Flow) -> Option<Vec<Column>> {
         let chunks = match flow.program.operation(self.register()) {
@@ -102,6 +111,13 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
         other => other.register(),
     };
     let registers = written.iter().map(stored).collect();
+    if !program.has_filter() && !context.is_dry {
+        let row_bytes = written.iter().map(Output::least_bytes).sum::<u64>();
+        context.job.expect_bytes(flow.table.rows().saturating_mul(row_bytes), context.home).or_else(|error| {
+            // What a GPU has no room for is spilled.
+            context.job.expect_host_bytes(flow.table.rows().saturating_mul(row_bytes)).map_err(|_| error)
+        })?;
+    }
     let sink = Collect { outputs: &written, destination: context.destination() };
     let finished = scan(context, flow, &program.compile(registers, fault), &sink)?;
     if context.is_dry {
@@ -272,6 +288,7 @@ pub(crate) fn instances(hardware: Hardware) -> Vec<Instance> {
     let classes = [Class::Narrow, Class::Narrow, Class::Wide, Class::Text];
     vec![
         copy_text(),
+        super::sample_instance(&super::marks::kernel(), &[], &[Class::Narrow]),
         super::sample_instance(&SinkKernel { items: 1, ..kernel }, crate::expression::Primitive::ALL, &classes),
     ]
 }

@@ -33,9 +33,12 @@ impl<'a> Context<'a> {
     pub(crate) const PHASE: &'static str = "pipeline";
 
     pub(crate) fn new(job: &'a Job<'a>, tuning: &'a Tuning, home: &'a Placement, dry_run: &'a DryRun<'a>) -> Self {
-        let (core, seed) =
-            (Core::new(job.runtime().topology(), tuning), std::hash::RandomState::new().hash_one(()) | 1);
+        let (core, seed) = (Core::new(job.runtime().topology(), tuning), random_seed());
         Self { job, tuning, core, home, phase: Self::PHASE, seed, dry_run, is_dry: false }
+    }
+
+    pub(crate) fn reseeded(self) -> Self {
+        Self { seed: random_seed(), ..self }
     }
 
     /// For the pipeline of this index, counted from 0.
@@ -76,4 +79,8 @@ impl<'a> Context<'a> {
             false => Destination::Worker { headroom: self.headroom() },
         }
     }
+}
+
+fn random_seed() -> u64 {
+    std::hash::RandomState::new().hash_one(()) | 1
 }

@@ -1,20 +1,23 @@
 //! A table's rows, with the filters and projections that they have yet to pass.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crosslane_runtime::Result;
 
 use super::{Context, Output, collect};
 use crate::expression::{Binder, Class, Expression, Operation, Program, Register, Value};
-use crate::table::{Bits, Chunk, Codes, Encoding, Field, Table, Type};
+use crate::table::{Bits, Bounds, Bytes, Chunk, Codes, Encoding, Field, Table, Type};
 
-pub(super) const MOST_TINY_ROWS: u64 = 4096;
+pub(crate) const MOST_TINY_ROWS: u64 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Flow {
     pub(crate) table: Table,
     /// Whether an earlier pipeline made the table.
     pub(crate) is_derived: bool,
+    /// The position of its first row, which is not 0 if a limit has cut the table after the program was made.
+    pub(super) first_position: usize,
     pub(crate) program: Program,
     pub(crate) fields: Vec<Field>,
     pub(crate) columns: Vec<Value>,
@@ -24,7 +27,7 @@ impl Flow {
     pub(crate) fn scan(table: Table) -> Self {
         let mut program = Program::default();
         let (fields, columns) = (table.fields.clone(), Value::of_table(&mut program, &table));
-        Self { table, is_derived: false, program, fields, columns }
+        Self { table, is_derived: false, first_position: 0, program, fields, columns }
     }
 
     pub(crate) fn derived(table: Table) -> Self {
@@ -33,8 +36,34 @@ impl Flow {
 
     /// A few rows that an earlier pipeline has left on the host are done sooner than a GPU could be given them.
     pub(crate) fn is_tiny(&self) -> bool {
-        let is_on_host = || self.table.views().all(|view| view.placement().memory.is_host_accessible());
+        let views = || self.table.views().chain(self.program.memories.iter().map(Bytes::view));
+        let is_on_host = || views().all(|view| view.placement().memory.is_host_accessible());
         self.is_derived && self.table.rows() <= MOST_TINY_ROWS && is_on_host()
+    }
+
+    /// So many rows with no columns, which differ only in their positions.
+    pub(crate) fn counting(rows: usize) -> Self {
+        Self::derived(Table::of_chunks(Vec::new(), vec![Chunk { rows, columns: Vec::new() }]))
+    }
+
+    /// What comes of these rows of its table.
+    pub(crate) fn slice(&self, rows: Range<u64>) -> Result<Self> {
+        let first_position = self.first_position + rows.start.min(self.table.rows()) as usize;
+        Ok(Self { table: self.table.slice(rows)?, first_position, ..self.clone() })
+    }
+
+    /// Each row's number within the table.
+    pub(crate) fn position(&mut self) -> Register {
+        let end = self.first_position as i128 + i128::from(self.table.rows());
+        self.program.push(Operation::Position, &[], Class::Narrow, Bounds::new(0, end))
+    }
+
+    /// Keeps the rows in which a register is true.
+    pub(crate) fn keep(&mut self, passes: Register) {
+        if passes.is(Register::ZERO) {
+            self.table.chunks.clear();
+        }
+        self.program.filter(passes, Register::ZERO);
     }
 
     pub(crate) fn bind(&mut self, expression: &Expression) -> Result<Value> {
@@ -63,6 +92,10 @@ impl Flow {
             |(name, value): (_, Value)| (Field { name, data_type: value.data_type.clone(), dictionary: None }, value);
         let (fields, columns) = named.into_iter().map(field).unzip();
         Self { fields, columns, ..self }
+    }
+
+    pub(crate) fn with_values(self, fields: &[Field], values: Vec<Value>) -> Self {
+        self.with_columns(fields.iter().map(|field| field.name.clone()).zip(values))
     }
 
     /// The first fault of any column.
@@ -114,6 +147,11 @@ impl Flow {
         let fields = self.fields.iter().zip(&self.columns);
         let fields = fields.map(|(field, value)| Field { dictionary: value.dictionary.clone(), ..field.clone() });
         Ok(Table::of_chunks(fields.collect(), chunks))
+    }
+
+    /// The same rows, from a table that holds them.
+    pub(crate) fn rescanned(self, context: &Context) -> Result<Self> {
+        Ok(Self { is_derived: self.is_derived, ..Self::scan(self.materialize(context)?) })
     }
 
     fn is_passed_on(&self, register: Register) -> bool {

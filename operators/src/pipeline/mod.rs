@@ -12,17 +12,23 @@ mod context;
 mod cpu;
 mod cuda;
 mod dry_run;
+mod fetch;
 mod flow;
+mod marks;
 mod memories;
 mod reduction;
 mod scan;
+mod stored;
 
 pub(crate) use self::collect::{Output, collect};
 pub(crate) use self::context::Context;
 pub(crate) use self::cpu::{Rows, VECTOR_ROWS};
 pub(crate) use self::dry_run::DryRun;
-pub(crate) use self::flow::Flow;
+pub(crate) use self::fetch::fetch_u32;
+pub(crate) use self::flow::{Flow, MOST_TINY_ROWS};
+pub(crate) use self::marks::Marks;
 pub use self::reduction::{Batch, MorselKernel, Pipeline};
 pub(crate) use self::scan::{Launch, Sink, SinkKernel, SinkMemory, Slice, scan};
+pub(crate) use self::stored::Stored;
 #[cfg(test)]
 pub(crate) use self::{collect::instances, cuda::sample_instance};

@@ -85,7 +85,9 @@ pub(crate) fn scan(
     }
     let (generator, vectors) = (Generator::new(compiled, &memories), Vectors::new(compiled));
     let run = |context: &Context, work: Vec<Slice>| {
-        let (starts, shared) = (starts(table.chunks.iter().map(|chunk| chunk.rows)), memories.replicate(context)?);
+        let starts = starts(table.chunks.iter().map(|chunk| chunk.rows)).into_iter();
+        let (starts, shared) =
+            (starts.map(|start| flow.first_position + start).collect(), memories.replicate(context)?);
         context.job.run(&Scan {
             context,
             table,

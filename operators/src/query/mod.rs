@@ -1,10 +1,16 @@
-//! Whole queries on tables of any types: filters, computed columns, `GROUP BY`, `ORDER BY` and `LIMIT`.
+//! Whole queries on tables of any types: filters, computed columns, joins, `GROUP BY`, `ORDER BY` and `LIMIT`.
 //!
 //! A [`Query`] is cut into pipelines, and each runs as one phase: over vectors of rows on a CPU, and as one generated
 //! kernel on a GPU. The crate `crosslane-sql` makes such queries from SQL.
 
 mod distinct;
+mod estimate;
+mod explain;
+mod join;
+mod join_order;
 mod keys;
+mod node;
+mod optimiser;
 mod plan;
 mod run;
 
@@ -12,7 +18,10 @@ use std::sync::Arc;
 
 use crosslane_runtime::{Error, Result, require};
 
+pub use self::join::On;
 pub use self::keys::{ranks, split_by_null_keys};
+use self::node::{Named, Node, Operator};
+pub use crate::JoinKind;
 pub use crate::expression::{DatePart, Expression, Function, Interval, Math, Number, column, literal};
 pub use crate::group::Aggregate;
 use crate::pipeline::Flow;
@@ -53,35 +62,6 @@ pub struct Query {
     tuning: Tuning,
 }
 
-#[derive(Debug)]
-struct Node {
-    operator: Operator,
-    inputs: Vec<Arc<Node>>,
-    fields: Vec<Field>,
-    depth: usize,
-}
-
-type Named<T> = Vec<(Arc<str>, T)>;
-
-#[derive(Debug)]
-enum Operator {
-    Scan(Table),
-    Filter(Expression),
-    Project(Named<Expression>),
-    Group {
-        keys: Named<Expression>,
-        aggregates: Named<Aggregate>,
-    },
-    Sort(Vec<OrderKey>),
-    Limit {
-        offset: u64,
-        count: Option<u64>,
-    },
-    Union,
-    /// It stands for a query that passed the limit, and that was dropped.
-    TooDeep,
-}
-
 /// A column of a result. A bare expression is named by its text, and a pair gives its name first.
 #[derive(Clone, Debug)]
 pub struct Alias(Arc<str>, Expression);
@@ -106,8 +86,8 @@ impl Query {
     /// All the rows of a table.
     pub fn scan(table: &Table) -> Self {
         let fields = Table::empty(table.fields.iter().cloned()).fields;
-        let node = Node { operator: Operator::Scan(table.clone()), inputs: Vec::new(), fields, depth: 1 };
-        Self { node: Arc::new(node), placement: None, tuning: Tuning::default() }
+        let node = Node::new(Operator::Scan(table.clone()), Vec::new(), fields);
+        Self { node, placement: None, tuning: Tuning::default() }
     }
 
     /// The columns of its result.
@@ -120,17 +100,18 @@ impl Query {
         Flow::scan(Table::empty(self.fields().iter().cloned()))
     }
 
-    fn over(self, operator: Operator, inputs: Vec<Arc<Node>>, fields: Vec<Field>) -> Self {
-        let node = match 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0) {
-            depth @ ..=MOST_DEPTH => Node { operator, inputs, fields, depth },
-            _ => Node { operator: Operator::TooDeep, inputs: Vec::new(), fields, depth: MOST_DEPTH },
+    fn with_root(self, root: Arc<Node>) -> Self {
+        let dropped = || {
+            let mut node = Node::new(Operator::TooDeep, Vec::new(), root.fields.clone());
+            Arc::get_mut(&mut node).expect("it is new").depth = MOST_DEPTH;
+            node
         };
-        Self { node: Arc::new(node), ..self }
+        Self { node: if root.depth <= MOST_DEPTH { root } else { dropped() }, ..self }
     }
 
     fn then(self, operator: Operator, fields: Vec<Field>) -> Self {
         let input = self.node.clone();
-        self.over(operator, vec![input], fields)
+        self.with_root(Node::new(operator, vec![input], fields))
     }
 
     fn then_same_columns(self, operator: Operator) -> Self {
@@ -214,7 +195,17 @@ impl Query {
         let fields =
             Table::concatenate(queries.iter().map(|query| Table::empty(query.fields().iter().cloned())))?.fields;
         let inputs = queries.iter().map(|query| query.node.clone()).collect();
-        Ok(queries[0].clone().over(Operator::Union, inputs, fields))
+        Ok(queries[0].clone().with_root(Node::new(Operator::Union, inputs, fields)))
+    }
+
+    /// The value of its one column, for use in another query's expressions. It is null if there is no row, and an error
+    /// if there are several. It runs once, before that query, whose kernels take it as an argument.
+    pub fn scalar(self) -> Result<Expression> {
+        let [Field { data_type, .. }] = self.fields() else {
+            return Err(Error::Invalid(format!("a scalar subquery has one column, and not {}", self.fields().len())));
+        };
+        require!(!matches!(data_type, Type::Carried(_)), "a scalar subquery cannot give {data_type}");
+        Ok(Expression::subquery(data_type.clone(), self.limit(2).node))
     }
 
     /// Puts the result of `run` here, and not where the first table is.

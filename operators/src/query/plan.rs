@@ -1,16 +1,21 @@
 //! Cuts a query into pipelines, at each operator that needs all of its input before it can give a row.
 
 use std::collections::HashMap;
-use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use crosslane_runtime::{Error, Result};
 
-use super::{Aggregate, Expression, MOST_DEPTH, Node, Operator, OrderKey, Query, Table};
-use crate::pipeline::Context;
+use super::node::Shared;
+use super::{Aggregate, Expression, Field, MOST_DEPTH, Node, Operator, OrderKey, Table};
+use crate::Side;
+use crate::join::hash::{HashJoin, Kind, Used};
 
 /// The pipelines in the order in which they run. The last gives the result.
-pub(super) struct Plan<'a>(pub(super) Vec<Pipeline<'a>>);
+pub(super) struct Plan<'a> {
+    pub(super) pipelines: Vec<Pipeline<'a>>,
+    /// The number of the query's pipelines that come before these, which are those of its subqueries.
+    pub(super) first: usize,
+}
 
 pub(super) struct Pipeline<'a> {
     pub(super) source: Source<'a>,
@@ -27,10 +32,22 @@ pub(super) enum Source<'a> {
 pub(super) enum Step<'a> {
     Filter(&'a Expression),
     Project(&'a [(Arc<str>, Expression)]),
+    /// Of the table that an earlier pipeline has built.
+    Probe {
+        build: usize,
+        join: &'a HashJoin,
+        used: Box<[Used; 2]>,
+    },
+    /// Drops the rows whose keys are not in such a table, long before they would come to its join.
+    Reduce {
+        build: usize,
+        keys: Vec<Expression>,
+    },
 }
 
 pub(super) enum Sink<'a> {
     Collect(Window),
+    Build(&'a HashJoin, Used),
     Group(&'a [(Arc<str>, Expression)], &'a [(Arc<str>, Aggregate)]),
     Sort(&'a [OrderKey], Window),
 }
@@ -50,85 +67,184 @@ impl Window {
     }
 }
 
-#[derive(Default)]
+/// A pipeline that has no sink yet.
+type Open<'a> = (Source<'a>, Vec<Step<'a>>);
+
+/// What the operators above a node want of it.
+#[derive(Clone)]
+struct Wanted {
+    /// The columns that they read. A join stores no others.
+    columns: Vec<bool>,
+    reducers: Vec<Reducer>,
+}
+
+/// Some columns that a join above will look up in a table that is already built, dropping the rows that are not there.
+#[derive(Clone)]
+struct Reducer {
+    build: usize,
+    columns: Vec<usize>,
+    /// Whether a sink lies between here and that join. If none does, dropping the rows here would save little.
+    is_apart: bool,
+}
+
+impl Wanted {
+    fn all(node: &Node) -> Self {
+        Self { columns: vec![true; node.fields.len()], reducers: Vec::new() }
+    }
+
+    fn reading<'e>(input: &Node, expressions: impl IntoIterator<Item = &'e Expression>) -> Self {
+        let mut columns = vec![false; input.fields.len()];
+        read(&mut columns, &input.fields, expressions);
+        Self { columns, reducers: Vec::new() }
+    }
+
+    /// Takes the reducers all of whose columns come from an input, and gives them as that input's.
+    fn pass_on(&mut self, is_apart: bool, in_input: impl Fn(usize) -> Option<usize>) -> Vec<Reducer> {
+        let mut passed = Vec::new();
+        self.reducers.retain(|reducer| {
+            let columns = reducer.columns.iter().map(|&column| in_input(column)).collect::<Option<_>>();
+            let is_apart = is_apart || reducer.is_apart;
+            columns.map(|columns| passed.push(Reducer { build: reducer.build, columns, is_apart })).is_none()
+        });
+        passed
+    }
+}
+
+fn read<'e>(columns: &mut [bool], fields: &[Field], expressions: impl IntoIterator<Item = &'e Expression>) {
+    expressions.into_iter().for_each(|it| it.columns(fields).for_each(|column| columns[column] = true));
+}
+
 struct Planner<'a> {
     pipelines: Vec<Pipeline<'a>>,
-    /// How many operators read each node. One with several readers is computed once.
-    readers: HashMap<*const Node, usize>,
+    shared: Shared,
     computed: HashMap<*const Node, usize>,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn of(query: &'a Query) -> Result<Self> {
-        let (mut planner, mut unseen) = (Planner::default(), vec![&query.node]);
-        while let Some(node) = unseen.pop() {
-            let readers = planner.readers.entry(Arc::as_ptr(node)).or_default();
-            *readers += 1;
-            unseen.extend(node.inputs.iter().filter(|_| *readers == 1));
-        }
-        planner.collect(&query.node, Window::default())?;
-        Ok(Self(planner.pipelines))
+    pub(super) fn of(root: &'a Node, first: usize) -> Result<Self> {
+        let mut planner = Planner { pipelines: Vec::new(), shared: Shared::below(root), computed: HashMap::new() };
+        planner.collect(root, Window::default())?;
+        Ok(Self { pipelines: planner.pipelines, first })
     }
+}
 
-    pub(super) fn tables(&self) -> impl Iterator<Item = &'a Table> {
-        self.0.iter().filter_map(|pipeline| if let Source::Table(table) = pipeline.source { Some(table) } else { None })
+impl Pipeline<'_> {
+    /// Whether it reads the result of an earlier pipeline.
+    pub(super) fn reads(&self, earlier: usize) -> bool {
+        let probes =
+            |step: &Step| matches!(step, Step::Probe { build, .. } | Step::Reduce { build, .. } if *build == earlier);
+        matches!(&self.source, Source::Pipelines(read) if read.contains(&earlier)) || self.steps.iter().any(probes)
     }
 }
 
 impl<'a> Planner<'a> {
-    fn end(&mut self, (source, steps): (Source<'a>, Vec<Step<'a>>), sink: Sink<'a>) -> usize {
+    fn end(&mut self, (source, steps): Open<'a>, sink: Sink<'a>) -> usize {
         self.pipelines.push(Pipeline { source, steps, sink });
         self.pipelines.len() - 1
     }
 
     fn collect(&mut self, node: &'a Node, window: Window) -> Result<usize> {
-        let open = self.open(node)?;
+        let open = self.open(node, Wanted::all(node))?;
         Ok(self.end(open, Sink::Collect(window)))
     }
 
-    fn is_shared(&self, node: &Node) -> bool {
-        self.readers[&std::ptr::from_ref(node)] > 1 && !matches!(node.operator, Operator::Scan(_))
+    /// The pipeline that gives a node's rows.
+    fn open(&mut self, node: &'a Node, mut wanted: Wanted) -> Result<Open<'a>> {
+        let (source, mut steps) =
+            if self.shared.has(node) { self.open_shared(node) } else { self.open_alone(node, &mut wanted) }?;
+        for Reducer { build, columns, .. } in wanted.reducers.into_iter().filter(|reducer| reducer.is_apart) {
+            let keys = columns.into_iter().map(|column| Expression::column_at(column, &node.fields[column].name));
+            steps.push(Step::Reduce { build, keys: keys.collect() });
+        }
+        Ok((source, steps))
     }
 
-    /// The pipeline that gives a node's rows, still without its sink.
-    fn open(&mut self, node: &'a Node) -> Result<(Source<'a>, Vec<Step<'a>>)> {
-        if !self.is_shared(node) {
-            return self.open_alone(node);
-        }
+    fn open_shared(&mut self, node: &'a Node) -> Result<Open<'a>> {
         if !self.computed.contains_key(&std::ptr::from_ref(node)) {
-            let open = self.open_alone(node)?;
+            let open = self.open_alone(node, &mut Wanted::all(node))?;
             let pipeline = self.end(open, Sink::Collect(Window::default()));
             self.computed.insert(node, pipeline);
         }
         Ok((Source::Pipelines(vec![self.computed[&std::ptr::from_ref(node)]]), Vec::new()))
     }
 
-    fn open_alone(&mut self, node: &'a Node) -> Result<(Source<'a>, Vec<Step<'a>>)> {
-        let with = |(source, mut steps): (Source<'a>, Vec<Step<'a>>), step| {
-            steps.push(step);
-            Ok((source, steps))
-        };
-        let earlier = match &node.operator {
+    /// It takes the reducers that it can pass on to its inputs.
+    fn open_alone(&mut self, node: &'a Node, wanted: &mut Wanted) -> Result<Open<'a>> {
+        let (input, step) = match &node.operator {
             Operator::Scan(table) => return Ok((Source::Table(table), Vec::new())),
-            Operator::Filter(condition) => return with(self.open(&node.inputs[0])?, Step::Filter(condition)),
-            Operator::Project(columns) => return with(self.open(&node.inputs[0])?, Step::Project(columns)),
-            Operator::Group { keys, aggregates } => {
-                let open = self.open(&node.inputs[0])?;
-                vec![self.end(open, Sink::Group(keys, aggregates))]
+            Operator::Join(join) => return self.join(node, join, wanted),
+            Operator::Filter(condition) => {
+                // Over a table the condition comes first, since it is likely the cheaper.
+                let is_over_table = matches!(node.inputs[0].operator, Operator::Scan(_));
+                let reducers = wanted.pass_on(false, |column| (!is_over_table).then_some(column));
+                let mut input = Wanted { columns: wanted.columns.clone(), reducers };
+                read(&mut input.columns, &node.fields, [condition]);
+                (input, Step::Filter(condition))
             }
-            Operator::Sort(_) | Operator::Limit { .. } => vec![self.limited(node)?],
-            Operator::Union => {
-                node.inputs.iter().map(|input| self.collect(input, Window::default())).collect::<Result<_>>()?
+            Operator::Project(columns) => {
+                let read = columns.iter().zip(&wanted.columns).filter(|(_, is_read)| **is_read).map(|((_, it), _)| it);
+                let input = Wanted::reading(&node.inputs[0], read);
+                let reducers = wanted.pass_on(false, |column| columns[column].1.as_column(&node.inputs[0].fields));
+                (Wanted { reducers, ..input }, Step::Project(columns))
             }
-            Operator::TooDeep => return Err(Error::Invalid(format!("a query may be {MOST_DEPTH} operators deep"))),
+            _ => return Ok((Source::Pipelines(self.earlier(node, wanted)?), Vec::new())),
         };
-        Ok((Source::Pipelines(earlier), Vec::new()))
+        let (source, mut steps) = self.open(&node.inputs[0], input)?;
+        steps.push(step);
+        Ok((source, steps))
+    }
+
+    /// The pipelines whose results are a node's rows.
+    fn earlier(&mut self, node: &'a Node, wanted: &mut Wanted) -> Result<Vec<usize>> {
+        match &node.operator {
+            Operator::Group { keys, aggregates } => {
+                let arguments = aggregates.iter().flat_map(|(_, it)| it.arguments.iter().chain(&it.filter));
+                let input = Wanted::reading(&node.inputs[0], keys.iter().map(|(_, key)| key).chain(arguments));
+                let reducers = wanted.pass_on(true, |column| keys.get(column)?.1.as_column(&node.inputs[0].fields));
+                let open = self.open(&node.inputs[0], Wanted { reducers, ..input })?;
+                Ok(vec![self.end(open, Sink::Group(keys, aggregates))])
+            }
+            Operator::Sort(_) | Operator::Limit { .. } => Ok(vec![self.limited(node)?]),
+            Operator::Union => node.inputs.iter().map(|input| self.collect(input, Window::default())).collect(),
+            _ => Err(Error::Invalid(format!("a query may be {MOST_DEPTH} operators deep"))),
+        }
+    }
+
+    /// The build side comes first, so that its table can reduce what the probe side's pipelines read.
+    fn join(&mut self, node: &'a Node, join: &'a HashJoin, wanted: &mut Wanted) -> Result<Open<'a>> {
+        let (used, [build_side, probe_side]) = (used(node, join, &wanted.columns), [join.build, join.build.other()]);
+        let mut of_side = |side: Side| {
+            let (first, width) =
+                (if side == Side::Left { 0 } else { node.inputs[0].fields.len() }, node.side(side).fields.len());
+            let may_reduce = match join.kind {
+                // With fewer rows on this side, an outer join would pad the other's where it had paired them.
+                Kind::Pairs { .. } => !join.kind.keeps(side.other()),
+                _ => side == Side::Left,
+            };
+            let in_side = |column: usize| column.checked_sub(first).filter(|&column| may_reduce && column < width);
+            Wanted { columns: used[side as usize].read.clone(), reducers: wanted.pass_on(side == build_side, in_side) }
+        };
+        let (of_build, mut of_probe) = (of_side(build_side), of_side(probe_side));
+        let open = self.open(node.side(build_side), of_build)?;
+        let build = self.end(open, Sink::Build(join, used[build_side as usize].clone()));
+
+        let columns =
+            join.keys_of(probe_side).map(|key| key.as_column(&node.side(probe_side).fields)).collect::<Option<_>>();
+        let drops_rows = join.is_selective && !join.keys.is_empty() && !join.kind.keeps(probe_side);
+        of_probe.reducers.extend(columns.filter(|_| drops_rows).map(|columns| Reducer {
+            build,
+            columns,
+            is_apart: false,
+        }));
+        let (source, mut steps) = self.open(node.side(probe_side), of_probe)?;
+        steps.push(Step::Probe { build, join, used });
+        Ok((source, steps))
     }
 
     /// Any limits that follow each other become one, and that becomes a part of a sort just below them.
     fn limited(&mut self, top: &'a Node) -> Result<usize> {
         let (mut limits, mut node) = (Vec::new(), top);
-        let is_own = |planner: &Self, node: &Node| std::ptr::eq(node, top) || !planner.is_shared(node);
+        let is_own = |planner: &Self, node: &Node| std::ptr::eq(node, top) || !planner.shared.has(node);
         while let (&Operator::Limit { offset, count }, true) = (&node.operator, is_own(self, node)) {
             limits.push((offset, count));
             node = &node.inputs[0];
@@ -137,7 +253,7 @@ impl<'a> Planner<'a> {
             limits.into_iter().rev().fold(Window::default(), |window, (offset, count)| window.narrowed(offset, count));
         match &node.operator {
             Operator::Sort(keys) if is_own(self, node) => {
-                let open = self.open(&node.inputs[0])?;
+                let open = self.open(&node.inputs[0], Wanted::all(node))?;
                 Ok(self.end(open, Sink::Sort(keys, window)))
             }
             _ => self.collect(node, window),
@@ -145,78 +261,15 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
-}
-
-impl Display for Window {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.end.iter().try_for_each(|end| write!(formatter, " limit {}", end.saturating_sub(self.offset)))?;
-        if self.offset > 0 { write!(formatter, " offset {}", self.offset) } else { Ok(()) }
-    }
-}
-
-impl Display for Plan<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Pipeline { source, steps, sink }) in self.0.iter().enumerate() {
-            let source = match source {
-                Source::Table(table) => format!("scan {}", listed(table.fields.iter().map(|field| &field.name))),
-                Source::Pipelines(earlier) => {
-                    format!("read {}", listed(earlier.iter().map(|&it| Context::name_of(it))))
-                }
-            };
-            writeln!(formatter, "{}\n  {}", Context::name_of(index), source.trim_end())?;
-            let mut expressions = Vec::new();
-            for step in steps {
-                match *step {
-                    Step::Filter(condition) => {
-                        writeln!(formatter, "  filter {condition}").map(|()| expressions.push(condition.clone()))
-                    }
-                    Step::Project(columns) => {
-                        expressions.extend(columns.iter().map(|(_, expression)| expression.clone()));
-                        writeln!(formatter, "  project {}", listed(columns.iter().map(|(_, expression)| expression)))
-                    }
-                }?;
-            }
-            match *sink {
-                Sink::Collect(window) => writeln!(formatter, "  collect{window}"),
-                Sink::Group(keys, aggregates) => {
-                    expressions.extend(
-                        keys.iter()
-                            .map(|(_, key)| key.clone())
-                            .chain(aggregates.iter().flat_map(|(_, it)| it.inputs())),
-                    );
-                    let (keys, aggregates) =
-                        (listed(keys.iter().map(|(_, key)| key)), listed(aggregates.iter().map(|(_, it)| it)));
-                    writeln!(
-                        formatter,
-                        "  group by ({keys}){}{aggregates}",
-                        if aggregates.is_empty() { "" } else { " with " }
-                    )
-                }
-                Sink::Sort(keys, window) => {
-                    expressions.extend(keys.iter().map(|key| key.expression.clone()));
-                    writeln!(
-                        formatter,
-                        "  {} by {}{window}",
-                        if window.end.is_some() { "top-k" } else { "sort" },
-                        listed(keys)
-                    )
-                }
-            }?;
-            let functions =
-                std::collections::BTreeSet::from_iter(expressions.iter().flat_map(Expression::cpu_functions));
-            if !functions.is_empty() {
-                writeln!(formatter, "  on the CPUs, for want of a kernel for {}", listed(functions))?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Query {
-    /// Describes its pipelines, by the names that their phases have in a report.
-    pub fn explain(&self) -> Result<String> {
-        Ok(Plan::of(self)?.to_string())
-    }
+/// Of the left and of the right, if these columns of the join's result are read.
+fn used(node: &Node, join: &HashJoin, wanted: &[bool]) -> Box<[Used; 2]> {
+    let (fields, width) = (node.input_fields(), node.inputs[0].fields.len());
+    let mut carried = if matches!(join.kind, Kind::Pairs { .. }) { wanted } else { &wanted[..width] }.to_vec();
+    carried.resize(fields.len(), false);
+    read(&mut carried, &fields, &join.condition);
+    Box::new([(Side::Left, &carried[..width]), (Side::Right, &carried[width..])].map(|(side, carried)| {
+        let mut used = Used { carried: carried.to_vec(), read: carried.to_vec() };
+        read(&mut used.read, &node.side(side).fields, join.keys_of(side));
+        used
+    }))
 }

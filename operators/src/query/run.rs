@@ -1,12 +1,17 @@
 //! Runs a query's pipelines, one after another, within one job.
 
+use std::sync::Arc;
+
 use crosslane_runtime::memory::{Memory, Numa, Placement, View};
-use crosslane_runtime::schedule::{Demand, Execution, Outcome};
+use crosslane_runtime::schedule::{Demand, Execution, Job, Outcome};
 use crosslane_runtime::{Error, Result, Runtime};
 
+use super::optimiser::optimise;
 use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
-use super::{Query, Table};
+use super::{Expression, Node, Query, Table};
+use crate::Tuning;
 use crate::group::group;
+use crate::join::hash::BuildSide;
 use crate::pipeline::{Context, DryRun, Flow};
 use crate::sort::order_by;
 
@@ -14,19 +19,51 @@ use crate::sort::order_by;
 const SMALLEST_GPU_BYTES: u64 = 2 << 20;
 
 impl Query {
-    /// Runs it. Its phases are its pipelines, which [`Query::explain`] names, and the `partition`, `merge` and `sort` that
-    /// follow some of them. [`Execution::phase`] can place them only all together, as `pipeline`.
+    /// Runs it. Its phases are its pipelines, which [`Query::explain`] names, and the `build`, `partition`, `merge` and
+    /// `sort` that follow some of them. [`Execution::phase`] can place them only all together, as `pipeline`.
     pub fn run(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Table>> {
         self.tuning.check()?;
-        let (plan, [execution]) = (Plan::of(self)?, execution.split([Context::PHASE])?);
-        let views = || plan.tables().flat_map(Table::views).filter(|view| !view.is_empty());
+        let (tables, [execution]) = (self.node.tables(), execution.split([Context::PHASE])?);
+        let views = || tables.iter().flat_map(|table| table.views()).filter(|view| !view.is_empty());
         let home = self.placement.clone().unwrap_or_else(|| views().next().map_or_else(Placement::pageable, beside));
         let demand = Demand::new("query", &[Context::PHASE]).inputs(views()).smallest_gpu_bytes(SMALLEST_GPU_BYTES);
         runtime.execute(&execution, &demand.cpu_bytes_per_second(2e9), |job| {
-            let go_through = |context: &Context| drop(plan.run(context));
-            plan.run(&Context::new(job, &self.tuning, &home, &DryRun::new(&go_through)))?.bring_to(runtime, &home)
+            Run { job, tuning: &self.tuning, home: &home, pipelines: 0 }.table(&self.node)?.bring_to(runtime, &home)
         })
     }
+}
+
+struct Run<'a> {
+    job: &'a Job<'a>,
+    tuning: &'a Tuning,
+    home: &'a Placement,
+    /// Those that have run so far.
+    pipelines: usize,
+}
+
+impl Run<'_> {
+    fn table(&mut self, node: &Arc<Node>) -> Result<Table> {
+        let node = optimise(node, &mut |subquery| self.scalar(subquery).map(Some))?;
+        let plan = Plan::of(&node, self.pipelines)?;
+        self.pipelines += plan.pipelines.len();
+        let go_through = |context: &Context| drop(plan.run(context));
+        plan.run(&Context::new(self.job, self.tuning, self.home, &DryRun::new(&go_through)))
+    }
+
+    fn scalar(&mut self, subquery: &Arc<Node>) -> Result<Expression> {
+        let (table, data_type) = (self.table(subquery)?.to_host()?.decoded()?, subquery.fields[0].data_type.clone());
+        match table.column(0).next() {
+            None => Ok(Expression::null(data_type)),
+            Some(only) if table.rows() == 1 => Ok(Expression::first_value(data_type, only)),
+            Some(_) => Err(Error::Evaluation("a scalar subquery gives more than one row".to_owned())),
+        }
+    }
+}
+
+/// What a pipeline leaves for later ones.
+enum Product {
+    Rows(Flow),
+    Built(BuildSide),
 }
 
 /// The memory for a result, which is made in many parts.
@@ -40,50 +77,60 @@ fn beside(column: View<u8>) -> Placement {
 
 impl Plan<'_> {
     fn run(&self, context: &Context) -> Result<Table> {
-        let mut results = Vec::new();
-        let (last, earlier) = self.0.split_last().expect("a plan has a pipeline");
+        let mut products = Vec::new();
+        let (last, earlier) = self.pipelines.split_last().expect("a plan has a pipeline");
         for (index, pipeline) in earlier.iter().enumerate() {
-            let context = &context.for_pipeline(index);
-            let result = self.open(context, pipeline, &mut results).and_then(|flow| pipeline.sink.run(context, flow));
+            let context = &context.for_pipeline(self.first + index);
+            let flow = self.open(context, pipeline, &mut products);
+            let product = flow.and_then(|flow| pipeline.sink.run(context, flow));
             // A dry run goes on with the pipelines that do not read one at which it has stopped.
-            results.push(if context.is_dry { result.ok() } else { Some(result?) });
+            products.push(if context.is_dry { product.ok() } else { Some(product?) });
         }
-        let context = &context.for_pipeline(earlier.len());
-        self.open(context, last, &mut results)?.materialize(context)
+        let context = &context.for_pipeline(self.first + earlier.len());
+        self.open(context, last, &mut products)?.materialize(context)
     }
 
-    /// A pipeline's flow, up to its sink. The result of an earlier one is freed with its last reader.
-    fn open(&self, context: &Context, pipeline: &Pipeline, results: &mut [Option<Flow>]) -> Result<Flow> {
-        let later = &self.0[results.len() + 1..];
-        let is_read_later =
-            |index| later.iter().any(|it| matches!(&it.source, Source::Pipelines(read) if read.contains(&index)));
-        let mut take =
-            |&index: &usize| if is_read_later(index) { results[index].clone() } else { results[index].take() };
+    /// A pipeline's flow, up to its sink. The product of an earlier one is freed with its last reader.
+    fn open(&self, context: &Context, pipeline: &Pipeline, products: &mut [Option<Product>]) -> Result<Flow> {
+        let rows = |&index: &usize| match &products[index] {
+            Some(Product::Rows(flow)) => Ok(flow.clone()),
+            _ => Err(Error::Cancelled),
+        };
+        let built = |index: usize| {
+            if let Some(Product::Built(side)) = &products[index] { Ok(side) } else { Err(Error::Cancelled) }
+        };
         let flow = match &pipeline.source {
             Source::Table(table) => Flow::scan((*table).clone()),
-            Source::Pipelines(read) if let [only] = &read[..] => take(only).ok_or(Error::Cancelled)?,
+            Source::Pipelines(read) if let [only] = &read[..] => rows(only)?,
             Source::Pipelines(read) => {
                 context.needs_rows()?;
-                Flow::derived(Table::concatenate(read.iter().filter_map(take).map(|flow| flow.table))?)
+                Flow::derived(Table::concatenate(read.iter().flat_map(rows).map(|flow| flow.table))?)
             }
         };
-        pipeline.steps.iter().try_fold(flow, |flow, step| match step {
+        let flow = pipeline.steps.iter().try_fold(flow, |flow, step| match step {
             Step::Filter(condition) => flow.filter(condition),
             Step::Project(columns) => flow.project(columns),
-        })
+            Step::Probe { build, join, used } => join.probe(context, flow, built(*build)?, used),
+            Step::Reduce { build, keys } => built(*build)?.reduce(flow, keys),
+        })?;
+        let later = &self.pipelines[products.len() + 1..];
+        for (index, product) in products.iter_mut().enumerate() {
+            product.take_if(|_| pipeline.reads(index) && !later.iter().any(|other| other.reads(index)));
+        }
+        Ok(flow)
     }
 }
 
 impl Sink<'_> {
-    fn run(&self, context: &Context, flow: Flow) -> Result<Flow> {
-        match *self {
-            Self::Collect(window) => collect(context, flow, window).map(Flow::derived),
-            Self::Group(keys, aggregates) => group(context, flow, keys, aggregates),
+    fn run(&self, context: &Context, flow: Flow) -> Result<Product> {
+        Ok(Product::Rows(match *self {
+            Self::Build(join, ref used) => return join.build(context, flow, used).map(Product::Built),
+            Self::Collect(window) => Flow::derived(collect(context, flow, window)?),
+            Self::Group(keys, aggregates) => group(context, flow, keys, aggregates)?,
             Self::Sort(keys, window) => {
-                let sorted = order_by(context, flow, keys, window.end)?;
-                Ok(Flow { table: sorted.table.slice(window.offset..window.end.unwrap_or(u64::MAX))?, ..sorted })
+                order_by(context, flow, keys, window.end)?.slice(window.offset..window.end.unwrap_or(u64::MAX))?
             }
-        }
+        }))
     }
 }
 
@@ -91,7 +138,7 @@ impl Sink<'_> {
 fn collect(context: &Context, flow: Flow, Window { offset, end }: Window) -> Result<Table> {
     const FIRST_ROWS: u64 = 1 << 16;
     const GROWTH: u64 = 8;
-    let stretch = |rows| Flow { table: flow.table.slice(rows)?, ..flow.clone() }.materialize(context);
+    let stretch = |rows| flow.slice(rows)?.materialize(context);
     let end = end.unwrap_or(u64::MAX);
     if !flow.program.has_filter() {
         return stretch(offset..end);

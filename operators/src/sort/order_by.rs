@@ -6,7 +6,7 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::Placement;
 
 use crate::ValueType;
-use crate::expression::{Class, Direction, Expression, Operation, PackedKeys, Register, Value};
+use crate::expression::{Class, Direction, Expression, PackedKeys, Register, Value};
 use crate::options::Options;
 use crate::order::Natural;
 use crate::pipeline::{Context, Flow, Output, collect};
@@ -127,8 +127,8 @@ fn with_text_by_position(context: &Context, flow: Flow, first: usize) -> Result<
     if texts.is_empty() {
         return Ok(flow);
     }
-    let mut flow = Flow { is_derived: flow.is_derived, ..Flow::scan(flow.materialize(context)?) };
-    let position = flow.program.push(Operation::Position, &[], Class::Narrow, Bounds::new(0, flow.table.rows().into()));
+    let mut flow = flow.rescanned(context)?;
+    let position = flow.position();
     for column in texts {
         let values = match &flow.table.select([column]) {
             Table { chunks, .. }

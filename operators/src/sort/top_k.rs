@@ -7,7 +7,7 @@
 use crosslane_runtime::Result;
 
 use super::order_by::{self, OrderKey};
-use crate::expression::{Class, Direction, Operation, Register, Value, leading_word};
+use crate::expression::{Direction, Register, Value, leading_word};
 use crate::group::{Fold, Grouping, Slots};
 use crate::pipeline::{Context, Flow};
 use crate::table::{Bounds, Type};
@@ -43,8 +43,8 @@ fn keep_candidates(
     limit: u64,
     buckets: u64,
 ) -> Result<()> {
+    let position = flow.position();
     let (program, keys) = (&mut flow.program, &flow.columns[..directions.len()]);
-    let position = program.push(Operation::Position, &[], Class::Narrow, Bounds::new(0, flow.table.rows().into()));
     let fault = keys.iter().fold(Register::ZERO, |fault, key| program.first_not_zero(fault, key.fault));
     // Ties go by position, so that a short key with few values leaves few candidates too.
     let by_position = (Value::new(Type::UInt64, position), Direction { is_descending: false, nulls_first: false });

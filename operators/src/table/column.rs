@@ -43,11 +43,8 @@ impl Column {
 
     /// Takes whole numbers as another type, such as the digits of decimals or the days of dates.
     pub fn with_type(self, data_type: Type) -> Result<Self> {
-        let is_whole = |data_type: &Type| {
-            !(data_type.is_float() || data_type.is_text_or_bytes() || matches!(data_type, Type::Carried(_)))
-        };
         let own = &self.data_type;
-        require!(is_whole(own) && is_whole(&data_type), "a column of {own} cannot be taken as {data_type}");
+        require!(own.is_whole() && data_type.is_whole(), "a column of {own} cannot be taken as {data_type}");
         require!(data_type.bounds().contains(self.statistics.bounds), "the column's numbers do not fit {data_type}");
         Ok(Self { data_type, ..self })
     }

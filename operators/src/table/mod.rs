@@ -132,6 +132,19 @@ impl Table {
         Ok(Self::of_chunks(fields, tables.into_iter().flat_map(|table| table.chunks).collect()))
     }
 
+    /// The columns of some tables side by side. Their chunks must have the same sizes. Nothing is copied.
+    pub fn zip(tables: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut tables = tables.into_iter();
+        let first = tables.next().ok_or_else(|| Error::Invalid("there are no tables to zip".to_owned()))?;
+        tables.try_fold(first, |mut all, next| {
+            let sizes = |table: &Self| Vec::from_iter(table.chunks.iter().map(|chunk| chunk.rows));
+            require!(sizes(&all) == sizes(&next), "the tables to zip have chunks of different sizes");
+            all.fields.extend(next.fields);
+            all.chunks.iter_mut().zip(next.chunks).for_each(|(chunk, own)| chunk.columns.extend(own.columns));
+            Ok(all)
+        })
+    }
+
     /// Its columns.
     pub fn fields(&self) -> &[Field] {
         &self.fields

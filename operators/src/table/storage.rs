@@ -84,6 +84,24 @@ impl Table {
         Ok(Self::of_chunks(stored.into_iter().map(|(field, _)| field).collect(), chunks))
     }
 
+    /// The same rows in at most one chunk. Several are joined on the host.
+    pub(crate) fn contiguous(&self, runtime: &Runtime) -> Result<Self> {
+        if self.chunks.len() <= 1 {
+            return Ok(self.clone());
+        }
+        let join = |index: usize| {
+            let mut frames = self.column(index).map(|column| match column.encoding {
+                Encoding::Numbers(frame, _) => Some(frame),
+                _ => None,
+            });
+            let shared = frames.next().flatten().filter(|&first| frames.all(|frame| frame == Some(first)));
+            let frame = shared.unwrap_or_else(|| Frame::narrowest(self.statistics(index).bounds));
+            concatenate(runtime, &self.select([index]).to_host()?, frame, &Placement::pageable())
+        };
+        let columns = (0..self.fields.len()).into_par_iter().map(join).collect::<Result<_>>()?;
+        Ok(Self::of_chunks(self.fields.clone(), vec![Chunk { rows: self.rows() as usize, columns }]))
+    }
+
     /// Its one column as codes, if that is text with few distinct values.
     fn with_small_dictionary(self) -> Result<Self> {
         let is_small = |distinct: u64| distinct <= MOST_DICTIONARY_VALUES.min(self.rows() / 2);

@@ -130,6 +130,11 @@ impl Type {
         matches!(self, Self::Float32 | Self::Float64)
     }
 
+    /// Whether its values are whole numbers in their order, as a date's days and a decimal's digits are.
+    pub(crate) fn is_whole(&self) -> bool {
+        !(self.is_float() || self.is_text_or_bytes() || matches!(self, Self::Carried(_)))
+    }
+
     pub(crate) fn is_text_or_bytes(&self) -> bool {
         matches!(self, Self::Text | Self::Bytes)
     }

@@ -6,6 +6,7 @@
 mod common;
 mod expressions;
 mod groups;
+mod joins;
 mod orders;
 mod tables;
 

@@ -13,7 +13,7 @@ use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr, split_conjunction};
 
 use super::literal::{interval, literal};
-use super::{column_of, foreign, function, invalid};
+use super::{Subqueries, column_of, foreign, function, invalid};
 
 const MOST_DEPTH: usize = 200;
 
@@ -45,12 +45,21 @@ pub(super) fn constant(expression: &PhysicalExprRef) -> Option<&ScalarValue> {
 
 pub(super) struct Lowering<'a> {
     pub(super) input: &'a SchemaRef,
+    subqueries: &'a Subqueries,
     depth: usize,
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn new(input: &'a SchemaRef) -> Self {
-        Self { input, depth: 0 }
+    pub(super) fn new(input: &'a SchemaRef, subqueries: &'a Subqueries) -> Self {
+        Self { input, subqueries, depth: 0 }
+    }
+
+    /// If it is a scalar subquery that the engine runs.
+    #[expect(deprecated, reason = "nothing else tells which subquery an expression stands for")]
+    pub(super) fn own_subquery(&self, expression: &PhysicalExprRef) -> Option<Expression> {
+        let subquery = expression.downcast_ref::<ScalarSubqueryExpr>()?;
+        let (_, values) = self.subqueries.iter().find(|(results, _)| results == subquery.results())?;
+        Some(values[subquery.index().as_usize()].clone())
     }
 
     pub(super) fn lower_named<'n>(
@@ -64,6 +73,9 @@ impl<'a> Lowering<'a> {
         require!(self.depth < MOST_DEPTH, "an expression is more than {MOST_DEPTH} deep");
         if let Some(column) = expression.downcast_ref::<Column>() {
             return Ok(column_of(self.input, column.index()));
+        }
+        if let Some(subquery) = self.own_subquery(expression) {
+            return Ok(subquery);
         }
         let wanted = self.type_of(expression)?;
         if let Some(value) = self.value_of(expression).as_ref().and_then(literal) {
@@ -81,14 +93,14 @@ impl<'a> Lowering<'a> {
             );
             return Ok(if own == wanted { built } else { built.cast(wanted) });
         }
-        foreign::call(expression, self.input)
+        foreign::call(expression, self)
     }
 
     fn type_of(&self, expression: &PhysicalExprRef) -> Result<Type> {
         Ok(expression.data_type(self.input).map_err(invalid)?.column_type())
     }
 
-    /// A scalar subquery is null until it has run.
+    /// A scalar subquery that DataFusion runs is null until it has.
     fn value_of(&self, expression: &PhysicalExprRef) -> Option<ScalarValue> {
         if !expression.is::<ScalarSubqueryExpr>() {
             return constant(expression).cloned();

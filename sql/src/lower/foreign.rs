@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{Field, Schema};
 use crosslane_operators::query::{ArrowType, Expression, Function, Table, Type};
 use crosslane_runtime::{Result, require};
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -11,11 +11,13 @@ use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Lambd
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
+use super::expression::Lowering;
 use super::{column_of, invalid};
 use crate::failure::of_running;
 use crate::scan::to_batches;
 
-pub(super) fn call(expression: &PhysicalExprRef, input: &SchemaRef) -> Result<Expression> {
+pub(super) fn call(expression: &PhysicalExprRef, lowering: &Lowering) -> Result<Expression> {
+    let input = lowering.input;
     let (name, result) = (name_of(expression), expression.data_type(input).map_err(invalid)?);
     require!(
         !matches!(result.column_type(), Type::Carried(_)),
@@ -26,17 +28,24 @@ pub(super) fn call(expression: &PhysicalExprRef, input: &SchemaRef) -> Result<Ex
 
     let mut columns = Vec::from_iter(collect_columns(expression).iter().map(Column::index));
     columns.sort_unstable();
+    let mut fields = Vec::from_iter(columns.iter().map(|&column| input.field(column).clone().with_nullable(true)));
+    let mut operands = Vec::from_iter(columns.iter().map(|&column| column_of(input, column)));
     let renumber = |part: PhysicalExprRef| {
-        let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
-        let position = columns.partition_point(|&other| other < column.index());
-        Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as PhysicalExprRef))
+        let position = match (part.downcast_ref::<Column>(), lowering.own_subquery(&part)) {
+            (Some(column), _) => columns.partition_point(|&other| other < column.index()),
+            // DataFusion never learns the value of such a subquery, so that comes as one more column.
+            (_, Some(subquery)) => {
+                fields.push(Field::new("subquery", part.data_type(input)?, true));
+                operands.push(subquery);
+                fields.len() - 1
+            }
+            _ => return Ok(Transformed::no(part)),
+        };
+        Ok(Transformed::yes(Arc::new(Column::new(fields[position].name(), position)) as PhysicalExprRef))
     };
     let expression = expression.clone().transform_up(renumber).map_err(invalid)?.data;
-    let nullable = columns.iter().map(|&column| input.field(column).clone().with_nullable(true));
-    let (arguments, results) = (
-        Arc::new(Schema::new(Vec::from_iter(nullable))),
-        Arc::new(Schema::new(vec![Field::new("", result.clone(), true)])),
-    );
+    let (arguments, results) =
+        (Arc::new(Schema::new(fields)), Arc::new(Schema::new(vec![Field::new("", result.clone(), true)])));
 
     let evaluate = move |table: &Table| {
         let of_batch = |batch: RecordBatch| {
@@ -48,8 +57,7 @@ pub(super) fn call(expression: &PhysicalExprRef, input: &SchemaRef) -> Result<Ex
         Table::from_arrow(&*results, &batches.collect::<Result<Vec<_>, _>>().map_err(of_running)?)
     };
     // A call needs an argument to have rows, even where it is one of `random()`.
-    let operands =
-        columns.iter().map(|&column| column_of(input, column)).chain(columns.is_empty().then(|| true.into()));
+    operands.extend(operands.is_empty().then(|| true.into()));
     Ok(Expression::call(&Function::on_batches(&name, result.column_type(), evaluate), operands))
 }
 

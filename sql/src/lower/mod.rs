@@ -1,12 +1,13 @@
 //! From DataFusion's physical expressions and aggregates to Crosslane's.
 //!
 //! Lowering is tried on a table of no rows while a query is planned, and an error there is the reason why an operator is
-//! not native. It is done again as the query runs, when the values of its scalar subqueries are known.
+//! not native. It is done again as the query runs, when the values of any scalar subqueries that DataFusion runs are known.
 
 mod aggregate;
 mod expression;
 mod foreign;
 mod function;
+mod join;
 mod literal;
 
 use std::any::{Any, TypeId};
@@ -18,10 +19,15 @@ use crosslane_operators::query::{ArrowType, Expression, Field, OrderKey, Query, 
 use crosslane_runtime::{Error, Result};
 use datafusion::functions::all_default_functions;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
+use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
 
 pub(crate) use self::aggregate::Grouping;
 use self::expression::Lowering;
+pub(crate) use self::join::Join;
+
+/// The scalar subqueries that the engine runs, by the container in which DataFusion would have left their values.
+pub(crate) type Subqueries = [(ScalarSubqueryResults, Vec<Expression>)];
 
 /// One operator of a plan, apart from its input.
 #[derive(Clone, Debug)]
@@ -35,8 +41,8 @@ pub(crate) enum Step {
 
 impl Step {
     /// The query must have the columns of `input`.
-    pub(crate) fn apply(&self, query: Query, input: &SchemaRef) -> Result<Query> {
-        let lowering = Lowering::new(input);
+    pub(crate) fn apply(&self, query: Query, input: &SchemaRef, subqueries: &Subqueries) -> Result<Query> {
+        let lowering = Lowering::new(input, subqueries);
         match self {
             Self::Filter(condition) => query.filter(lowering.lower(condition)?),
             Self::Project(columns) => query.project(lowering.lower_named(columns)?),

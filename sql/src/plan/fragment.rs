@@ -3,11 +3,13 @@
 use arrow_schema::SchemaRef;
 use crosslane_operators::query::{Query, Table};
 use crosslane_runtime::Result;
+use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 
 use super::operators::Steps;
 use super::{Plan, order};
-use crate::lower::Step;
+use crate::lower::{Join, Step, Subqueries};
 use crate::scan::is_own_scan;
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,9 @@ enum Source {
     /// DataFusion runs it, and its partitions are read one after another.
     Input(Plan),
     Union(Vec<Fragment>),
+    Join(Box<Join>, Vec<Fragment>),
+    /// The first fragment gives the rows. The others are its scalar subqueries, in the order of their values' places.
+    WithSubqueries(ScalarSubqueryResults, Vec<Fragment>),
 }
 
 impl Fragment {
@@ -40,6 +45,15 @@ impl Fragment {
         Self { source: Source::Union(parts), steps: Vec::new(), is_in_order: false }
     }
 
+    pub(super) fn join(join: Join, sides: Vec<Self>) -> Self {
+        Self { source: Source::Join(Box::new(join), sides), steps: Vec::new(), is_in_order: false }
+    }
+
+    pub(super) fn with_subqueries(self, results: &ScalarSubqueryResults, subqueries: Vec<Self>) -> Self {
+        let (is_in_order, parts) = (self.is_in_order, std::iter::once(self).chain(subqueries).collect());
+        Self { source: Source::WithSubqueries(results.clone(), parts), steps: Vec::new(), is_in_order }
+    }
+
     pub(super) fn then(mut self, steps: impl IntoIterator<Item = (Step, SchemaRef)>) -> Self {
         self.steps.extend(steps);
         self
@@ -53,9 +67,12 @@ impl Fragment {
     /// not run as a whole, since a limit above it may want only those.
     pub(super) fn is_incremental(&self) -> bool {
         let has_incremental_source = match &self.source {
-            Source::Table(_) => false,
+            Source::Table(_) | Source::Join(..) => false,
             Source::Input(input) => !is_own_scan(input),
             Source::Union(parts) => parts.iter().any(Self::is_incremental),
+            Source::WithSubqueries(_, parts) => {
+                parts[0].is_incremental() && !parts[0].inputs().iter().all(|input| input.is::<PlaceholderRowExec>())
+            }
         };
         has_incremental_source && !self.steps.iter().any(|(step, _)| matches!(step, Step::Group(_) | Step::Sort(_)))
     }
@@ -69,7 +86,9 @@ impl Fragment {
         match &self.source {
             Source::Table(_) => Vec::new(),
             Source::Input(input) => vec![input],
-            Source::Union(parts) => parts.iter().flat_map(Self::inputs).collect(),
+            Source::Union(parts) | Source::Join(_, parts) | Source::WithSubqueries(_, parts) => {
+                parts.iter().flat_map(Self::inputs).collect()
+            }
         }
     }
 
@@ -77,20 +96,35 @@ impl Fragment {
         match &mut self.source {
             Source::Table(_) => {}
             Source::Input(input) => *input = inputs.next().expect("a node keeps its number of children"),
-            Source::Union(parts) => parts.iter_mut().for_each(|part| part.replace_inputs(inputs)),
+            Source::Union(parts) | Source::Join(_, parts) | Source::WithSubqueries(_, parts) => {
+                parts.iter_mut().for_each(|part| part.replace_inputs(inputs))
+            }
         }
     }
 
     /// With the rows of each of its inputs.
     pub(super) fn query(&self, inputs: &mut impl Iterator<Item = Table>) -> Result<Query> {
+        self.query_within(inputs, &[])
+    }
+
+    fn query_within(&self, inputs: &mut dyn Iterator<Item = Table>, outer: &Subqueries) -> Result<Query> {
         let source = match &self.source {
             Source::Table(table) => Query::scan(table),
             Source::Input(_) => Query::scan(&inputs.next().expect("each input has been read")),
-            Source::Union(parts) => {
-                Query::union_all(parts.iter().map(|part| part.query(inputs)).collect::<Result<Vec<_>>>()?)?
+            Source::Union(parts) => Query::union_all(
+                parts.iter().map(|part| part.query_within(inputs, outer)).collect::<Result<Vec<_>>>()?,
+            )?,
+            Source::Join(join, sides) => {
+                join.apply([sides[0].query_within(inputs, outer)?, sides[1].query_within(inputs, outer)?], outer)?
+            }
+            Source::WithSubqueries(results, parts) => {
+                let own_inputs = Vec::from_iter(inputs.take(parts[0].inputs().len()));
+                let values = parts[1..].iter().map(|part| part.query_within(inputs, outer)?.scalar());
+                let subqueries = [outer, &[(results.clone(), values.collect::<Result<_>>()?)]].concat();
+                parts[0].query_within(&mut own_inputs.into_iter(), &subqueries)?
             }
         };
-        self.steps.iter().try_fold(source, |query, (step, input)| step.apply(query, input))
+        self.steps.iter().try_fold(source, |query, (step, input)| step.apply(query, input, outer))
     }
 
     /// The number of its rows, if it is a bare table.

@@ -15,6 +15,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 pub(crate) use self::exec::{CrosslaneExec, Reports};
 pub(crate) use self::fragment::Fragment;
@@ -45,10 +46,14 @@ impl fmt::Display for NotNative {
 pub fn not_native(plan: &Arc<dyn ExecutionPlan>) -> Vec<NotNative> {
     let is_counted = !plan.is::<CrosslaneExec>() && !operators::computes_nothing(plan);
     let own = is_counted.then(|| {
-        let otherwise = || "it promises an order that one sort cannot restore".to_owned();
+        let otherwise = || match plan.children().len() {
+            _ if plan.is::<ScalarSubqueryExec>() => "its values are for operators that DataFusion runs",
+            2 => "it must keep the order of an input, or stop early",
+            _ => "it promises an order that one sort cannot restore",
+        };
         NotNative {
             operator: plan.name().to_owned(),
-            reason: operators::steps(plan).map_or_else(|why| why.to_string(), |_| otherwise()),
+            reason: operators::steps(plan).map_or_else(|why| why.to_string(), |_| otherwise().to_owned()),
         }
     });
     own.into_iter().chain(plan.children().into_iter().flat_map(not_native)).collect()

@@ -18,13 +18,14 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::partial_sort::PartialSortExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 
 use super::Plan;
-use crate::lower::{Grouping, Step, empty};
+use crate::lower::{Grouping, Join, Step, empty};
 
 /// Each with the columns of its input.
 pub(super) type Steps = Vec<(Step, SchemaRef)>;
@@ -60,6 +61,7 @@ pub(super) fn computes_nothing(node: &Plan) -> bool {
 }
 
 /// What a node does to the rows of its input, or why Crosslane cannot do it. Merging sorted partitions is a sort.
+/// Of a node with several inputs, these are the steps after it has brought them together.
 pub(super) fn steps(node: &Plan) -> Result<Steps> {
     let inputs = node.children();
     require!(inputs.iter().all(|input| !input.boundedness().is_unbounded()), "its input has no end");
@@ -83,6 +85,13 @@ pub(super) fn steps(node: &Plan) -> Result<Steps> {
         vec![Step::Sort(sort.expr().clone())]
     } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
         vec![Step::Sort(merge.expr().clone())]
+    } else if let Some(join) = Join::of(node) {
+        join.apply([0, 1].map(|side| Query::scan(&empty(&inputs[side].schema()))), &[])?;
+        let limit = node.fetch().map(|fetch| (Step::Limit { skip: 0, fetch: Some(fetch) }, node.schema()));
+        return Ok(limit.into_iter().collect());
+    } else if node.is::<ScalarSubqueryExec>() {
+        inputs[1..].iter().try_for_each(|subquery| Query::scan(&empty(&subquery.schema())).scalar().map(drop))?;
+        Vec::new()
     } else if is_exchange(node) || is_union(node) || is_limit(node) {
         Vec::new()
     } else {
@@ -101,6 +110,6 @@ pub(super) fn fused(partial: &AggregateExec, last: &AggregateExec) -> Result<(St
 }
 
 pub(super) fn checked(step: Step, input: SchemaRef) -> Result<(Step, SchemaRef)> {
-    step.apply(Query::scan(&empty(&input)), &input)?;
+    step.apply(Query::scan(&empty(&input)), &input, &[])?;
     Ok((step, input))
 }

@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use crosslane_runtime::Error;
 use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::operators::{self, Steps};
 use super::{CrosslaneExec, Fragment, Plan, not_native, order};
 use crate::failure::to_datafusion;
-use crate::lower::Step;
+use crate::lower::{Join, Step};
 use crate::{Engine, Mode};
 
 #[derive(Debug)]
@@ -43,7 +46,7 @@ impl PhysicalOptimizerRule for RunNatively {
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let plan = self.rewrite(&plan)?.plan;
+        let plan = self.rewrite(&plan, Sorts::MayBeImplied)?.plan;
         match (self.0.mode == Mode::Crosslane).then(|| not_native(&plan)).as_deref() {
             Some([first, ..]) => {
                 Err(to_datafusion(Error::Invalid(format!("the query is not native, for want of {first}"))))
@@ -53,13 +56,25 @@ impl PhysicalOptimizerRule for RunNatively {
     }
 }
 
+/// Whether DataFusion's rules have run. Those drop a sort where the operators below it happen to keep an order.
+#[derive(Clone, Copy, PartialEq)]
+enum Sorts {
+    AreStated,
+    MayBeImplied,
+}
+
 impl RunNatively {
-    fn rewrite(&self, node: &Plan) -> Result<Rewritten> {
+    /// For a plan that no other rule has seen.
+    pub(super) fn rewrite_first(&self, plan: &Plan) -> Result<Plan> {
+        Ok(self.rewrite(plan, Sorts::AreStated)?.plan)
+    }
+
+    fn rewrite(&self, node: &Plan, sorts: Sorts) -> Result<Rewritten> {
         if let Some(scan) = node.downcast_ref::<CrosslaneExec>() {
             let fragment = scan.fragment().cloned().unwrap_or_else(|| Fragment::read(node));
             return Ok(Rewritten { plan: node.clone(), fragment, partial: None });
         }
-        let inputs = node.children().into_iter().map(|input| self.rewrite(input)).collect::<Result<Vec<_>>>()?;
+        let inputs = node.children().into_iter().map(|input| self.rewrite(input, sorts)).collect::<Result<Vec<_>>>()?;
         let kept =
             replace_children_if_necessary(node.clone(), inputs.iter().map(|input| input.plan.clone()).collect())?;
         let partial = match node.downcast_ref::<AggregateExec>().map(AggregateExec::mode) {
@@ -68,7 +83,7 @@ impl RunNatively {
             _ => None,
         };
         let steps = operators::steps(node).ok();
-        let fragment = fused(node, &inputs).or_else(|| extended(node, steps.clone()?, &inputs));
+        let fragment = fused(node, &inputs).or_else(|| extended(node, steps.clone()?, &inputs, sorts));
         let replacement = match &fragment {
             Some(fragment) if fragment.is_incremental() => self.streamed(&kept, steps),
             // An exchange at the top is for what lies above, which may be a shuffle between machines.
@@ -84,7 +99,7 @@ impl RunNatively {
 
     /// A filter or a projection that takes each partition of its input a portion at a time.
     fn streamed(&self, node: &Plan, steps: Option<Steps>) -> Option<Plan> {
-        let mut steps = steps.filter(|_| !operators::computes_nothing(node))?;
+        let mut steps = steps.filter(|_| !operators::computes_nothing(node) && node.children().len() == 1)?;
         steps.retain(|(step, _)| !matches!(step, Step::Limit { .. }));
         let input = node.children()[0];
         let below = input.downcast_ref().and_then(CrosslaneExec::streamed_fragment).cloned();
@@ -105,7 +120,13 @@ fn fused(node: &Plan, inputs: &[Rewritten]) -> Option<Fragment> {
     Some(fragment.clone().then([step]).in_order(is_always_in_order(node)))
 }
 
-fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten]) -> Option<Fragment> {
+fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten], sorts: Sorts) -> Option<Fragment> {
+    if let Some(join) = Join::of(node) {
+        return joined(node, join, inputs, sorts).map(|joined| joined.then(steps).in_order(is_always_in_order(node)));
+    }
+    if let Some(node) = node.downcast_ref() {
+        return with_subqueries(node, inputs);
+    }
     if operators::is_union(node) {
         let union = Fragment::union(inputs.iter().map(|input| input.fragment.clone()).collect());
         let is_one_table =
@@ -133,6 +154,34 @@ fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten]) -> Option<Fragm
         _ => fragment.is_in_order && (!order::has_local_constants(node) || order::has_local_constants(input)),
     };
     Some(fragment.then(steps).in_order(is_in_order || is_always_in_order(node)))
+}
+
+/// The engine's join keeps no order, and reads both sides to their ends.
+fn joined(node: &Plan, join: Join, inputs: &[Rewritten], sorts: Sorts) -> Option<Fragment> {
+    let has_order = |input: &Plan| input.exists(|part| Ok(part.output_ordering().is_some())).unwrap_or(true);
+    let keeps_order =
+        node.children().into_iter().zip(node.maintains_input_order()).any(|(input, keeps)| keeps && has_order(input));
+    let stops_early = node.fetch().is_some() && inputs.iter().any(|input| input.fragment.is_incremental());
+    let is_free = !(stops_early || sorts == Sorts::MayBeImplied && keeps_order);
+    is_free.then(|| Fragment::join(join, inputs.iter().map(|input| input.fragment.clone()).collect()))
+}
+
+/// The values stay within the engine, so nothing that DataFusion runs below the node may need one.
+fn with_subqueries(node: &ScalarSubqueryExec, inputs: &[Rewritten]) -> Option<Fragment> {
+    let needs_a_value = |input: &&Plan| {
+        let mut is_needed = !input.children().is_empty() || input.is::<CrosslaneExec>();
+        let seen = input.apply_expressions(&mut |expression| {
+            is_needed |= expression.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))?;
+            Ok(TreeNodeRecursion::Continue)
+        });
+        is_needed || seen.is_err()
+    };
+    let is_in_place = node.subqueries().iter().enumerate().all(|(place, link)| link.index.as_usize() == place);
+    if !is_in_place || inputs.iter().any(|input| input.fragment.inputs().iter().any(needs_a_value)) {
+        return None;
+    }
+    let subqueries = inputs[1..].iter().map(|input| input.fragment.clone()).collect();
+    Some(order::restored(&inputs[0].fragment, node.input())?.with_subqueries(node.results(), subqueries))
 }
 
 fn is_always_in_order(node: &Plan) -> bool {

@@ -36,7 +36,7 @@ impl PhysicalOptimizerRule for NativeFirst {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        match self.native.optimize(plan.clone(), options) {
+        match self.native.rewrite_first(&plan) {
             Ok(native) if is_one_fragment(&native) => Ok(native),
             _ => self.all_rules.iter().try_fold(plan, |plan, rule| rule.optimize(plan, options)),
         }

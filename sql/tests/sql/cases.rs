@@ -62,6 +62,13 @@ fn hard_queries_have_their_answers(devices: Devices) {
             "select avg(cast(a as decimal(34, 0)) * -1000000000000000 + 1) from t",
             "-3074457345618258602333333333333332.3333",
         ),
+        ("select count(*) from t where a not in (select b from t)", "0"),
+        (
+            "select a from t where a not in (select b + 7 from t as u where u.b + 7 > t.a - 1) order by a",
+            "-7; 9223372036854775807; null",
+        ),
+        ("select count(*) from t join t as u on t.b is not distinct from u.b", "6"),
+        ("select a, upper((select min(s) from v where s > '') || a) from t where a < (select max(b) from t)", "-7,É-7"),
         (&long_list, "7"),
         (&many_sums, "39800"),
     ] {
@@ -111,8 +118,9 @@ fn what_has_no_kernel_stays_with_datafusion_and_says_why() {
     assert_eq!(answer(&session, "select upper(s) from v where s ~ 'é'").unwrap(), "É");
     assert_eq!(answer(&session, "select count(distinct random()) from t").unwrap(), "4");
     assert_eq!(reasons("select median(a) from t")[0], "AggregateExec: the aggregate `median` has no kernel");
-    assert_eq!(answer(&session, "select count(*) from t where a not in (select b from t)").unwrap(), "0");
-    assert_eq!(answer(&session, "select a from t where a < (select max(b) from t)").unwrap(), "-7");
+    let ranked = "select rank() over (order by a) from t where a < (select max(b) from t)";
+    assert_eq!(answer(&session, ranked).unwrap(), "1");
+    assert_eq!(reasons(ranked)[0], "ScalarSubqueryExec: its values are for operators that DataFusion runs");
 
     let strict = with_table(Devices::Cpu, Mode::Crosslane).sql("select rank() over (order by a) from t").unwrap_err();
     assert!(
@@ -177,7 +185,8 @@ fn a_number_is_not_taken_for_a_date() {
         let cause = "is a number, and cannot be compared with the date";
         assert!(matches!(&error, Error::Invalid(message) if message.contains(cause)), "{condition}: {error:?}");
     }
-    let joined = answer(&session, "select * from sales join (select current_date as day) using (day)").unwrap_err();
+    let joined =
+        answer(&session, "select * from sales join (select current_date as day) as today using (day)").unwrap_err();
     assert!(joined.to_string().contains("is a number"), "{joined}");
     let converted = "select day from sales where date '1899-12-30' + day > date '2024-06-01'";
     assert_eq!(answer(&session, converted).unwrap(), "45658");

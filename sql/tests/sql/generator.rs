@@ -275,6 +275,60 @@ impl Generator {
         if self.0.random_bool(0.2) { call + &self.fill(&[" filter (where {b})"], 1) } else { call }
     }
 
+    /// A condition between a row of `a` and one of `b`.
+    fn match_of(&mut self, a: &str, b: &str) -> String {
+        const KEYS: &[[&str; 2]] = &[
+            ["tiny", "whole"],
+            ["big", "big"],
+            ["small", "big % 7"],
+            ["sparse", "sparse"],
+            ["price", "wide"],
+            ["ratio", "ratio"],
+            ["word", "tag"],
+            ["tag", "tag"],
+            ["day", "day"],
+            ["flag", "flag"],
+        ];
+        let equals = self.pick(&["=", "=", "=", "is not distinct from"]);
+        let keys = Vec::from_iter((0..self.pick(&[0, 1, 1, 1, 2])).map(|_| self.pick(KEYS)));
+        let mut terms = Vec::from_iter(keys.iter().map(|[own, other]| format!("({a}.{own} {equals} {b}.{other})")));
+        if terms.is_empty() || self.0.random_bool(0.4) {
+            let form =
+                self.pick(&["A.big < B.whole", "A.word <> B.word", "(A.flag or B.price > 0)", "upper(A.tag) > B.tag"]);
+            terms.push(form.replace('A', a).replace('B', b));
+        }
+        terms.join(" and ")
+    }
+
+    /// A join of `t` with `u`, and of that with `u` again up to `depth` times, which has the columns of one table.
+    fn joined(&mut self, depth: u32) -> String {
+        let left = if depth == 0 { "t".to_owned() } else { self.joined(depth - 1) };
+        let right = self.fill(&["u", "u", "(select * from u where {b})"], 1);
+        let (on, schema) = (self.match_of("a", "b"), self.table(0).schema());
+        let subquery = |columns: &str| format!("(select {columns} from {right} as b where {on})");
+        let test = match self.0.random_range(0..14) {
+            0 => format!("exists {}", subquery("1")),
+            1 => format!("not exists {}", subquery("1")),
+            2 => format!("a.flag or exists {}", subquery("1")),
+            3 => format!("a.tiny not in (select whole from {right})"),
+            4 => format!("a.price < (select avg(wide) from {right})"),
+            _ => {
+                let names = schema.fields().iter().map(|field| format!("{}.{}", self.pick(&["a", "b"]), field.name()));
+                let (names, kind) =
+                    (Vec::from_iter(names).join(", "), self.pick(&["", "", "", "left", "right", "full"]));
+                return format!("(select {names} from {left} as a {kind} join {right} as b on {on})");
+            }
+        };
+        format!("(select * from {left} as a where {test})")
+    }
+
+    /// On the tables `t` and `u`.
+    pub(crate) fn join_query(&mut self) -> String {
+        let depth = self.pick(&[0, 1, 1, 2]);
+        let source = self.joined(depth);
+        self.query_on(&source)
+    }
+
     /// On the table `t`.
     pub(crate) fn query(&mut self) -> String {
         let source = self.fill(
@@ -287,6 +341,10 @@ impl Generator {
             ],
             2,
         );
+        self.query_on(&source)
+    }
+
+    fn query_on(&mut self, source: &str) -> String {
         let (start, mut columns, keys) = match self.0.random_range(0..10) {
             0..3 => ("select", self.values(1..5, 3), 0),
             3 => ("select distinct", self.values(1..3, 1), 0),

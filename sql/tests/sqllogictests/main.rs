@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Default)]
 struct Tally {
     compared: usize,
-    /// Those with a filter, an aggregate or a sort in stock DataFusion's plan, and no join, window or unnesting.
+    /// Those with a filter, a join, an aggregate or a sort in stock DataFusion's plan, and no window, unnesting or recursion.
     relational: usize,
     native: usize,
     reasons: BTreeMap<String, usize>,
@@ -141,9 +141,7 @@ impl Pair {
 
         let has = |operators: &[&str]| operators.iter().any(|operator| stock_plan.contains(operator));
         tally.compared += 1;
-        if has(&["FilterExec", "AggregateExec", "SortExec"])
-            && !has(&["Join", "WindowAgg", "Unnest", "Subquery", "Recursive"])
-        {
+        if has(&["FilterExec", "AggregateExec", "SortExec", "Join"]) && !has(&["WindowAgg", "Unnest", "Recursive"]) {
             tally.relational += 1;
             match not_native(&own_plan).first() {
                 Some(first) => *tally.reasons.entry(first.reason.clone()).or_default() += 1,
@@ -184,7 +182,7 @@ impl Tally {
         reasons.iter().take(12).for_each(|(count, reason)| println!("{:5} not native: {reason}", count.0));
         let Self { compared, relational, native, failures, .. } = &self;
         println!("{devices}: {compared} queries compared, {} failed, and {excepted} differ as listed", failures.len());
-        println!("{devices}: {native} of the {relational} with filters, aggregates or sorts alone ran natively");
+        println!("{devices}: {native} of the {relational} with filters, joins, aggregates or sorts alone ran natively");
         if failures.is_empty() && (!is_whole || 2 * native > *relational) {
             ExitCode::SUCCESS
         } else {

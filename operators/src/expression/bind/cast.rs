@@ -57,7 +57,7 @@ impl Binder<'_> {
         let scale = |data_type: &Type| data_type.digits().map_or(0, |(_, scale)| scale);
         let cast = match (from, to) {
             (_, Carried(_) | Null) => None,
-            (Null, _) => return Ok(Value { fault: value.fault, ..self.null(to) }),
+            (Null, _) => return Ok(Value { fault: value.fault, ..Value::null(self.program, to) }),
             (Text, Bytes) => return Ok(relabelled),
             (_, Boolean) if from.is_integer() => Some(value.with(Boolean, self.program.is_not_zero(value.data))),
             (Float32 | Float64, Boolean) => {

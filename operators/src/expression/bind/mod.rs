@@ -49,6 +49,11 @@ impl Value {
         Self { data_type, dictionary: None, data, valid: Register::ONE, fault: Register::ZERO, distinct: u64::MAX }
     }
 
+    pub(crate) fn null(program: &mut Program, data_type: &Type) -> Self {
+        let blank = if data_type.is_text_or_bytes() { program.text(&[]) } else { Register::ZERO };
+        Self { valid: Register::ZERO, distinct: 1, ..Self::new(data_type.clone(), blank) }
+    }
+
     /// The columns of the table that a program reads.
     pub(crate) fn of_table(program: &mut Program, table: &Table) -> Vec<Self> {
         let value = |(column, Field { data_type, dictionary, .. }): (usize, &Field)| {
@@ -149,7 +154,7 @@ impl<'a> Binder<'a> {
                 let position = position.map_or_else(|| table::find(self.fields, name), Ok)?;
                 self.columns.get(position).cloned().ok_or_else(|| self.invalid(format!("is past column {position}")))
             }
-            (Kind::Null(data_type), _) => Ok(self.null(data_type)),
+            (Kind::Null(data_type) | Kind::Subquery(data_type, _), _) => Ok(Value::null(self.program, data_type)),
             (Kind::Number(data_type, number), _) => {
                 let is_number = !data_type.is_text_or_bytes() && !matches!(data_type, Type::Carried(_));
                 require!(
@@ -215,11 +220,6 @@ impl<'a> Binder<'a> {
         let data = self.program.push(Operation::Call(self.program.calls.len() - 1), &registers, class, result.bounds());
         let valid = self.program.push(Operation::CallValidity, &[data], Class::Narrow, Type::Boolean.bounds());
         Ok(Value { data, valid: if is_strict { strict.valid } else { valid }, distinct: u64::MAX, ..strict })
-    }
-
-    fn null(&mut self, data_type: &Type) -> Value {
-        let blank = if data_type.is_text_or_bytes() { self.program.text(&[]) } else { Register::ZERO };
-        Value { valid: Register::ZERO, distinct: 1, ..Value::new(data_type.clone(), blank) }
     }
 
     /// A value that is null or in error wherever any of its arguments is.

@@ -1,0 +1,10 @@
+// Enters each row's key in a join's table, and notes whether any key comes twice.
+#include "thread/join_table.cuh"
+
+template <class Table, class Key>
+__global__ void insert_keys(const Key* keys, u32 rows, Table table, u32* has_repeats) {
+  bool is_repeated = false;
+  for (u32 row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x)
+    is_repeated |= !table.insert(keys[row], row);
+  if (__syncthreads_or(is_repeated) && threadIdx.x == 0) *has_repeats = 1;
+}

@@ -1,0 +1,133 @@
+//! Guesses how many rows each operator gives, from the statistics of the tables. It reads no rows.
+
+use std::sync::Arc;
+
+use super::{Expression, Field, Node, Operator};
+use crate::Side;
+use crate::expression::Guess;
+use crate::join::hash::{HashJoin, Kind};
+
+/// A node, with what is expected of its result.
+#[derive(Clone)]
+pub(super) struct Estimated {
+    pub(super) node: Arc<Node>,
+    pub(super) rows: f64,
+    /// The rows that its last pipeline starts from.
+    scanned: f64,
+    columns: Vec<Guess>,
+}
+
+/// The number of different keys among which the rows of two sides are thought to meet.
+#[derive(Clone, Copy)]
+pub(super) struct KeyDomain {
+    combinations: f64,
+    /// Of the largest table that each side's keys come from.
+    table_rows: [f64; 2],
+}
+
+impl KeyDomain {
+    pub(super) const NO_KEYS: Self = Self { combinations: 1.0, table_rows: [1.0; 2] };
+
+    pub(super) fn and(self, [left, right]: [Guess; 2]) -> Self {
+        let table_rows = [self.table_rows[0].max(left.rows), self.table_rows[1].max(right.rows)];
+        Self { combinations: self.combinations * left.distinct.max(right.distinct), table_rows }
+    }
+
+    /// Most joins follow a foreign key, whose columns are not independent and all of whose values the smaller table has.
+    pub(super) fn size(self) -> f64 {
+        self.combinations.min(self.table_rows[0]).min(self.table_rows[1]).max(1.0)
+    }
+}
+
+impl Estimated {
+    pub(super) fn guess(&self, expression: &Expression) -> Guess {
+        expression.guess(&self.node.fields, &self.columns)
+    }
+
+    /// Of any operator but a join.
+    pub(super) fn new(operator: Operator, inputs: Vec<Self>, fields: Vec<Field>) -> Self {
+        let opaque = |rows: f64| Guess { rows, distinct: rows, range: None };
+        let (rows, columns) = match (&operator, &inputs[..]) {
+            (Operator::Scan(table), _) => {
+                let column = |(index, field): (usize, &Field)| {
+                    let (statistics, is_whole) = (table.statistics(index), field.data_type.is_whole());
+                    let range = Some(statistics.bounds).filter(|_| is_whole && field.dictionary.is_none());
+                    let codes = field.dictionary.as_ref().map(|dictionary| dictionary.values.rows as f64);
+                    let sampled =
+                        (statistics.distinct as f64).min(range.map_or(f64::MAX, |range| range.span() as f64 + 1.0));
+                    Guess { rows: table.rows() as f64, distinct: codes.unwrap_or(sampled).max(1.0), range }
+                };
+                (table.rows() as f64, table.fields.iter().enumerate().map(column).collect())
+            }
+            (Operator::Filter(condition), [input]) => {
+                (input.rows * condition.selectivity(&input.node.fields, &input.columns), input.columns.clone())
+            }
+            (Operator::Project(columns), [input]) => {
+                (input.rows, columns.iter().map(|(_, it)| input.guess(it)).collect())
+            }
+            (Operator::Group { keys, aggregates }, [input]) => {
+                let keys = Vec::from_iter(keys.iter().map(|(_, key)| input.guess(key)));
+                let possible = keys.iter().map(|key| key.distinct).product::<f64>();
+                let keys = keys.iter().map(|key| Guess { rows: key.rows.min(possible), ..*key });
+                let rows = possible.min(input.rows).max(1.0);
+                (rows, keys.chain(aggregates.iter().map(|_| opaque(rows))).collect())
+            }
+            (Operator::Limit { count: Some(count), .. }, [input]) => {
+                (input.rows.min(*count as f64), input.columns.clone())
+            }
+            (_, [input]) => (input.rows, input.columns.clone()),
+            _ => {
+                let rows = inputs.iter().map(|input| input.rows).sum::<f64>();
+                let of_all = |column: usize| {
+                    let guesses = inputs.iter().map(|input| input.columns[column]);
+                    guesses.fold(opaque(1.0), |all, own| Guess {
+                        rows: all.rows + own.rows,
+                        distinct: all.distinct.max(own.distinct),
+                        range: None,
+                    })
+                };
+                (rows, (0..fields.len()).map(of_all).collect())
+            }
+        };
+        let is_step = matches!(operator, Operator::Filter(_) | Operator::Project(_));
+        let scanned = if is_step { inputs[0].scanned } else { rows };
+        let node = Node::new(operator, inputs.into_iter().map(|input| input.node).collect(), fields);
+        Self { node, rows, scanned, columns }
+    }
+
+    /// It also chooses the side to build.
+    pub(super) fn join(mut join: HashJoin, sides: [Self; 2]) -> Self {
+        /// A build side whose unmatched rows count is read again, and its pairs may have to be stored.
+        const PRESERVED_COST: f64 = 2.0;
+        let guesses = |pair: &[Expression; 2]| [0, 1].map(|side| sides[side].guess(&pair[side]));
+        let domain = join.keys.iter().map(guesses).fold(KeyDomain::NO_KEYS, KeyDomain::and).size();
+        let [left, right] = &sides;
+        let (fields, mut columns) =
+            ([&left.node.fields[..], &right.node.fields].concat(), [&left.columns[..], &right.columns].concat());
+        let passing = join.condition.as_ref().map_or(1.0, |condition| condition.selectivity(&fields, &columns));
+        let (pairs, matched) = (left.rows * right.rows / domain * passing, (right.rows / domain * passing).min(1.0));
+        let rows = match join.kind {
+            Kind::Pairs { keeps } => {
+                sides.iter().zip(keeps).filter(|(_, keeps)| *keeps).fold(pairs, |rows, (side, _)| rows.max(side.rows))
+            }
+            Kind::Semi => left.rows * matched,
+            // Nobody asks for the rows without a match where there are surely none.
+            Kind::Anti => left.rows * (1.0 - matched).max(0.2),
+            Kind::Mark(_) => left.rows,
+        };
+
+        let is_preserved = |side| join.kind.keeps(side) || side == Side::Left && join.kind == Kind::Semi;
+        let cost = |side: Side| sides[side as usize].rows * if is_preserved(side) { PRESERVED_COST } else { 1.0 };
+        join.build = if cost(Side::Left) < cost(Side::Right) { Side::Left } else { Side::Right };
+        let (build, probe) = (&sides[join.build as usize], &sides[join.build.other() as usize]);
+        (join.probe_rows, join.is_selective) = (probe.scanned as u64, build.rows < domain / 2.0);
+        let scanned = probe.scanned;
+        if !matches!(join.kind, Kind::Pairs { .. }) {
+            columns.truncate(left.columns.len());
+        }
+        let node = Node::join(join, sides.map(|side| side.node));
+        // A mark is the one column that neither side has.
+        columns.resize(node.fields.len(), Guess { rows, distinct: 2.0, range: None });
+        Self { node, rows: rows.min(1e30), scanned, columns }
+    }
+}

@@ -1,0 +1,135 @@
+//! Describes a query's pipelines.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use crosslane_runtime::Result;
+
+use super::optimiser::optimise;
+use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
+use super::{Expression, Node, Query};
+use crate::join::hash::{HashJoin, Kind};
+use crate::pipeline::Context;
+
+fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+fn described(join: &HashJoin) -> String {
+    let kind = match join.kind {
+        Kind::Pairs { keeps: [false, false] } => "an inner",
+        Kind::Pairs { keeps: [true, false] } => "a left",
+        Kind::Pairs { keeps: [false, true] } => "a right",
+        Kind::Pairs { keeps: [true, true] } => "a full",
+        Kind::Semi => "a semi",
+        Kind::Anti => "an anti",
+        Kind::Mark(_) => "a mark",
+    };
+    let equals = if join.nulls_equal { "is not distinct from" } else { "=" };
+    let keys = join.keys.iter().map(|[left, right]| format!("{left} {equals} {right}"));
+    let terms = listed(keys.chain(join.condition.iter().map(ToString::to_string)));
+    format!("{kind} join{}{terms}", if terms.is_empty() { "" } else { " on " })
+}
+
+impl Display for Window {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.end.iter().try_for_each(|end| write!(formatter, " limit {}", end.saturating_sub(self.offset)))?;
+        if self.offset > 0 { write!(formatter, " offset {}", self.offset) } else { Ok(()) }
+    }
+}
+
+impl Display for Plan<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |index: usize| Context::name_of(self.first + index);
+        for (index, Pipeline { source, steps, sink }) in self.pipelines.iter().enumerate() {
+            let source = match source {
+                Source::Table(table) => format!("scan {}", listed(table.fields.iter().map(|field| &field.name))),
+                Source::Pipelines(earlier) => {
+                    format!("read {}", listed(earlier.iter().map(|&it| name(it))))
+                }
+            };
+            writeln!(formatter, "{}\n  {}", name(index), source.trim_end())?;
+            let mut expressions = Vec::new();
+            for step in steps {
+                match *step {
+                    Step::Probe { build, join, .. } => {
+                        expressions.extend(join.keys_of(join.build.other()).chain(&join.condition).cloned());
+                        writeln!(formatter, "  probe {} for {}", name(build), described(join))
+                    }
+                    Step::Reduce { build, ref keys } => {
+                        writeln!(formatter, "  keep the ({}) in {}", listed(keys), name(build))
+                    }
+                    Step::Filter(condition) => {
+                        writeln!(formatter, "  filter {condition}").map(|()| expressions.push(condition.clone()))
+                    }
+                    Step::Project(columns) => {
+                        expressions.extend(columns.iter().map(|(_, expression)| expression.clone()));
+                        writeln!(formatter, "  project {}", listed(columns.iter().map(|(_, expression)| expression)))
+                    }
+                }?;
+            }
+            match *sink {
+                Sink::Collect(window) => writeln!(formatter, "  collect{window}"),
+                Sink::Build(join, _) => {
+                    expressions.extend(join.keys_of(join.build).cloned());
+                    writeln!(
+                        formatter,
+                        "  build the {} side by ({})",
+                        join.build.name(),
+                        listed(join.keys_of(join.build))
+                    )
+                }
+                Sink::Group(keys, aggregates) => {
+                    expressions.extend(
+                        keys.iter()
+                            .map(|(_, key)| key.clone())
+                            .chain(aggregates.iter().flat_map(|(_, it)| it.inputs())),
+                    );
+                    let (keys, aggregates) =
+                        (listed(keys.iter().map(|(_, key)| key)), listed(aggregates.iter().map(|(_, it)| it)));
+                    writeln!(
+                        formatter,
+                        "  group by ({keys}){}{aggregates}",
+                        if aggregates.is_empty() { "" } else { " with " }
+                    )
+                }
+                Sink::Sort(keys, window) => {
+                    expressions.extend(keys.iter().map(|key| key.expression.clone()));
+                    writeln!(
+                        formatter,
+                        "  {} by {}{window}",
+                        if window.end.is_some() { "top-k" } else { "sort" },
+                        listed(keys)
+                    )
+                }
+            }?;
+            let functions =
+                std::collections::BTreeSet::from_iter(expressions.iter().flat_map(Expression::cpu_functions));
+            if !functions.is_empty() {
+                writeln!(formatter, "  on the CPUs, for want of a kernel for {}", listed(functions))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Query {
+    /// Describes its pipelines, by the names that their phases have in a report.
+    pub fn explain(&self) -> Result<String> {
+        let mut text = String::new();
+        explain(&self.node, &mut 0, &mut text).map(|()| text)
+    }
+}
+
+/// The values of subqueries are not known here, so a run may order its joins otherwise.
+fn explain(node: &Arc<Node>, pipelines: &mut usize, text: &mut String) -> Result<()> {
+    let node = optimise(node, &mut |subquery| {
+        explain(subquery, pipelines, text)?;
+        text.push_str("  as the value of a subquery\n");
+        Ok(None)
+    })?;
+    let plan = Plan::of(&node, *pipelines)?;
+    *pipelines += plan.pipelines.len();
+    text.push_str(&plan.to_string());
+    Ok(())
+}
