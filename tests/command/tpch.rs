@@ -10,8 +10,9 @@ fn all_agree_with_datafusion(devices: &str, memory: &str) {
          devices = '{devices}'\ninput.memory = '{memory}'\nsweep.operator = {queries:?}"
     );
     let records = Project::new(&config).run(&[]).verified();
-    assert_eq!(records.len(), 22);
-    assert!(records.iter().all(|record| record["native"] == true && record["result"]["rows"] != 0), "{records:?}");
+    let count = |test: fn(&serde_json::Value) -> bool| records.iter().filter(|record| test(record)).count();
+    // At this scale no part reaches the share that Q11 asks for.
+    assert_eq!((count(|it| it["native"] == true), count(|it| it["result"]["rows"] != 0)), (22, 21));
 }
 
 #[test]

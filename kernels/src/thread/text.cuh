@@ -40,9 +40,16 @@ __device__ inline bool ends_with(Text text, Text suffix) {
   return text.length >= suffix.length && starts_with(text.from(text.length - suffix.length), suffix);
 }
 
+// The first place from `at` on that has this byte, or the end of the text.
+__device__ inline u64 find_byte(Text text, u64 at, u8 byte) {
+  while (at < text.length && text.bytes[at] != byte) ++at;
+  return at;
+}
+
 __device__ inline bool contains(Text text, Text part) {
-  for (u64 start = 0; start + part.length <= text.length; ++start)
-    if (starts_with(text.from(start), part)) return true;
+  if (part.length == 0) return true;
+  for (u64 at = 0; (at = find_byte(text, at, part.bytes[0])) < text.length; ++at)
+    if (starts_with(text.from(at), part)) return true;
   return false;
 }
 
@@ -82,15 +89,21 @@ __device__ inline Text slice(Text text, u64 offset, u64 length) {
 
 __device__ inline bool like(Text text, Text pattern) {
   const auto after_character = [&](u64 at) { return at + 1 + character_offset(text.from(at + 1), 0); };
+  // What follows a `%` is mostly a plain byte, before whose next occurrence nothing can match.
+  const auto candidate = [&](u64 at, u64 next) {
+    if (next == pattern.length) return text.length;
+    const u8 byte = pattern.bytes[next];
+    return byte == '%' || byte == '_' || byte == '\\' ? at : find_byte(text, at, byte);
+  };
   // A mismatch goes back to just after the latest `%`. There has been none while `resumed` is 0.
   u64 at = 0, next = 0, start = 0, resumed = 0;
   while (at < text.length) {
     const int wanted = next < pattern.length ? pattern.bytes[next] : -1;
     const bool escapes = wanted == '\\' && next + 1 < pattern.length;
-    if (wanted == '%') start = at, resumed = ++next;
+    if (wanted == '%') resumed = ++next, at = start = candidate(at, next);
     else if (wanted == '_') at = after_character(at), ++next;
     else if (wanted >= 0 && pattern.bytes[next + escapes] == text.bytes[at]) ++at, next += escapes + 1;
-    else if (resumed > 0) at = start = after_character(start), next = resumed;
+    else if (resumed > 0) at = start = candidate(after_character(start), resumed), next = resumed;
     else return false;
   }
   while (next < pattern.length && pattern.bytes[next] == '%') ++next;

@@ -147,7 +147,7 @@ primitives! {
     };
     StartsWith(text: &[u8], prefix: &[u8]) -> bool = text.starts_with(prefix);
     EndsWith(text: &[u8], suffix: &[u8]) -> bool = text.ends_with(suffix);
-    Contains(text: &[u8], part: &[u8]) -> bool = memchr::memmem::find(text, part).is_some();
+    Contains(text: &[u8], part: &[u8]) -> bool = contains(text, part);
     Like(text: &[u8], pattern: &[u8]) -> bool = like(text, pattern);
     WordAt(text: &[u8], offset: u64) -> u64 = word_at(text, offset);
     HashWord(word: u64, seed: u64) -> u64 = hash_words([word].into_iter(), seed);

@@ -60,20 +60,35 @@ pub(super) fn like(text: &[u8], pattern: &[u8]) -> bool {
     let (mut at, mut next, mut retry) = (0, 0, None);
     let after_character =
         |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| !starts_character(byte)).count();
+    // What follows a `%` is mostly a plain byte, before whose next occurrence nothing can match.
+    let candidate = |at: usize, next: usize| match pattern.get(next) {
+        None => text.len(),
+        Some(b'%' | b'_' | b'\\') => at,
+        Some(&byte) => memchr::memchr(byte, &text[at..]).map_or(text.len(), |skipped| at + skipped),
+    };
     while at < text.len() {
         let escapes = usize::from(pattern.get(next) == Some(&b'\\') && next + 1 < pattern.len());
-        match (pattern.get(next), retry) {
-            (Some(b'%'), _) => (next, retry) = (next + 1, Some((at, next + 1))),
-            (Some(b'_'), _) => (at, next) = (after_character(at), next + 1),
-            (Some(_), _) if pattern[next + escapes] == text[at] => (at, next) = (at + 1, next + escapes + 1),
-            (_, Some((start, resumed))) => {
-                (at, next) = (after_character(start), resumed);
-                retry = Some((at, next));
-            }
+        (at, next) = match (pattern.get(next), retry) {
+            (Some(b'%'), _) => *retry.insert((candidate(at, next + 1), next + 1)),
+            (Some(b'_'), _) => (after_character(at), next + 1),
+            (Some(_), _) if pattern[next + escapes] == text[at] => (at + 1, next + escapes + 1),
+            (_, Some((start, resumed))) => *retry.insert((candidate(after_character(start), resumed), resumed)),
             (_, None) => return false,
-        }
+        };
     }
     pattern[next..].iter().all(|&byte| byte == b'%')
+}
+
+/// The searcher that is linear for any text takes longer to set up than a short text takes to search.
+#[inline(always)]
+pub(super) fn contains(text: &[u8], part: &[u8]) -> bool {
+    const LONGEST_SHORT_TEXT: usize = 128;
+    match part.first() {
+        Some(&first) if text.len() <= LONGEST_SHORT_TEXT => {
+            memchr::memchr_iter(first, text).any(|at| text[at..].starts_with(part))
+        }
+        _ => memchr::memmem::find(text, part).is_some(),
+    }
 }
 
 /// Eight bytes from an offset on, with the first as the lowest and zeros past the end.

@@ -42,17 +42,18 @@ impl Statistics {
         Self { rows, nulls: self.nulls.min(rows), distinct: self.distinct.min(rows), ..self }
     }
 
-    /// Chunks in which most values repeat are taken to share their values, and others to have their own.
+    /// Chunks in which most values repeat are taken to share their values, unless one's range begins where the other's ends.
     pub(super) fn merge(self, other: Self) -> Self {
         if self.rows == 0 || other.rows == 0 {
             return if self.rows == 0 { other } else { self };
         }
         let repeats = |part: Self| part.distinct <= part.rows / 2;
+        let follows = self.bounds.max <= other.bounds.min && self.bounds.min < other.bounds.max;
         Self {
             rows: self.rows + other.rows,
             bounds: self.bounds.union(other.bounds),
             nulls: self.nulls + other.nulls,
-            distinct: match repeats(self) && repeats(other) {
+            distinct: match repeats(self) && repeats(other) && !follows {
                 true => self.distinct.max(other.distinct),
                 false => self.distinct + other.distinct,
             },
@@ -92,15 +93,19 @@ fn estimate_distinct(column: &Column) -> u64 {
     let count = (rows / 64).clamp(64, MOST_SAMPLED).min(rows);
     // Even steps could fall in with a period of the data, so each row is drawn at random within its step.
     let sampled = (0..count).map(|index| index * rows / count + hasher.hash_one(index) as usize % (rows / count));
-    let values = sampled.filter(|&row| column.is_valid(row)).map(|row| column.bytes(row));
+    let values = sampled.clone().filter(|&row| column.is_valid(row)).map(|row| column.bytes(row));
     let mut hashes = Vec::from_iter(values.map(|value| hasher.hash_one(&value[..value.len().min(HASHED_BYTES)])));
     hashes.sort_unstable();
     let seen = |times: Option<usize>| {
         hashes.chunk_by(u64::eq).filter(|equal| times.is_none_or(|times| equal.len() == times)).count()
     };
     let (once, twice) = (seen(Some(1)), seen(Some(2)));
-    match once == hashes.len() && once > 0 {
-        true => rows as u64,
-        false => (seen(None) + once * once.saturating_sub(1) / (2 * twice + 2)).min(rows) as u64,
-    }
+    let estimate = match once == hashes.len() && once > 0 {
+        true => rows,
+        false => seen(None) + once * once.saturating_sub(1) / (2 * twice + 2),
+    };
+    // Equal values that lie side by side are seldom sampled twice. But there are no more values than runs of them.
+    let continues_run = |&row: &usize| row > 0 && column.number(row) == column.number(row - 1);
+    let repeats = if column.data_type.is_text_or_bytes() { 0 } else { sampled.filter(continues_run).count() };
+    estimate.min((rows - rows * repeats / count.max(1)).max(seen(None))) as u64
 }

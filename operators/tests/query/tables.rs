@@ -228,3 +228,11 @@ fn later_pipelines_compile_beside_the_first() {
     assert_eq!(first.report.decisions["compiled_ahead"], "pipeline 3");
     assert_eq!(run().report.decisions.get("compiled_ahead"), None);
 }
+
+#[test]
+fn runs_of_equal_values_count_once_in_every_chunk() {
+    let chunk =
+        |first: i64| Table::new([("key", Column::new((first..first + 100_000).map(|row| row / 4 * 9)))]).unwrap();
+    let distinct = Table::concatenate([0, 100_000, 200_000].map(chunk)).unwrap().statistics(0).distinct();
+    assert!((65_000..85_000).contains(&distinct), "{distinct}");
+}
