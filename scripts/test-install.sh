@@ -6,9 +6,8 @@ cd "$(dirname "$0")/.."
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-export CARGO_TARGET_DIR=$PWD/target/install
-# Cargo would take the crates of an earlier commit for those of this one.
-cargo clean --quiet --workspace
+# The dependencies are those that the tests have built. Cargo tells our own crates apart by where they come from.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 git clone --quiet . "$work/repository"
 git -C "$work/repository" checkout --quiet -B tested
 cd "$work"
@@ -40,7 +39,9 @@ done
 # Unpacked files have an old date, which could pass for that of the last build.
 find packages -type f -exec touch {} +
 cp repository/Cargo.lock packages/crosslane
-cargo install "${quick[@]}" --config .cargo/config.toml --debug --root from-packages --path packages/crosslane
+# This drops from the lock file only what the package does not use.
+cargo update --quiet --workspace --manifest-path packages/crosslane/Cargo.toml
+cargo install "${quick[@]}" --config .cargo/config.toml --debug --locked --root from-packages --path packages/crosslane
 try_command from-packages
 # Every operator must also work unoptimised, which takes far more stack.
 from-packages/bin/crosslane run repository/tests/fixtures/format-1/study.toml --set devices=cpu

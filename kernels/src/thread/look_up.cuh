@@ -64,7 +64,12 @@ __device__ inline u64 bisect(Text sorted, u64 wanted, u64 first, u64 count) {
 
 __device__ inline u64 find_row(Text slots, Text wide_keys, u64 key, u64 seed) {
   const u64* const keys = wide_keys.length > 0 ? wide_keys.array<u64>() : nullptr;
-  return HashedTable{const_cast<u64*>(slots.array<u64>()), keys, slots.length / 8, seed}.find_or_zero(key);
+  return HashedTable{{const_cast<u64*>(slots.array<u64>()), nullptr, slots.length / 8, 0, keys, seed}}.find_or_zero(key);
+}
+
+__device__ inline bool may_have(Text filter, u64 key, u64 seed) {
+  const u64 hash = hash_word(key, seed);
+  return (bloom_bits(hash) & ~element<u64>(filter, __umul64hi(hash, filter.length / 8))) == 0;
 }
 
 }  // namespace primitive

@@ -62,7 +62,7 @@ impl HashedSlots<'_> {
     pub(crate) fn search(self, key: u64, read: impl Fn(usize, u64) -> u64) -> u32 {
         let (hash, is_narrow) = (hash_words([key].into_iter(), self.seed), self.wide_keys.is_empty());
         let tag = u64::from((if is_narrow { key } else { hash }) as u32);
-        let mut slot = ((u128::from(hash) * self.count as u128) >> 64) as usize;
+        let mut slot = place(hash, self.count);
         loop {
             let entry = read(slot, tag);
             let has_key = || is_narrow || element::<u64>(self.wide_keys, u64::from(entry as u32) - 1) == key;
@@ -77,4 +77,23 @@ impl HashedSlots<'_> {
 #[inline(always)]
 pub(super) fn find_row(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 {
     HashedSlots { count: slots.len() / 8, wide_keys, seed }.search(key, |slot, _| element(slots, slot as u64)).into()
+}
+
+/// One of so many places, by the upper bits of a hash.
+#[inline(always)]
+fn place(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
+}
+
+/// A key's word in a Bloom filter of so many, and the three bits that it sets there.
+#[inline(always)]
+pub(crate) fn bloom_bits(key: u64, seed: u64, words: usize) -> (usize, u64) {
+    let hash = hash_words([key].into_iter(), seed);
+    (place(hash, words), 1 << (hash % 64) | 1 << (hash / 64 % 64) | 1 << (hash / 4096 % 64))
+}
+
+#[inline(always)]
+pub(super) fn may_have(filter: &[u8], key: u64, seed: u64) -> bool {
+    let (word, bits) = bloom_bits(key, seed, filter.len() / 8);
+    bits & !element::<u64>(filter, word as u64) == 0
 }

@@ -165,6 +165,7 @@ primitives! {
     SearchWide(sorted: &[u8], wanted: i128) -> bool = typed(sorted).binary_search(&wanted).is_ok();
     SearchText(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool = has_entry(offsets, heap, wanted);
     Bisect(sorted: &[u8], wanted: u64, first: u64, count: u64) -> u64 = bisect(sorted, wanted, first, count);
+    MayHave(filter: &[u8], key: u64, seed: u64) -> bool = may_have(filter, key, seed);
     FindRow(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 = find_row(slots, wide_keys, key, seed);
 }
 

@@ -335,9 +335,11 @@ impl Vectorised for LoadNumbers<'_> {
         let base = self.frame.base as i64;
         with_stored!(T = self.frame, {
             let stored = typed::<T>(self.stored);
-            if self.places.is_empty() {
-                // The next vector arrives while this one is worked on.
+            // The next vector arrives while this one is worked on, unless few of its cache lines would be read.
+            if self.lanes.len() * 128 >= self.stored.len() {
                 prefetch_far(stored.as_ptr_range().end, stored.len());
+            }
+            if self.places.is_empty() {
                 for (lane, &number) in self.lanes.iter_mut().zip(stored) {
                     *lane = base.wrapping_add(number as i64);
                 }

@@ -18,6 +18,7 @@ on_all_devices!(
     keys_of_every_kind_find_their_equals,
     a_key_that_floods_both_sides_takes_linear_time,
     pairs_are_never_stored,
+    a_selective_join_on_sparse_keys_has_a_bloom_filter,
     a_scalar_subquery_has_at_most_one_row,
 );
 
@@ -194,7 +195,7 @@ fn a_key_that_floods_both_sides_takes_linear_time(devices: Devices) {
         assert_eq!(semi.explain().unwrap().contains("build the left side"), left_rows < rows);
         let outcome = setting.run(&semi).unwrap();
         assert_eq!(outcome.value.to_vec::<i64>("n").unwrap(), [Some(left_rows as i64 / 10 * 9)]);
-        assert_eq!(outcome.report.decisions["table"], "hashed, with repeated keys");
+        assert!(outcome.report.decisions["table"].ends_with("with repeated keys"));
         assert!(rows_in(&outcome.report, "pipeline 2") <= left_rows + rows);
         assert_eq!(ran_on_gpu(&outcome.report, "build"), devices == Devices::Gpu);
     }
@@ -214,6 +215,17 @@ fn pairs_are_never_stored(devices: Devices) {
     let halves = On::keys([(column("a") / 2, column("b") / 2)]);
     let paired = numbers("a", 100_000).join(numbers("b", 120_000), JoinKind::Right, halves).unwrap();
     assert_eq!(number(&setting, paired, Aggregate::sum(column("a") - column("b") + 1)), Ok(200_000));
+}
+
+fn a_selective_join_on_sparse_keys_has_a_bloom_filter(devices: Devices) {
+    let (setting, keys) = (Setting::usual(devices), Vec::from_iter((0..20_000).map(Some)));
+    let [left, right] =
+        ["left", "right"].map(|name| Query::scan(&setting.table(&side(name, &keys, Spelling::Sparse64), true)));
+    let query =
+        joined(Kind::Join(JoinKind::Inner), [left, right.filter(column("right row").less(5000)).unwrap()], on_keys());
+    let outcome = setting.run(&query.project([column("left row")]).unwrap()).unwrap();
+    assert!(outcome.value.to_vec::<i64>("left row").unwrap().into_iter().eq((0..5000).map(Some)));
+    assert_eq!(outcome.report.decisions["table"], "hashed behind a Bloom filter");
 }
 
 fn a_scalar_subquery_has_at_most_one_row(devices: Devices) {

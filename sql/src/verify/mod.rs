@@ -4,7 +4,8 @@ mod digest;
 
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::DataType;
 use crosslane_runtime::{Error, Result, require};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -44,9 +45,12 @@ impl Prepared {
 pub async fn difference(state: &SessionState, plan: LogicalPlan, found: &[RecordBatch]) -> Result<Option<String>> {
     require!(!is_volatile(&plan), "it calls a function whose value differs from run to run");
     let (expected, all) = (reference(state, plan.clone()).await?, Vec::from_iter(0..plan.schema().fields().len()));
-    let types = |batches: &[RecordBatch]| {
-        Some(Vec::from_iter(batches.first()?.columns().iter().map(|column| column.data_type().clone())))
+    // The precision that DataFusion gives a decimal depends on which of its optimiser's rules have applied.
+    let type_of = |column: &ArrayRef| match column.data_type() {
+        &DataType::Decimal128(_, scale) => DataType::Decimal128(38, scale),
+        other => other.clone(),
     };
+    let types = |batches: &[RecordBatch]| Some(Vec::from_iter(batches.first()?.columns().iter().map(type_of)));
     if let Some((own, wanted)) = types(found).zip(types(&expected)).filter(|(own, wanted)| own != wanted) {
         return Ok(Some(format!("the result has the types {own:?}, and the reference {wanted:?}")));
     }

@@ -9,7 +9,7 @@ use crosslane_runtime::memory::{Buffer, Location, Numa, Placement};
 use crosslane_runtime::schedule::{CpuTask, Finished, Needs, Phase, RowRange, Size, Worker};
 
 use super::table::{Keys, Layout, Members, PHASE};
-use crate::expression::HashedSlots;
+use crate::expression::{HashedSlots, bloom_bits};
 use crate::pipeline::Context;
 use crate::table::{Bytes, typed, typed_mut};
 
@@ -95,7 +95,8 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
         Ok(has_repeats.into_inner())
     }
     let [first_bytes, second_bytes] = keys.layout.bytes();
-    let (mut first, mut second) = (zeroed(context, first_bytes)?, allocate(context, second_bytes)?);
+    let for_second = if keys.layout.zeroed_parts() == 2 { zeroed } else { allocate };
+    let (mut first, mut second) = (zeroed(context, first_bytes)?, for_second(context, second_bytes)?);
     // Each reads before it writes, so that the cores do not fight over the cache line of a frequent key.
     let has_repeats = match keys.layout {
         Layout::Direct { .. } => {
@@ -107,7 +108,8 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
                 is_new
             })
         }
-        Layout::Hashed { slots: count } => {
+        Layout::Hashed { slots: count, filter_words } => {
+            let filter = shared::<AtomicU64>(&mut second)?;
             let (slots, table) = (shared::<AtomicU64>(&mut first)?, keys.hashed(count));
             insert_all(context, keys, |row, key| {
                 let claim = |slot: usize, tag: u64| match slots[slot].load(Relaxed) {
@@ -116,7 +118,12 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
                         .unwrap_or_else(|taken| taken),
                     taken => taken,
                 };
-                table.search(key, claim) == 0
+                let is_new = table.search(key, claim) == 0;
+                if is_new && filter_words > 0 {
+                    let (word, bits) = bloom_bits(key, keys.seed, filter_words);
+                    filter[word].fetch_or(bits, Relaxed);
+                }
+                is_new
             })
         }
     }?;
@@ -190,7 +197,7 @@ fn prefix_sums<Sum: Atomic>(context: &Context, counts: &Bytes) -> Result<Bytes> 
 
 /// Shares out the numbers below `count` among the query's CPUs.
 fn for_ranges(context: &Context, count: usize, work: &(dyn Fn(Range<usize>) + Sync)) -> Result<()> {
-    context.on_cpus_if(true, |context| context.job.run(&Ranges { count, work }))
+    if count == 0 { Ok(()) } else { context.on_cpus_if(true, |context| context.job.run(&Ranges { count, work })) }
 }
 
 struct Ranges<'a> {

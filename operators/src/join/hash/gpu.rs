@@ -20,24 +20,21 @@ const SUM_ITEMS: usize = 8;
 
 const KEPT: Destination = Destination::Worker { headroom: 0 };
 
-/// Mirrors both tables in kernels/src/thread/join_table.cuh.
+/// Mirrors `TableParts` in kernels/src/thread/join_table.cuh.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct RawTable {
-    bits_or_slots: u64,
-    rows_or_wide_keys: u64,
-    slots: u64,
+    parts: [u64; 2],
+    part_words: [u64; 2],
+    wide_keys: u64,
     seed: u64,
 }
 
 impl Keys {
     /// From the addresses of the words, and of the table's two parts.
-    fn raw(&self, words: u64, [first, second]: [u64; 2]) -> RawTable {
-        let (rows_or_wide_keys, slots) = match self.layout {
-            Layout::Direct { has_rows, .. } => (if has_rows { second } else { 0 }, 0),
-            Layout::Hashed { slots } => (if self.width == 8 { words } else { 0 }, slots as u64),
-        };
-        RawTable { bits_or_slots: first, rows_or_wide_keys, slots, seed: self.seed }
+    fn raw(&self, words: u64, parts: [u64; 2]) -> RawTable {
+        let part_words = self.layout.bytes().map(|bytes| bytes as u64 / 8);
+        RawTable { parts, part_words, wide_keys: if self.width == 8 { words } else { 0 }, seed: self.seed }
     }
 }
 
@@ -74,8 +71,9 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
     let (rows, [first, second]) = (keys.rows(), keys.layout.bytes());
     let queue = |task: GpuTask| {
         let (words, [has_repeats, first, second]) = (task.inputs[0], [0, 1, 2].map(|index| task.outputs[index]));
-        [has_repeats, first].into_iter().try_for_each(|zeroed| task.queue.fill(&zeroed.cast()?, 0))?;
-        // SAFETY: every word is within a direct table's range, and a hashed one has more slots than there are rows.
+        let zeroed = &task.outputs[..1 + keys.layout.zeroed_parts()];
+        zeroed.iter().filter(|part| !part.is_empty()).try_for_each(|part| task.queue.fill(&part.cast()?, 0))?;
+        // SAFETY: the kernel stays within the table's parts, and a hashed table has more slots than there are rows.
         let mut launcher = unsafe { Launcher::on(task.queue, task.scratch) };
         let (table, grid) = (keys.raw(words.address(), [first.address(), second.address()]), launcher.strided(rows));
         launcher.launch(
@@ -144,7 +142,7 @@ fn prefix_sums(launcher: &mut Launcher, counts: u64, length: usize, sum_width: u
 
 #[cfg(test)]
 pub(crate) fn instances() -> Vec<Instance> {
-    let tables = [(Layout::Direct { range: 1, has_rows: true }, 4), (Layout::Hashed { slots: 1 }, 8)];
+    let tables = [(Layout::Direct { range: 1, has_rows: true }, 4), (Layout::Hashed { slots: 1, filter_words: 1 }, 8)];
     let on_tables = [INSERT_KEYS, COUNT_MEMBERS]
         .into_iter()
         .flat_map(|file| tables.map(|(layout, width)| on_table(file, layout, width)));

@@ -114,8 +114,13 @@ impl HashJoin {
         encode_small_text(&mut rows)?;
 
         let finds_rows = self.lists_matches() || self.build == Side::Left && !matches!(self.kind, Kind::Pairs { .. });
-        let shape =
-            Shape { range: packing.range, probe_rows: self.probe_rows, finds_rows, lists_rows: self.lists_matches() };
+        let shape = Shape {
+            range: packing.range,
+            probe_rows: self.probe_rows,
+            is_selective: self.is_selective && !self.kind.keeps(self.build.other()),
+            finds_rows,
+            lists_rows: self.lists_matches(),
+        };
         let words = rows.table.column(rows.kept().end).next();
         let table = words.map(|words| Table::build(context, words, shape)).transpose()?;
         let side = BuildSide { rows, packing, table };
@@ -139,21 +144,32 @@ fn encode_small_text(rows: &mut Stored) -> Result<()> {
 }
 
 impl BuildSide {
-    /// Finds the representative of each row's key.
-    fn look_up<'a>(&self, flow: &mut Flow, keys: impl IntoIterator<Item = &'a Expression>) -> Result<Lookup> {
-        let Some(table) = &self.table else { return Ok(Lookup { found: Register::ZERO, row: Register::ZERO }) };
-        let (keys, program) = (keys::bind(flow, keys)?, &mut flow.program);
-        let Packed { word, is_possible } = self.packing.pack(program, &keys);
-        let Lookup { found, row } = table.look_up(program, word);
-        let (found, is_same) = (program.and(is_possible, found), self.has_key(program, row, &keys));
-        Ok(Lookup { found: program.and(found, is_same), row })
+    /// Finds the representative of each row's key. Where a row has none, the look-up says so, or else the row is dropped.
+    fn look_up<'a>(
+        &self,
+        flow: &mut Flow,
+        keys: impl IntoIterator<Item = &'a Expression>,
+        drops_misses: bool,
+    ) -> Result<Lookup> {
+        let mut lookup = Lookup { found: Register::ZERO, row: Register::ZERO };
+        if let Some(table) = &self.table {
+            let keys = keys::bind(flow, keys)?;
+            let Packed { word, is_possible } = self.packing.pack(&mut flow.program, &keys);
+            let may_have = if drops_misses { table.may_have(&mut flow.program, word) } else { Register::ONE };
+            flow.keep(may_have);
+            let (Lookup { found, row }, program) = (table.look_up(&mut flow.program, word), &mut flow.program);
+            let (found, is_same) = (program.and(is_possible, found), self.has_key(program, row, &keys));
+            lookup = Lookup { found: program.and(found, is_same), row };
+        }
+        if drops_misses {
+            flow.keep(std::mem::replace(&mut lookup.found, Register::ONE));
+        }
+        Ok(lookup)
     }
 
     /// Keeps the rows whose keys are here.
     pub(crate) fn reduce<'a>(&self, mut flow: Flow, keys: impl IntoIterator<Item = &'a Expression>) -> Result<Flow> {
-        let found = self.look_up(&mut flow, keys)?.found;
-        flow.keep(found);
-        Ok(flow)
+        self.look_up(&mut flow, keys, true).map(|_| flow)
     }
 
     /// Whether a row, whose word is that of these keys, has the very keys.

@@ -67,8 +67,8 @@ impl Probe<'_> {
         self.join.condition.as_ref().is_none_or(|condition| self.members().is_none() && !condition.has_call())
     }
 
-    fn look_up(&self, flow: &mut Flow) -> Result<Lookup> {
-        self.build.look_up(flow, self.join.keys_of(self.side()))
+    fn look_up(&self, flow: &mut Flow, drops_misses: bool) -> Result<Lookup> {
+        self.build.look_up(flow, self.join.keys_of(self.side()), drops_misses)
     }
 
     /// The left's and then the right's.
@@ -78,11 +78,8 @@ impl Probe<'_> {
 
     /// The pairs that meet the condition, with the columns of both sides.
     fn matches(&self, mut flow: Flow, unmatched: Unmatched) -> Result<Matches> {
-        let mut build = self.look_up(&mut flow)?;
+        let build = self.look_up(&mut flow, unmatched != Unmatched::Padded)?;
         let probe_row = (unmatched == Unmatched::FoundLater).then(|| flow.position());
-        if unmatched != Unmatched::Padded {
-            flow.keep(std::mem::replace(&mut build.found, Register::ONE));
-        }
         let mut matches = Matches { flow, build, probe_row };
         if let Some(members) = self.members() {
             matches = expand(self.context, matches, &self.used[self.side() as usize].carried, members)?;
@@ -114,7 +111,7 @@ impl Probe<'_> {
     /// Each probe row, and whether it has a match. They are the left's.
     fn probe_rows_with_matches(&self, mut flow: Flow) -> Result<(Flow, Register)> {
         if self.join.condition.is_none() {
-            return self.look_up(&mut flow).map(|lookup| (flow, lookup.found));
+            return self.look_up(&mut flow, self.join.kind == Kind::Semi).map(|lookup| (flow, lookup.found));
         }
         if self.can_pad() {
             let (fields, columns) = (flow.fields.clone(), flow.columns.clone());
@@ -134,8 +131,7 @@ impl Probe<'_> {
             return self.scan_with_marks(rows, &flow, build.row);
         }
         // One mark serves for all the rows of a key, so no pair need be visited.
-        let Lookup { found, row } = self.look_up(&mut flow)?;
-        flow.keep(found);
+        let row = self.look_up(&mut flow, true)?.row;
         let (marks, (mut flow, extras)) = (Marks::new(self.context, &flow, row, rows.table.rows())?, rows.scan());
         let representative = match self.build.table.as_ref().filter(|table| table.has_repeats) {
             Some(table) => table.look_up(&mut flow.program, extras[0].data).row,

@@ -21,6 +21,7 @@ pub(super) struct Shape {
     /// The number of possible words, unless they are hashes.
     pub(super) range: Option<u128>,
     pub(super) probe_rows: u64,
+    pub(super) is_selective: bool,
     /// Whether it must give a key's representative, and not only say that the key is there.
     pub(super) finds_rows: bool,
     /// Whether it must give the members too.
@@ -35,7 +36,9 @@ pub(super) enum Layout {
     Direct { range: usize, has_rows: bool },
     /// Slots that are probed linearly. Each is zero, or has a tag in its upper half and one more than a representative in
     /// its lower. The tag is the key if that has 32 bits. Else it is a part of the hash, and the row has the key.
-    Hashed { slots: usize },
+    ///
+    /// Where most probes are expected to miss, a Bloom filter of so many words stops them before the slots.
+    Hashed { slots: usize, filter_words: usize },
 }
 
 /// A build side's words, and how they are to be laid out.
@@ -49,7 +52,7 @@ pub(super) struct Keys {
 
 pub(super) struct Table {
     keys: Keys,
-    /// The bits or the slots, and then a direct table's representatives.
+    /// The bits or the slots, and then the representatives or the filter.
     memory: [Bytes; 2],
     pub(super) has_repeats: bool,
     /// They are there if keys repeat and the join needs them.
@@ -71,25 +74,37 @@ pub(super) struct Lookup {
 }
 
 impl Layout {
-    fn choose(rows: usize, Shape { range, probe_rows, finds_rows, .. }: Shape) -> Self {
+    fn choose(rows: usize, Shape { range, probe_rows, is_selective, finds_rows, .. }: Shape) -> Self {
         /// A direct table may take so many bytes for each row that is built, and for each that probes.
         const BYTES_PER_ROW: [u128; 2] = [32, 4];
         const ALWAYS_DIRECT_BYTES: u128 = 1 << 16;
         /// A small table stays in a cache anyway, and a sparser one ends a search sooner.
         const MOST_SPARSE_ROWS: usize = 1 << 14;
+        /// About one miss in a hundred then passes the filter.
+        const KEYS_PER_FILTER_WORD: usize = 4;
         let allowed = ALWAYS_DIRECT_BYTES + BYTES_PER_ROW[0] * rows as u128 + BYTES_PER_ROW[1] * u128::from(probe_rows);
         match range.filter(|&range| range <= 1 << 32 && (if finds_rows { 4 * range } else { range }) <= allowed) {
             Some(range) => Self::Direct { range: range as usize, has_rows: finds_rows },
-            None => Self::Hashed { slots: rows * if rows <= MOST_SPARSE_ROWS { 4 } else { 2 } },
+            None => Self::Hashed {
+                slots: rows * if rows <= MOST_SPARSE_ROWS { 4 } else { 2 },
+                filter_words: if is_selective { rows.div_ceil(KEYS_PER_FILTER_WORD) } else { 0 },
+            },
         }
     }
 
-    /// Of a table's two parts, of which the first must start as zero.
+    /// Of a table's two parts.
     pub(super) fn bytes(self) -> [usize; 2] {
         match self {
-            Self::Direct { range, has_rows } => [8 * range.div_ceil(64), if has_rows { 4 * range } else { 0 }],
-            Self::Hashed { slots } => [8 * slots, 0],
+            Self::Direct { range, has_rows } => {
+                [8 * range.div_ceil(64), if has_rows { 8 * range.div_ceil(2) } else { 0 }]
+            }
+            Self::Hashed { slots, filter_words } => [8 * slots, 8 * filter_words],
         }
+    }
+
+    /// How many of those parts must start as zero.
+    pub(super) fn zeroed_parts(self) -> usize {
+        if matches!(self, Self::Direct { .. }) { 1 } else { 2 }
     }
 }
 
@@ -123,9 +138,20 @@ impl Table {
         let (memory, has_repeats) = if is_on_gpu { gpu::insert(context, &keys) } else { cpu::insert(context, &keys) }?;
         let list = if is_on_gpu { gpu::list_members } else { cpu::list_members };
         let members = (has_repeats && shape.lists_rows).then(|| list(context, &keys, &memory)).transpose()?;
-        let name = if matches!(layout, Layout::Direct { .. }) { "direct" } else { "hashed" };
+        let name = match layout {
+            Layout::Direct { .. } => "direct",
+            Layout::Hashed { filter_words: 0, .. } => "hashed",
+            Layout::Hashed { .. } => "hashed behind a Bloom filter",
+        };
         context.job.note("table", if has_repeats { format!("{name}, with repeated keys") } else { name.to_owned() });
         Ok(Self { keys, memory, has_repeats, members })
+    }
+
+    /// A test that is cheaper than a look-up, and that every key in the table passes.
+    pub(super) fn may_have(&self, program: &mut Program, word: Register) -> Register {
+        let Layout::Hashed { filter_words: 1.., .. } = self.keys.layout else { return Register::ONE };
+        let arguments = [program.memory(self.memory[1].clone()), word, program.literal(self.keys.seed.into())];
+        program.test(Primitive::MayHave, &arguments)
     }
 
     pub(super) fn look_up(&self, program: &mut Program, word: Register) -> Lookup {
