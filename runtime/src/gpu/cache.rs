@@ -23,7 +23,7 @@ pub(super) fn get_or_insert(
     compile: impl FnOnce() -> Result<Cubin>,
 ) -> Result<Cubin> {
     let Some(folder) = folder else { return compile() };
-    let path = folder.join(key.map(|byte| format!("{byte:02x}")).concat());
+    let path = path_of(folder, key);
     if let Some(cubin) = read(&path) {
         return Ok(cubin);
     }
@@ -32,6 +32,14 @@ pub(super) fn get_or_insert(
         tracing::debug!("could not cache a kernel in {}: {error}", folder.display());
     }
     Ok(cubin)
+}
+
+pub(super) fn has(folder: &Path, key: &Digest) -> bool {
+    path_of(folder, key).exists()
+}
+
+fn path_of(folder: &Path, key: &Digest) -> PathBuf {
+    folder.join(key.map(|byte| format!("{byte:02x}")).concat())
 }
 
 fn read(path: &Path) -> Option<Cubin> {

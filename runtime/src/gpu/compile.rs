@@ -1,6 +1,7 @@
 //! CUDA source to a cubin, through NVRTC.
 
 use std::ffi::CString;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
@@ -70,24 +71,44 @@ impl Source {
 
     /// Compiles one kernel for `sm_<architecture>`, or finds it in the disk cache.
     pub fn compile(&self, kernel: &str, architecture: u32) -> Result<Cubin> {
-        let target = format!("--gpu-architecture=sm_{architecture}");
-        let fusing = format!("--fmad={}", self.fuses_floats);
-        let options = [&target, &fusing, "--std=c++20", "--generate-line-info", "--device-int128", "-default-device"];
-        let nvrtc = Nvrtc::get()?;
-        let recipe = format!("{:?} {options:?}", nvrtc.version);
-        let key = hash([&self.digest[..], kernel.as_bytes(), recipe.as_bytes()]);
-        cache::get_or_insert(cache::folder().map(|folder| folder.join("kernels")).as_deref(), &key, || {
+        cache::get_or_insert(cache_folder().as_deref(), &self.cache_key(kernel, architecture)?, || {
             let _span = tracing::info_span!("compile", name = kernel).entered();
-            let failure = |log| Error::Compile { kernel: kernel.to_owned(), log, is_built_in: self.is_built_in };
-            nvrtc
-                .compile(&Vec::from_iter(self.files.iter().map(|file| (**file).clone())), kernel, &options)?
-                .map_err(failure)
+            self.compile_anew(kernel, architecture)
         })
+    }
+
+    pub(super) fn is_cached(&self, kernel: &str, architecture: u32) -> bool {
+        cache_folder()
+            .zip(self.cache_key(kernel, architecture).ok())
+            .is_some_and(|(folder, key)| cache::has(&folder, &key))
+    }
+
+    pub(super) fn compile_anew(&self, kernel: &str, architecture: u32) -> Result<Cubin> {
+        let (files, options) =
+            (Vec::from_iter(self.files.iter().map(|file| (**file).clone())), self.options(architecture));
+        let failure = |log| Error::Compile { kernel: kernel.to_owned(), log, is_built_in: self.is_built_in };
+        Nvrtc::get()?.compile(&files, kernel, &options.each_ref().map(String::as_str))?.map_err(failure)
+    }
+
+    fn options(&self, architecture: u32) -> [String; 6] {
+        let (target, fusing) =
+            (format!("--gpu-architecture=sm_{architecture}"), format!("--fmad={}", self.fuses_floats));
+        [&target, &fusing, "--std=c++20", "--generate-line-info", "--device-int128", "-default-device"]
+            .map(str::to_owned)
+    }
+
+    fn cache_key(&self, kernel: &str, architecture: u32) -> Result<Digest> {
+        let recipe = format!("{:?} {:?}", Nvrtc::get()?.version, self.options(architecture));
+        Ok(hash([&self.digest[..], kernel.as_bytes(), recipe.as_bytes()]))
     }
 
     pub(super) fn digest(&self) -> Digest {
         self.digest
     }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    cache::folder().map(|folder| folder.join("kernels"))
 }
 
 pub(super) fn hash<const N: usize>(parts: [&[u8]; N]) -> Digest {
