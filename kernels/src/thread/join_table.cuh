@@ -19,8 +19,8 @@ struct TableParts {
   u64 seed;
 };
 
-// Its parts are the bits and the representatives. A key past them comes only from a function that gave more than its type
-// holds, and is left out.
+// Its parts are the bits and the representatives. A key past them comes only from a function that gave more than its
+// type holds, and is left out.
 struct DirectTable : TableParts {
   __device__ bool insert(u64 key, u32 row) const {
     const bool is_new = key / 64 >= first_words || set_bit(reinterpret_cast<u32*>(first), key);
@@ -32,15 +32,18 @@ struct DirectTable : TableParts {
 };
 
 // The bits that a hash sets in its word of a Bloom filter.
-__device__ inline u64 bloom_bits(u64 hash) { return 1ull << hash % 64 | 1ull << hash / 64 % 64 | 1ull << hash / 4096 % 64; }
+__device__ inline u64 bloom_bits(u64 hash) {
+  return 1ull << hash % 64 | 1ull << hash / 64 % 64 | 1ull << hash / 4096 % 64;
+}
 
 // Its parts are the slots and the Bloom filter.
 struct HashedTable : TableParts {
   __device__ bool insert(u64 key, u32 row) const {
-    const bool is_new = 0 == search(key, [&](u64* slot, u64 tag) {
+    const auto claim = [&](u64* slot, u64 tag) {
       const u64 entry = *static_cast<volatile u64*>(slot);
       return entry != 0 ? entry : atomicCAS(slot, 0ull, tag << 32 | (row + 1));
-    });
+    };
+    const bool is_new = search(key, claim) == 0;
     const u64 hash = hash_words<1>(&key, seed);
     if (is_new && second_words > 0) atomicOr(second + __umul64hi(hash, second_words), bloom_bits(hash));
     return is_new;

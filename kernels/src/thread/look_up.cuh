@@ -64,7 +64,8 @@ __device__ inline u64 bisect(Text sorted, u64 wanted, u64 first, u64 count) {
 
 __device__ inline u64 find_row(Text slots, Text wide_keys, u64 key, u64 seed) {
   const u64* const keys = wide_keys.length > 0 ? wide_keys.array<u64>() : nullptr;
-  return HashedTable{{const_cast<u64*>(slots.array<u64>()), nullptr, slots.length / 8, 0, keys, seed}}.find_or_zero(key);
+  const HashedTable table{{const_cast<u64*>(slots.array<u64>()), nullptr, slots.length / 8, 0, keys, seed}};
+  return table.find_or_zero(key);
 }
 
 __device__ inline bool may_have(Text filter, u64 key, u64 seed) {
