@@ -7,10 +7,10 @@ use crosslane_operators::query::{Query, Table};
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 use crate::exact::ExactArithmetic;
+use crate::nulls;
 use crate::plan::{NativeFirst, Rules, RunNatively};
 
 /// Which engine runs a query's operators.
@@ -21,7 +21,7 @@ pub enum Mode {
     Auto,
     /// A query with an operator that Crosslane cannot run is an error.
     Crosslane,
-    /// Stock DataFusion runs everything, as a baseline. Its integers wrap.
+    /// DataFusion's operators run everything, as a baseline. Its integers wrap.
     DataFusion,
 }
 
@@ -90,19 +90,18 @@ impl Engine {
     }
 
     fn install_with(&self, context: &SessionContext, arrange: impl FnOnce(Rules) -> Rules) {
-        if self.mode == Mode::DataFusion {
-            return;
-        }
         let shared = context.state_ref();
         let mut state = shared.write();
         let catalog_options = state.config_options().catalog.clone();
-        let mut rules = state.physical_optimizers().to_vec();
-        rules.push(Arc::new(RunNatively(self.clone())));
-        *state = SessionStateBuilder::new_from_existing(state.clone())
-            .with_session_id(state.session_id().to_owned())
-            .with_analyzer_rule(Arc::new(ExactArithmetic))
-            .with_physical_optimizer_rules(arrange(rules))
-            .build();
+        // The baseline is the reference of `verify` too, so it must treat nulls rightly.
+        let mut builder = nulls::add_rules(&state).with_session_id(state.session_id().to_owned());
+        if self.mode != Mode::DataFusion {
+            let mut rules = state.physical_optimizers().to_vec();
+            rules.push(Arc::new(RunNatively(self.clone())));
+            builder =
+                builder.with_analyzer_rule(Arc::new(ExactArithmetic)).with_physical_optimizer_rules(arrange(rules));
+        }
+        *state = builder.build();
         // The builder turns off the default catalog, so as not to make it anew.
         state.config_mut().options_mut().catalog = catalog_options;
     }

@@ -16,6 +16,7 @@ pub mod files;
 mod function;
 mod lower;
 pub mod names;
+mod nulls;
 mod plan;
 mod prepared;
 mod rows;

@@ -8,6 +8,7 @@ use crate::{RUNTIME, answer, session};
 
 crate::on_all_devices!(
     hard_queries_have_their_answers,
+    nulls_follow_sql_in_either_engine,
     overflow_is_an_error_in_either_engine,
     a_function_of_your_own_has_its_name
 );
@@ -75,6 +76,29 @@ fn hard_queries_have_their_answers(devices: Devices) {
         assert_eq!(answer(&session, query).as_deref(), Ok(expected), "{query:.200}");
     }
     assert_eq!(answer(&session, "select a / b from t"), Err(Error::Evaluation("`a / b` divides by zero".to_owned())));
+}
+
+/// Stock DataFusion gets most of these wrong, so the counts are worked out from the rows.
+fn nulls_follow_sql_in_either_engine(devices: Devices) {
+    for mode in [Mode::Crosslane, Mode::DataFusion] {
+        let session = with_table(devices, mode);
+        for (rest, expected) in [
+            ("where a not in (select b from t) or a = 7", "1"),
+            ("where a not in (select b from t where b > 9) or a = 7", "4"),
+            ("where (a in (select b + 5 from t where b >= 0)) is null", "1"),
+            ("where not (a in (select b + 5 from t where b >= 0) or a < 0)", "1"),
+            ("where 1 not in (select b from t)", "0"),
+            ("where b not in (select u.b + 1 from t as u where u.a = t.a) or a = 0", "3"),
+            ("where b not in (select u.b + 1 from t as u where u.a = t.a)", "3"),
+            ("where b not in (select u.b from t as u where u.b = t.b)", "2"),
+            ("join t as u on t.b is not distinct from u.b join t as w on u.a = w.a", "4"),
+            ("join t as u on t.b = u.b join t as w on t.a is not distinct from w.a", "2"),
+            ("left join t as u on t.b is not distinct from u.b where t.a = u.a", "3"),
+        ] {
+            let count = answer(&session, &format!("select count(*) from t {rest}"));
+            assert_eq!(count.as_deref(), Ok(expected), "{rest}, in {mode:?}");
+        }
+    }
 }
 
 fn overflow_is_an_error_in_either_engine(devices: Devices) {
