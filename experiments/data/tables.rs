@@ -172,13 +172,13 @@ impl Store {
         Arc::new(Self { table: table.clone(), runtime: runtime.clone(), keeps_batches, loaded, scans, loading_time })
     }
 
-    /// Adds it to a session. Stock DataFusion gets the rows as they were read.
-    pub(crate) fn register(self: &Arc<Self>, session: &Session, is_stock: bool) -> Result<()> {
+    /// Adds it to a session. DataFusion's own operators get the rows as they were read.
+    pub(crate) fn register(self: &Arc<Self>, session: &Session, wants_batches: bool) -> Result<()> {
         let (store, NamedTable { name, origin, is_loaded, .. }) = (self.clone(), &self.table);
         Ok(match origin {
             Origin::File(file) if !is_loaded => session.register_file(name, file.clone()),
             _ => session.register_with(name, &self.table.schema(), move |columns| {
-                let data = store.load(columns, is_stock)?;
+                let data = store.load(columns, wants_batches)?;
                 store
                     .scans
                     .lock()

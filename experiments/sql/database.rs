@@ -24,8 +24,8 @@ pub(crate) struct Settings {
 
 pub(crate) struct Database {
     session: Session,
-    is_stock: bool,
-    /// Stock DataFusion on the same tables, if results are verified.
+    is_baseline: bool,
+    /// DataFusion's own operators on the same tables, if results are verified.
     reference: Option<Session>,
     stores: Vec<Arc<Store>>,
 }
@@ -52,15 +52,15 @@ pub(crate) fn check_output(query: &Prepared, common: &Common) -> Result<(), Stri
 
 impl Database {
     pub(crate) fn new(settings: &Settings, runtime: &Runtime, common: &Common) -> Self {
-        let stock = || Settings { mode: Mode::DataFusion, result_memory: None }.session(runtime, common);
-        let (session, is_stock) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
-        Self { session, is_stock, reference: common.verify.then(stock), stores: Vec::new() }
+        let baseline = || Settings { mode: Mode::DataFusion, result_memory: None }.session(runtime, common);
+        let (session, is_baseline) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
+        Self { session, is_baseline, reference: common.verify.then(baseline), stores: Vec::new() }
     }
 
     pub(crate) fn add(&mut self, store: &Arc<Store>) -> Result<()> {
         self.stores.push(store.clone());
         self.reference.iter().try_for_each(|reference| store.register(reference, true))?;
-        store.register(&self.session, self.is_stock)
+        store.register(&self.session, self.is_baseline)
     }
 
     /// Runs a statement whose rows nobody wants.
@@ -109,8 +109,8 @@ impl Database {
                 .into_iter()
                 .map(|it| serde_json::json!({ "operator": it.operator, "reason": it.reason })),
         );
-        bench.measurement.native = Some(not_native.is_empty() && !self.is_stock);
-        bench.measurement.not_native = Some(if self.is_stock { Vec::new() } else { not_native });
+        bench.measurement.native = Some(not_native.is_empty() && !self.is_baseline);
+        bench.measurement.not_native = Some(if self.is_baseline { Vec::new() } else { not_native });
         bench.record("rows", rows.count());
         if bench.wants_result() {
             bench.record("checksum", rows.checksum().ok().map(|checksum| format!("{checksum:016x}")));
@@ -135,7 +135,7 @@ impl Database {
         let compare = || match reference.prepare(statement).and_then(|query| query.difference(rows)) {
             Ok(difference) => Ok(difference.map_or(Ok(()), Err)),
             Err(cause) => Err(Failure::Skipped(format!(
-                "the result is not verified, since stock DataFusion has no answer: {cause}"
+                "the result is not verified, since DataFusion has no answer: {cause}"
             ))),
         };
         match bench.verify(compare) {

@@ -179,3 +179,11 @@ fn a_column_of_only_na_is_text() {
     assert_eq!(project.output(&[])[1..], ["NA,NA"]);
     assert_eq!(rows(&project.run(&["--set=right.null=NA"])), [0]);
 }
+
+#[test]
+fn two_quotes_are_empty_text_unless_they_stand_for_null() {
+    let rows = "2,\"\",\"\"\r\n1,,\"5\"\r\n";
+    assert_eq!(sort("", format!("id,s,n\r\n{rows}")).output(&[]), ["id,s,n", "1,,5", "2,\"\","]);
+    assert_eq!(sort("", format!("\"id\",\"s\",\"n\"\r\n{rows}")).output(&[]), ["id,s,n", "1,,5", "2,,"]);
+    assert_eq!(sort("null = ''", format!("id,s,n\r\n{rows}")).output(&[]), ["id,s,n", "1,,5", "2,,"]);
+}

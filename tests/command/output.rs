@@ -166,6 +166,23 @@ fn empty_text_and_null_are_written_apart() {
 }
 
 #[test]
+fn empty_text_and_null_come_back_from_a_csv_output() {
+    let project = Project::new("");
+    for (columns, rows, expected) in [
+        ("k, s", "(1, ''), (2, null), (3, 'a,\"\"')", "3,1,1"),
+        ("k, s", "('', ''), ('x', null)", "2,1,1"),
+        ("s", "(''), ('a')", "2,1,0"),
+        ("s", "(null), ('a')", "2,0,1"),
+    ] {
+        let write = format!("select * from (values {rows}) t ({columns})");
+        assert_eq!(project.call(&["sql", &write, "--output=t.csv", "--overwrite"]).status, Some(0));
+        let count = "select count(*) a, count(*) filter (where s = '') b, count(*) - count(s) c from 't.csv'";
+        assert_eq!(project.call(&["sql", count, "--output=n.csv", "--overwrite"]).status, Some(0));
+        assert_eq!(project.read("n.csv"), format!("a,b,c\n{expected}\n"), "{}", project.read("t.csv"));
+    }
+}
+
+#[test]
 fn a_spreadsheet_runs_no_text_of_an_output() {
     let given = "id,=1+2,n\n1,=1+1,-1\n2,+1+1,-2\n3,-1+1,-3\n4,\"@SUM(A1,A2)\",-4\n5,\tx,-5\n6,-7,-6\n";
     let project = with_csv("operator = 'sort'", &[("input", given)]);

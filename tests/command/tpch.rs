@@ -2,7 +2,7 @@
 
 use crate::common::*;
 
-/// Each is verified against stock DataFusion.
+/// Each is verified against DataFusion's own operators.
 fn all_agree_with_datafusion(devices: &str, memory: &str) {
     let queries = Vec::from_iter((1..=22).map(|number| format!("tpch-q{number}")));
     let config = format!(
@@ -56,10 +56,10 @@ fn all_give_the_published_answers_at_scale_1() {
             // The crate has only the first four of the six places of Q11's keys.
             let is_cut = number == 11 && cell.len() <= 6 && cell[..cell.len().saturating_sub(2)] == *expected.trim();
             // Q17's exact answer is 2438842.38 / 7, which the published one misses by 0.03.
-            let tolerance = if number == 17 { 0.04 } else { 0.0051 };
+            let expected = if number == 17 { "348406.054285" } else { expected };
             let distance = cell.parse::<f64>().and_then(|own| Ok((own - expected.trim().parse::<f64>()?).abs()));
             assert!(
-                is_cut || cell.trim() == expected.trim() || distance.is_ok_and(|it| it < tolerance),
+                is_cut || cell.trim() == expected.trim() || distance.is_ok_and(|it| it < 0.0051),
                 "Q{number}: {cell}, and not {expected}"
             );
         }

@@ -177,3 +177,15 @@ fn big_endian_arrow_is_refused() {
         sort("in.arrow").put("in.arrow", bytes).run(&[]).assert_refused(&["in.arrow", "big-endian"]);
     }
 }
+
+#[test]
+fn a_time_keeps_whether_it_is_in_utc() {
+    for is_in_utc in [false, true] {
+        let project = stored::<Int32Type>(&format!("int32 v (TIME(MILLIS, {is_in_utc}))"), &[1500]);
+        let expected = Some(LogicalType::time(is_in_utc, TimeUnit::MILLIS));
+        assert_eq!(written_type(&project), expected);
+        project.call(&["sql", "select v from 'in.parquet' order by k", "--output=sql.parquet"]);
+        let reader = SerializedFileReader::new(File::open(project.path("sql.parquet")).unwrap()).unwrap();
+        assert_eq!(reader.metadata().file_metadata().schema_descr().column(0).logical_type_ref(), expected.as_ref());
+    }
+}

@@ -36,8 +36,13 @@ pub(super) fn write(rows: &Rows, style: Style, file: &mut impl Write) -> Result<
         header.add(field.name(), true, style);
         header.end_cell(index + 1 == fields.len(), style);
     }
-    // Most readers skip an empty line, so a null that is a whole row is `""` too, unless empty text needs that.
-    let null = if fields.len() == 1 && !has_empty_text(rows)? { "\"\"" } else { "" };
+    // Most readers skip an empty line, so a null that is a whole row is `""` too, unless empty text needs that. Where
+    // it could be taken for empty text, needless quotes around the column's name tell a reader otherwise.
+    let [has_nulls, has_empty_text] = if fields.len() == 1 { blanks_in_text(rows)? } else { [false, true] };
+    let null = if has_empty_text || has_nulls && header.text.starts_with('"') { "" } else { "\"\"" };
+    if has_nulls && !null.is_empty() {
+        header.text = format!("\"{}\"\n", header.text.trim_end_matches('\n'));
+    }
     let mut guarded_cells = 0;
     let mut write = |lines: Lines| {
         guarded_cells += lines.guarded_cells;
@@ -48,20 +53,21 @@ pub(super) fn write(rows: &Rows, style: Style, file: &mut impl Write) -> Result<
     Ok(guarded_cells)
 }
 
-fn has_empty_text(rows: &Rows) -> Result<bool, Cause> {
+/// Whether the first column is text with nulls, and whether it has empty text.
+fn blanks_in_text(rows: &Rows) -> Result<[bool; 2], Cause> {
     use DataType::*;
-    let mut has_any = false;
-    if matches!(rows.schema.field(0).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary) {
+    let mut has = [false; 2];
+    if matches!(rows.schema.field(0).data_type(), Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView) {
         let search = |_, batch: RecordBatch| {
             let bytes = columns::cast(batch.column(0), &LargeBinary)?;
-            Ok(bytes.as_binary::<i64>().iter().flatten().any(<[u8]>::is_empty))
+            Ok([bytes.null_count() > 0, bytes.as_binary::<i64>().iter().flatten().any(<[u8]>::is_empty)])
         };
-        rows.in_order(search, |is_found| {
-            has_any |= is_found;
+        rows.in_order(search, |[nulls, empty_text]| {
+            has = [has[0] || nulls, has[1] || empty_text];
             Ok(())
         })?;
     }
-    Ok(has_any)
+    Ok(has)
 }
 
 fn encode(batch: &RecordBatch, null: &str, style: Style) -> Result<Lines, Cause> {

@@ -41,8 +41,13 @@ pub(super) fn settle(
             .filter(|held| matches!(held, DataType::Utf8View | DataType::BinaryView));
         fields[position] =
             Arc::new(column.field.clone().with_data_type(held.unwrap_or(column.field.data_type().clone())));
-        column.unwritable_type =
-            annotation_without_arrow_type(&stored.root_schema().get_fields()[position]).map(str::to_owned);
+        let root = &stored.root_schema().get_fields()[position];
+        if is_time_in_utc(root) {
+            // arrow-rs writes the flag from this key, but does not read it.
+            column.field.metadata_mut().insert("adjusted_to_utc".to_owned(), String::new());
+        } else {
+            column.unwritable_type = annotation_without_arrow_type(root).map(str::to_owned);
+        }
     }
     if fields[..] == metadata.schema().fields()[..] {
         return Ok((columns, metadata));
@@ -51,7 +56,11 @@ pub(super) fn settle(
     Ok((columns, ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?))
 }
 
-/// Such values are read as bare bytes, so an output could not say what they are.
+fn is_time_in_utc(stored: &Type) -> bool {
+    matches!(stored.get_basic_info().logical_type_ref(), Some(LogicalType::Time(time)) if time.is_adjusted_to_u_t_c)
+}
+
+/// Such values are read as bare bytes or times, so an output could not say what they are.
 fn annotation_without_arrow_type(stored: &Type) -> Option<&'static str> {
     let info = stored.get_basic_info();
     match (info.logical_type_ref(), info.converted_type()) {
@@ -59,6 +68,7 @@ fn annotation_without_arrow_type(stored: &Type) -> Option<&'static str> {
         (Some(LogicalType::Variant(_)), _) => Some("VARIANT"),
         (Some(LogicalType::Geometry(_)), _) => Some("GEOMETRY"),
         (Some(LogicalType::Geography(_)), _) => Some("GEOGRAPHY"),
+        _ if is_time_in_utc(stored) => Some("TIME in UTC within a list, a map or a struct"),
         _ if stored.is_group() => stored.get_fields().iter().find_map(|field| annotation_without_arrow_type(field)),
         _ => None,
     }

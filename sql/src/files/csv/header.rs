@@ -18,6 +18,8 @@ pub(super) struct Header {
     pub(super) is_padded: bool,
     /// Where the rows begin.
     pub(super) end: usize,
+    /// Whether its last name has quotes that it does not need. A writer that quotes every cell spells a null `""`.
+    pub(super) quotes_all: bool,
 }
 
 struct Candidate {
@@ -52,10 +54,14 @@ impl Header {
         };
         let is_padded =
             cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '));
+        let quotes_all = cells.last().is_some_and(|name| {
+            !name.contains(['"', '\n', '\r', char::from(*delimiter)])
+                && text[..*end].trim_end().ends_with(&format!("\"{name}\""))
+        });
         let mut below = dialect.reader(&text[*end..], *delimiter);
         below.records().take(dialect.rows_after_header.unwrap_or(0)).for_each(drop);
         let end = end + below.position().byte() as usize;
-        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end })
+        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end, quotes_all })
     }
 
     /// With no names to go by, the delimiter is the one that the first row has.
@@ -65,7 +71,8 @@ impl Header {
         if let Some([first, second]) = parted.next().map(|other| [*delimiter, other.delimiter].map(char::from)) {
             return Err(format!("its cells could be parted by {first:?} or by {second:?}; set `delimiter`").into());
         }
-        Ok(Self { delimiter: *delimiter, names: (0..record.len()).map(unnamed).collect(), is_padded: false, end })
+        let names = (0..record.len()).map(unnamed).collect();
+        Ok(Self { delimiter: *delimiter, names, is_padded: false, end, quotes_all: false })
     }
 }
 

@@ -92,7 +92,7 @@ impl Reader for Csv {
             || Vec::from_iter(columns.iter().map(|_| StringBuilder::with_capacity(0, 0))),
             |builders, row| {
                 for (builder, &column) in builders.iter_mut().zip(columns) {
-                    builder.append_option(readings[column].plain(row.cell(column).text, dialect)?);
+                    builder.append_option(readings[column].plain(row.cell(column), dialect)?);
                 }
                 Ok(())
             },

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use csv::StringRecord;
-use memchr::{memchr, memchr2, memchr2_iter};
+use memchr::{memchr, memchr2, memchr2_iter, memchr3};
 use rayon::prelude::*;
 
 use super::header::Header;
@@ -21,6 +21,8 @@ pub(super) struct Body<'a> {
 
 pub(super) struct Row<'a> {
     record: &'a StringRecord,
+    /// Which cells are `""`. It is empty if none is.
+    empty_texts: &'a [bool],
     is_padded: bool,
     offset: usize,
 }
@@ -28,6 +30,8 @@ pub(super) struct Row<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'a> {
     pub(super) text: &'a str,
+    /// Whether it is `""`, which is a value in a column of text and a null in any other.
+    pub(super) is_empty_text: bool,
     /// Of its row in the file.
     pub(super) offset: usize,
 }
@@ -35,7 +39,8 @@ pub(super) struct Cell<'a> {
 impl Row<'_> {
     pub(super) fn cell(&self, position: usize) -> Cell<'_> {
         let text = &self.record[position];
-        Cell { text: if self.is_padded { unpadded(text) } else { text }, offset: self.offset }
+        let is_empty_text = self.empty_texts.get(position) == Some(&true);
+        Cell { text: if self.is_padded { unpadded(text) } else { text }, is_empty_text, offset: self.offset }
     }
 }
 
@@ -65,9 +70,9 @@ impl<'a> Body<'a> {
             let mut reader = self.dialect.reader(&self.text[cuts[0]..cuts[1]], self.header.delimiter);
             while reader.read_record(&mut record).map_err(|error| (None, error.into()))? {
                 let offset = cuts[0] + record.position().map_or(0, |position| position.byte() as usize);
-                let row = Row { record: &record, is_padded: self.header.is_padded, offset };
-                let added =
-                    self.is_data(&record).and_then(|is_data| if is_data { add(&mut state, row) } else { Ok(()) });
+                let empty_texts = &self.empty_texts(&record, offset);
+                let row = Row { record: &record, empty_texts, is_padded: self.header.is_padded, offset };
+                let added = self.is_data(&row).and_then(|is_data| if is_data { add(&mut state, row) } else { Ok(()) });
                 added.map_err(|cause| (Some(offset), cause.into()))?;
             }
             finish(state).map_err(|cause| (None, cause))
@@ -79,10 +84,26 @@ impl<'a> Body<'a> {
         })
     }
 
-    /// Blank rows are none, and nor is the header where files were put end to end. A lone `""` is a null.
-    fn is_data(&self, record: &StringRecord) -> Result<bool, String> {
+    /// The reader does not tell `""` from a cell with nothing in it, so this looks at the text of the row.
+    fn empty_texts(&self, record: &StringRecord, offset: usize) -> Vec<bool> {
+        let is_null = !self.dialect.has_quotes || self.header.quotes_all || self.dialect.nulls.contains(&String::new());
+        if is_null || !record.iter().any(str::is_empty) {
+            return Vec::new();
+        }
+        let mut rest = &self.text.as_bytes()[start_of_text(self.text, offset)..];
+        let cell = |text: &str| {
+            let quoted = rest.starts_with(b"\"").then(|| end_of_quotes(rest, 1)).flatten();
+            rest = rest.get(quoted.unwrap_or(text.len())..).unwrap_or_default();
+            rest = memchr3(self.delimiter(), b'\r', b'\n', rest).map_or(&[], |end| &rest[end + 1..]);
+            quoted == Some(2)
+        };
+        record.iter().map(cell).collect()
+    }
+
+    /// Blank rows are none, and nor is the header where files were put end to end. A lone `""` is a row.
+    fn is_data(&self, &Row { record, empty_texts, .. }: &Row) -> Result<bool, String> {
         let (names, filled) = (&self.header.names, filled(record));
-        if filled == 0 {
+        if filled == 0 && !(empty_texts.contains(&true) && record.len() >= names.len()) {
             return Ok(names.len() == 1 && record.len() == 1 && record[0].is_empty());
         }
         if record.len() < names.len() || filled > names.len() {

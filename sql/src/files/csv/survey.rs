@@ -30,6 +30,7 @@ pub(super) struct Survey<'a> {
     /// The cells that are neither null nor like it.
     values: usize,
     likely_null: Option<Example>,
+    has_empty_text: bool,
 }
 
 #[derive(Default)]
@@ -57,7 +58,7 @@ pub(super) struct Reading {
 }
 
 impl Example {
-    fn offer(kept: &mut Option<Self>, Cell { text, offset }: Cell, rank: usize) {
+    fn offer(kept: &mut Option<Self>, Cell { text, offset, .. }: Cell, rank: usize) {
         if kept.as_ref().is_none_or(|kept| kept.rank < rank) {
             *kept = Some(Self { text: text.trim().chars().take(40).collect(), offset, rank });
         }
@@ -88,13 +89,13 @@ impl<'a> Survey<'a> {
             Some(_) => numbers.collect(),
         };
         let candidates = spellings.into_iter().map(|spelling| Candidate { spelling, ..Default::default() }).collect();
-        Self { dialect, declared, candidates, values: 0, likely_null: None }
+        Self { dialect, declared, candidates, values: 0, likely_null: None, has_empty_text: false }
     }
 
     pub(super) fn add(&mut self, cell: Cell) {
         let text = cell.text.trim();
         if self.dialect.is_null(text) {
-            return;
+            return self.has_empty_text |= cell.is_empty_text;
         }
         if LIKELY_NULLS.iter().any(|word| word.eq_ignore_ascii_case(text)) {
             return Example::offer(&mut self.likely_null, cell, usize::from(text != NOT_AVAILABLE));
@@ -122,7 +123,7 @@ impl<'a> Survey<'a> {
             Example::merge(&mut candidate.misfit, later.misfit);
         }
         Example::merge(&mut self.likely_null, later.likely_null);
-        Self { values: self.values + later.values, ..self }
+        Self { values: self.values + later.values, has_empty_text: self.has_empty_text || later.has_empty_text, ..self }
     }
 
     /// Also gives the column a note on a type that may come as a surprise.
@@ -135,6 +136,7 @@ impl<'a> Survey<'a> {
         match (self.values, &self.likely_null, &self.declared) {
             _ if self.candidates.is_empty() => return text(None),
             (0, Some(example), None) => return text(Some(note(example))),
+            (0, None, None) if self.has_empty_text => return text(None),
             (0, None, None) => return Ok(Reading { spelling: Some(Spelling::Boolean), data_type: DataType::Null }),
             _ => {}
         }
@@ -254,8 +256,9 @@ impl Reading {
     pub(super) const TEXT: Self = Self { spelling: None, data_type: DataType::Utf8 };
 
     /// The cell as Arrow spells it, unless it is null.
-    pub(super) fn plain<'a>(&self, cell: &'a str, dialect: &Dialect) -> Result<Option<Cow<'a, str>>, String> {
-        let Some(spelling) = &self.spelling else { return Ok((!dialect.is_null(cell)).then_some(cell.into())) };
+    pub(super) fn plain<'a>(&self, cell: Cell<'a>, dialect: &Dialect) -> Result<Option<Cow<'a, str>>, String> {
+        let (is_text, cell) = (cell.is_empty_text || !dialect.is_null(cell.text), cell.text);
+        let Some(spelling) = &self.spelling else { return Ok(is_text.then_some(cell.into())) };
         if dialect.is_null(cell.trim()) || cell.trim() == NOT_AVAILABLE {
             return Ok(None);
         }
