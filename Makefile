@@ -82,10 +82,10 @@ lint:
 	$(PYTHON) -m mypy --strict $(PYTHON_FOLDERS)
 
 compare: peers
-	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb tpcgen
 	cargo build --release --workspace $(FEATURES)
 	cp target/release/cpu_peers target/peers
-	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
+	PATH="$(CROSSLANE_CACHE_DIR)/wheels/bin:$$PATH" $(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb

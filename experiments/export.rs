@@ -20,18 +20,26 @@ pub(crate) struct Options {
     /// Counted from 0
     point: usize,
     folder: PathBuf,
+    /// Writes a query's text, and none of its tables
+    #[arg(long)]
+    only_query: bool,
     #[arg(long = "set")]
     settings: Vec<String>,
 }
 
-/// Each column of one point goes to a new file such as `left.0`, as bare values. Column 0 is the key.
+/// Each column of one point goes to a new file such as `left.0`, as bare values. Column 0 is the key. A query goes to
+/// `query.sql`.
 pub(crate) fn export(
-    Options { file, experiment, point, folder, settings }: &Options,
+    Options { file, experiment, point, folder, only_query, settings }: &Options,
     operators: &Operators,
 ) -> Result<()> {
     let points = ExperimentFile::read(file, settings)?.points(Some(experiment))?;
     let missing = || Failure::BadInput(format!("`{experiment}` has only {} points", points.len()));
     let (runtime, (common, workload)) = (Runtime::new()?, operators.parse(points.get(*point).ok_or_else(missing)?)?);
+    workload.query().iter().try_for_each(|text| Draft::holding(&folder.join("query.sql"), text)?.publish(false))?;
+    if *only_query {
+        return Ok(());
+    }
     let Some(inputs) = workload.inputs() else { return workload.export(&runtime, &common, folder) };
     with_number!(K = inputs.number_type(), {
         for (name, relation) in inputs.names().zip(Loaded::<K>::new(inputs, &runtime)?.0.relations()) {

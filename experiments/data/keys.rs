@@ -24,6 +24,8 @@ pub(super) struct Encoding {
     /// The type of the numbers.
     pub(super) moved: DataType,
     role: Role,
+    /// Whether the numbers must compare as the keys do. For most joins it is enough that equal keys get equal numbers.
+    keeps_order: bool,
 }
 
 impl Encoding {
@@ -50,7 +52,8 @@ impl Encoding {
         }
         let rows = sources.iter().fold(0u64, |rows, source| rows.saturating_add(source.estimated_rows()));
         let ranks = if rows < 1 << 31 { DataType::UInt32 } else { DataType::UInt64 };
-        Ok(Self { moved: Self::number_type(&common).unwrap_or(ranks), common, role })
+        let keeps_order = role != Role::Joined || keys.node.get("sorted").is_some();
+        Ok(Self { moved: Self::number_type(&common).unwrap_or(ranks), common, role, keeps_order })
     }
 
     fn number_type(common: &[DataType]) -> Option<DataType> {
@@ -100,11 +103,11 @@ impl Encoding {
         };
         let batches: Vec<_> = keys.par_iter().map(named).collect::<Result<_, _>>()?;
         let Some(first) = batches.first() else { return Ok(Vec::new()) };
-        let order = self.role.order();
-        let ranks = query::ranks(
-            &query::Table::from_arrow(&*first.schema(), &batches)?,
-            order.is_some_and(|order| order.is_descending),
-        )?;
+        let (order, table) = (self.role.order(), query::Table::from_arrow(&*first.schema(), &batches)?);
+        let ranks = match self.keeps_order {
+            true => query::ranks(&table, order.is_some_and(|order| order.is_descending)),
+            false => query::codes(&table),
+        }?;
         let of_batch = |(batch, start): (&Batch, usize)| -> ArrayRef {
             let nulls =
                 batch.iter().fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref()));

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::Schema;
-use crosslane_operators::query::{Storage, Table};
-use crosslane_runtime::memory::Memory;
+use crosslane_operators::query::{self, Storage, Table, Type};
+use crosslane_runtime::memory::{Memory, Placement};
 use crosslane_runtime::{Error, Runtime};
 use crosslane_sql::files::Selection;
 use crosslane_sql::{Data, Session};
@@ -161,6 +161,40 @@ impl NamedTable {
         Ok(batches.into_iter().map(named).collect())
     }
 
+    /// Generated TPC-H columns whose numbers are narrowed batch by batch. At large scales, the host could not hold them
+    /// in Arrow's types.
+    fn narrowed(&self, columns: &[usize], runtime: &Runtime) -> Option<Result<Table, Error>> {
+        let (Origin::Tpch { table, scale }, true) = (&self.origin, self.is_encoded && !columns.is_empty()) else {
+            return None;
+        };
+        let (needed, free) = (self.estimated_bytes(columns) / 3, runtime.free_host_memory());
+        if needed > free {
+            return Some(Err(Error::out_of_memory(Memory::Pageable, needed, free)));
+        }
+        let schema = Arc::new(self.projected(columns));
+        let narrow = |arrays| {
+            let batch = RecordBatch::try_new(schema.clone(), arrays).expect("a generator keeps to its schema");
+            let plain = Table::from_arrow(&*schema, &[batch])?;
+            // Text gets its dictionary later, from all batches.
+            let column = |(at, field): (usize, &query::Field)| {
+                let storage = Storage::new(Placement::pageable()).encode(*field.data_type() != Type::Text);
+                plain.select([at]).store(runtime, &storage)
+            };
+            Table::zip(plain.fields().iter().enumerate().map(column).collect::<Result<Vec<_>, _>>()?)
+        };
+        Some(
+            table
+                .batches(*scale, columns, narrow)
+                .and_then(|parts| Table::concatenate(parts.into_iter().collect::<Result<Vec<_>, _>>()?)),
+        )
+    }
+
+    /// The columns to load along with those that a second query lacks. Generating rows takes as long for any columns,
+    /// but comments take much room.
+    fn is_loaded_early(&self, field: &arrow_schema::Field) -> bool {
+        matches!(self.origin, Origin::Tpch { .. }) && self.is_encoded && !field.name().ends_with("comment")
+    }
+
     fn projected(&self, columns: &[usize]) -> Schema {
         self.schema().project(columns).expect("the columns are its own")
     }
@@ -208,17 +242,26 @@ impl Store {
     }
 
     fn stored(&self, loaded: &mut Loaded, columns: &[usize]) -> Result<Table, Error> {
-        let missing = Vec::from_iter(columns.iter().copied().filter(|column| !loaded.columns.contains_key(column)));
+        let mut missing = Vec::from_iter(columns.iter().copied().filter(|column| !loaded.columns.contains_key(column)));
+        if !missing.is_empty() && !loaded.columns.is_empty() {
+            let (schema, is_new) =
+                (self.table.schema(), |at: &usize| !columns.contains(at) && !loaded.columns.contains_key(at));
+            missing.extend(
+                (0..schema.fields().len()).filter(|&at| self.table.is_loaded_early(schema.field(at))).filter(is_new),
+            );
+        }
         if !missing.is_empty() || loaded.bare.is_none() {
             let NamedTable { placement, chunks, is_encoded, .. } = &self.table;
             let storage = Storage::new(placement.resolve(&self.runtime)).chunks(*chunks).encode(*is_encoded);
             // A placement that this machine lacks is refused before any time goes into reading.
             self.runtime.buffer::<u8>(0, &placement.resolve(&self.runtime))?;
+            let schema = &self.table.projected(&missing);
             let read = match self.keeps_batches && missing == columns {
-                true => self.batches(loaded, columns)?,
-                false => self.table.read(&missing, &self.runtime)?,
+                true => Table::from_arrow(schema, &self.batches(loaded, columns)?),
+                false if let Some(narrowed) = self.table.narrowed(&missing, &self.runtime) => narrowed,
+                false => Table::from_arrow(schema, &self.table.read(&missing, &self.runtime)?),
             };
-            let table = Table::from_arrow(&self.table.projected(&missing), &read)?.store(&self.runtime, &storage)?;
+            let table = read?.store(&self.runtime, &storage)?;
             loaded.columns.extend(missing.iter().enumerate().map(|(place, &column)| (column, table.select([place]))));
             loaded.bare = Some(table.select([]));
         }

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from matches import MATCHES, Match, Peer
+from suites import SUITES
 
 HERE = Path(__file__).resolve().parent
 CONFIGS = HERE.parent.parent / "config"
@@ -36,6 +37,10 @@ def run_peer(peer: Peer, programs: Path, data: Path, ours: Record) -> float:
     return float(theirs["seconds"])
 
 
+def figures(seconds: float, ours: Record) -> str:
+    return f"{seconds * 1e3:9.3f} {ours['input_rows'] / seconds / 1e9:8.2f}"
+
+
 def ceiling(record: Record) -> str:
     found = record.get("ceiling")
     return f"{found['share']:.0%} of {found['name']}" if found else ""
@@ -54,13 +59,17 @@ def compare(match: Match, crosslane: str, programs: Path, extra: list[str]) -> I
             yield f"{label} skipped: {ours['reason']}"
             continue
 
+        if not match.peers:
+            yield f"{label:44} {figures(ours['seconds']['median'], ours)}{'':55}{ceiling(ours)}"
+            continue
+
         with tempfile.TemporaryDirectory() as data:
             subprocess.run([crosslane, "export", config, match.experiment, str(point), data, *settings], check=True)
             for peer in match.peers:
                 times = [ours["seconds"]["median"], run_peer(peer, programs, Path(data), ours)]
-                figures = [f"{seconds * 1e3:9.3f} {ours['input_rows'] / seconds / 1e9:8.2f}" for seconds in times]
+                own, theirs = (figures(seconds, ours) for seconds in times)
                 ratio = f"{times[1] / times[0]:7.2f}x"
-                yield f"{label:44} {figures[0]}   {peer.name:21} {figures[1]} {ratio}   {ceiling(ours)}"
+                yield f"{label:44} {own}   {peer.name:21} {theirs} {ratio}   {ceiling(ours)}"
 
 
 def main() -> None:
@@ -72,11 +81,16 @@ def main() -> None:
     options = parser.parse_intermixed_args()
 
     matches = [match for match in MATCHES if any(fnmatch(match.name, pattern) for pattern in options.only)]
-    if not matches:
-        parser.error(f"nothing matches; there are {', '.join(match.name for match in MATCHES)}")
+    suites = [suite for suite in SUITES if suite.is_wanted(options.only)]
+    if not matches and not suites:
+        names = [match.name for match in MATCHES] + [suite.name for suite in SUITES]
+        parser.error(f"nothing matches; there are {', '.join(names)}")
     print(f"{'':44} {'ms':>9} {'G rows/s':>8}   {'peer':21} {'ms':>9} {'G rows/s':>8} {'ratio':>8}   ceiling")
     for match in matches:
         for line in compare(match, options.crosslane, options.programs, options.set):
+            print(line, flush=True)
+    for suite in suites:
+        for line in suite.compare(options.crosslane, options.set):
             print(line, flush=True)
 
 

@@ -14,7 +14,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Match:
-    """Every point of an experiment under these settings, against each of the peers."""
+    """Every point of an experiment under these settings, against each of the peers, if it has any."""
 
     config: str
     experiment: str
@@ -47,6 +47,8 @@ BY_KEY = ("unique-by-key", "reduce-by-key", "scan-by-key")
 MATCHES = [
     *(Match("kim-blanas", name, on("gpu", "left", "right"), [HASH_JOIN]) for name in ("kim", "blanas", "kim-wide")),
     *(Match("kim-blanas", name, on("cpu", "left", "right"), [DUCKDB]) for name in ("kim", "blanas")),
+    *(Match("joins", name, {"devices": "gpu"}, []) for name in ("plain", "plain-repeated")),
+    Match("queries", "kim", {"devices": "gpu"}, []),
     Match("tpch-join", "rows", on("cpu", "left", "right"), [DUCKDB_ROWS]),
     Match("partition", "partition", on("gpu", "input"), [Peer("CUB, 8-bit sort pass", "cub_sort", ("low-byte",))]),
     *(Match("sort", name, on("gpu", "input"), [CUB_SORT]) for name in ("uniform", "skewed", "small")),
@@ -60,7 +62,6 @@ MATCHES = [
     *(Match("sets", name, on("cpu", "left", "right"), [HOST_COPY]) for name in SETS),
     *(Match("by-key", name, on("gpu", "input"), [Peer("CUB", "cub_by_key", (name,))]) for name in BY_KEY),
     *(Match("by-key", name, on("cpu", "input"), [HOST_COPY]) for name in BY_KEY),
-    *(Match("queries", "tpch", on(devices, "input"), [DUCKDB_QUERY]) for devices in ("gpu", "cpu")),
     Match("queries", "group", on("gpu", "tables.t"), GPU_GROUPS),
     Match("queries", "group", on("cpu", "tables.t"), [DUCKDB_QUERY]),
     Match("versions", "plan", on("gpu", "input"), [Peer("a chain of CUB calls", "cub_versions", ("plan",))]),

@@ -134,9 +134,9 @@ impl Database {
         }
         let compare = || match reference.prepare(statement).and_then(|query| query.difference(rows)) {
             Ok(difference) => Ok(difference.map_or(Ok(()), Err)),
-            Err(cause) => Err(Failure::Skipped(format!(
-                "the result is not verified, since DataFusion has no answer: {cause}"
-            ))),
+            Err(cause) => {
+                Err(Failure::Skipped(format!("the result is not verified, since DataFusion has no answer: {cause}")))
+            }
         };
         match bench.verify(compare) {
             Err(Failure::Skipped(warning)) => bench.measurement.warnings.push(warning),

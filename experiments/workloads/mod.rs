@@ -48,6 +48,12 @@ pub trait Workload {
         self.inputs().into_iter().flat_map(|inputs| inputs.files().cloned()).collect()
     }
 
+    /// Its text, if it is a query.
+    #[doc(hidden)]
+    fn query(&self) -> Option<&str> {
+        None
+    }
+
     /// Writes what a peer needs to do the same work, if that is not just its inputs.
     #[doc(hidden)]
     fn export(&self, _runtime: &Runtime, _common: &Common, _folder: &Path) -> Result<()> {

@@ -13,7 +13,6 @@ use crate::export::write_table;
 use crate::failure::{Failure, Result};
 use crate::measure::Bench;
 use crate::sql::{Database, Settings};
-use crate::whole_file::Draft;
 
 pub(crate) const KEYS: &[&str] = &["query", "query_file", "tables", "engine", "load", "encode", "result_memory"];
 pub(crate) const PHASES: &[&str] = &["pipeline"];
@@ -100,7 +99,11 @@ impl Workload for Sql {
         self.files.clone()
     }
 
-    /// The query goes to `query.sql`, and what it reads of each table to `NAME.parquet`. Columns of integers are also
+    fn query(&self) -> Option<&str> {
+        Some(&self.text)
+    }
+
+    /// What the query reads of each table goes to `NAME.parquet`. Columns of integers are also
     /// written as bare values, to files such as `NAME.0`.
     fn export(&self, runtime: &Runtime, common: &Common, folder: &Path) -> Result<()> {
         let session = self.settings.session(runtime, common);
@@ -108,7 +111,6 @@ impl Workload for Sql {
         stores.iter().try_for_each(|store| store.register(&session, true))?;
         stores.iter().for_each(|store| store.note_scans());
         self.statements.iter().try_for_each(|statement| session.prepare(statement)?.declare())?;
-        Draft::holding(&folder.join("query.sql"), &self.text)?.publish(false)?;
         for store in &stores {
             store.scanned_columns()?.into_iter().try_for_each(|rows| write_table(folder, &store.table.name, &rows))?;
         }

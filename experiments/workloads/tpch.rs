@@ -86,6 +86,10 @@ impl Workload for Tpch {
         self.sql.footprint(common)
     }
 
+    fn query(&self) -> Option<&str> {
+        self.sql.query()
+    }
+
     fn export(&self, runtime: &Runtime, common: &Common, folder: &Path) -> Result<()> {
         self.sql.export(runtime, common, folder)
     }

@@ -16,8 +16,9 @@ __device__ inline void store_value(u8* column, int width, u32 row, const u64* wo
   if (width == 16) reinterpret_cast<i128*>(column)[row] = wide(words[0], words[1]);
 }
 
-// The columns' addresses follow the pipeline's own arguments. Without a filter there are no statuses.
-template <class Pipeline, class Widths, u32 THREADS>
+// The columns' addresses follow the pipeline's own arguments. There are statuses only if rows are dropped and the others
+// keep their order. Otherwise a tile claims its places with one atomic, and waits for no other.
+template <class Pipeline, class Widths, bool KEEPS_ORDER, u32 THREADS>
 __global__ __launch_bounds__(THREADS) void collect_rows(const __grid_constant__ Arguments arguments, u32 rows,
                                                         u64* summary, TileStatus<u32>* statuses) {
   constexpr u32 ITEMS = Pipeline::ITEMS;
@@ -31,17 +32,22 @@ __global__ __launch_bounds__(THREADS) void collect_rows(const __grid_constant__ 
     }
   };
 
-  u32 count = rows;
+  const bool is_last = blockIdx.x == gridDim.x - 1 && threadIdx.x == 0;
   if constexpr (Pipeline::DROPS_ROWS) {
     u32 kept = 0;
     EACH kept |= u32(tile.is_alive[i]) << i;
     const Prefix prefix = block_exclusive_sum(__popc(kept));
-    const u32 before = look_back<WrappingSum<u32>>(statuses, prefix.total).total_before();
+    __shared__ u32 claimed;
+    if constexpr (!KEEPS_ORDER) {
+      if (threadIdx.x == 0 && prefix.total > 0) claimed = atomicAdd(summary + 1, u64(prefix.total));
+      __syncthreads();
+    }
+    const u32 before = KEEPS_ORDER ? look_back<WrappingSum<u32>>(statuses, prefix.total).total_before() : claimed;
     const u32 before_warp = before + from_lane(prefix.before, 0);
     compact<ITEMS>(kept, [&](u32 i, u32 place) { store(i, before_warp + place); });
-    count = before + prefix.total;
+    if (KEEPS_ORDER && is_last) summary[1] = before + prefix.total;
   } else {
     EACH if (tile.at(i) < rows) store(i, tile.at(i));
+    if (is_last) summary[1] = rows;
   }
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) summary[1] = count;
 }

@@ -4,8 +4,8 @@
 #include "common/rows.cuh"
 
 // Needs 4 bytes of shared memory for each digit.
-template <class Row, template <class> class Layout, u32 THREADS>
-__global__ __launch_bounds__(THREADS) void histogram(Layout<Row> input, Segments segments, u32 tile_rows, Radix radix,
+template <class Digits, class Row, template <class> class Layout, u32 THREADS>
+__global__ __launch_bounds__(THREADS) void histogram(Layout<Row> input, Segments segments, u32 tile_rows, Digits radix,
                                                      u32* counts) {
   // A large histogram leaves room for one block, which alone must keep the memory busy.
   constexpr u32 ITEMS = 16;

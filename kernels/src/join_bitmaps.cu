@@ -10,7 +10,7 @@
 #include "warp/search.cuh"
 #include "warp/totals.cuh"
 
-// Mirrored by `TABLE_BYTES` in operators/src/join/count/tiled.rs.
+// Mirrored by `TABLE_BYTES` in operators/src/join/totals/bitmaps/gpu.rs.
 template <u32 PARTITION_BITS, u32 THREADS>
 class KeyCounts {
   using Repeats = CountTable<u32, 12>;
@@ -61,11 +61,12 @@ class KeyCounts {
 };
 
 // Neighbouring partitions share memory sectors, so they go to neighbouring blocks, which run at the same
-// time. The grid has a block for each partition, and one more for every `block_rows` of its rows.
+// time. The grid has a block for each partition, and one more for every `block_rows` of its rows. It gives
+// up if a partition has more than `flood_rows` on both sides.
 template <class Build, class Probe, u32 PARTITION_BITS, u32 THREADS, u32 ITEMS>
 __global__ __launch_bounds__(THREADS, 1) void join_bitmaps(const __grid_constant__ TiledRows<Build> build,
                                                            const __grid_constant__ TiledRows<Probe> probe, Radix radix,
-                                                           u32 block_rows, u64 sign, Totals* totals) {
+                                                           u32 block_rows, u32 flood_rows, u64 sign, Totals* totals) {
   const auto first_block = [&](u32 partition) {
     return partition + (build.bounds[partition] + probe.bounds[partition]) / block_rows;
   };
@@ -75,6 +76,7 @@ __global__ __launch_bounds__(THREADS, 1) void join_bitmaps(const __grid_constant
   // Every part reads all of the shorter side, so parts smaller than that would gain little.
   const Part part{blockIdx.x - first_block(partition),
                   1 + max(build_rows, probe_rows) / max(block_rows, min(build_rows, probe_rows))};
+  if (min(build_rows, probe_rows) > flood_rows) return void(totals->is_abandoned = 1);
   if (part.index >= part.count || build_rows == 0 || probe_rows == 0) return;
 
   using Counts = KeyCounts<PARTITION_BITS, THREADS>;

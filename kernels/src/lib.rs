@@ -23,7 +23,6 @@ macro_rules! embed {
 pub const HEADERS: &[File] = &[
     embed!("common/aggregate.cuh"),
     embed!("common/bundle.cuh"),
-    embed!("common/directory.cuh"),
     embed!("common/integers.cuh"),
     embed!("common/keyed.cuh"),
     embed!("common/list.cuh"),
@@ -48,8 +47,8 @@ pub const HEADERS: &[File] = &[
     embed!("warp/totals.cuh"),
     embed!("block/copy.cuh"),
     embed!("block/count_table.cuh"),
+    embed!("block/followers.cuh"),
     embed!("block/group_table.cuh"),
-    embed!("block/hits.cuh"),
     embed!("block/items.cuh"),
     embed!("block/merge.cuh"),
     embed!("block/prefetch.cuh"),
@@ -90,8 +89,10 @@ pub const GROUP_DENSE: File = embed!("group_dense.cu");
 pub const GROUP_HASHED: File = embed!("group_hashed.cu");
 /// Finishes those groups, a partition at a time.
 pub const MERGE_GROUPS: File = embed!("merge_groups.cu");
-/// Enters the keys of a query's build side in its table.
+/// Enters the keys of a join's build side in its table.
 pub const INSERT_KEYS: File = embed!("insert_keys.cu");
+/// Does the same for partitioned keys, in shared memory.
+pub const INSERT_PARTITIONS: File = embed!("insert_partitions.cu");
 /// Counts the rows that share each of those keys.
 pub const COUNT_MEMBERS: File = embed!("count_members.cu");
 /// Lists those rows by their keys.
@@ -100,8 +101,16 @@ pub const LIST_MEMBERS: File = embed!("list_members.cu");
 pub const PREFIX_SUMS: File = embed!("prefix_sums.cu");
 /// Runs a pipeline, and sets a bit for each row number that it gives.
 pub const MARK_ROWS: File = embed!("mark_rows.cu");
-/// Writes a column behind the rows that there already are.
-pub const APPEND_VALUES: File = embed!("append_values.cu");
+/// Probes a table on a stream, and counts each probe row's part of the result.
+pub const COUNT_MATCHES: File = embed!("count_matches.cu");
+/// Does the same for the build rows that have no match.
+pub const COUNT_UNMATCHED: File = embed!("count_unmatched.cu");
+/// Lists the rows of both sides that make up that result.
+pub const LIST_PAIRS: File = embed!("list_pairs.cu");
+/// Makes a column from a validity bitmap.
+pub const UNPACK_VALIDITY: File = embed!("unpack_validity.cu");
+/// Makes a validity bitmap from a column.
+pub const PACK_VALIDITY: File = embed!("pack_validity.cu");
 /// Counts and sums the matches in pairs of partitions.
 pub const JOIN_TOTALS: File = embed!("join_totals.cu");
 /// Partitions each tile by itself.
@@ -110,18 +119,6 @@ pub const ORDER_TILES: File = embed!("order_tiles.cu");
 pub const TRANSPOSE_ENDS: File = embed!("transpose_ends.cu");
 /// Counts and sums the matches among those runs.
 pub const JOIN_BITMAPS: File = embed!("join_bitmaps.cu");
-/// Enters rows in one table.
-pub const BUILD_TABLE: File = embed!("build_table.cu");
-/// Looks rows up in that table.
-pub const PROBE_TABLE: File = embed!("probe_table.cu");
-/// Looks rows up in their partition of the other side.
-pub const PROBE_PARTITIONS: File = embed!("probe_partitions.cu");
-/// Looks sorted rows up among sorted keys.
-pub const PROBE_SORTED: File = embed!("probe_sorted.cu");
-/// Adds up the rows that the hits of those lookups make.
-pub const TALLY_HITS: File = embed!("tally_hits.cu");
-/// Writes those rows.
-pub const EXPAND_HITS: File = embed!("expand_hits.cu");
 /// Finds the range of keys, and whether they are sorted.
 pub const SURVEY_KEYS: File = embed!("survey_keys.cu");
 /// Finds the bounds of partitions that a sort has made.

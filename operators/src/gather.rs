@@ -6,7 +6,7 @@ use crosslane_runtime::{Result, require};
 
 use crate::gpu::{Launcher, Length};
 use crate::kernel::Instance;
-use crate::row::{Word, cuda_word};
+use crate::row::Word;
 
 const UNITS: [(usize, &str); 5] = [(16, "uint4"), (8, "u64"), (4, "u32"), (2, "u16"), (1, "u8")];
 
@@ -74,22 +74,23 @@ pub(crate) struct Gather {
 }
 
 impl Gather {
-    pub(crate) fn launch(&self, launcher: &mut Launcher) -> Result<()> {
-        self.launch_by::<u32>(launcher)
-    }
-
-    pub(crate) fn launch_by<Index: Word>(&self, launcher: &mut Launcher) -> Result<()> {
+    /// # Safety
+    /// The indices and the output must have its length, and each index must be that of a value, or all ones.
+    pub(crate) unsafe fn launch(&self, launcher: &mut Launcher) -> Result<()> {
         let (first_rows, second) = self.second.map_or((u32::MAX, 0), |(rows, column)| (rows as u32, column));
         require!(u32::try_from(self.width).is_ok(), "a value of {} bytes is too wide to gather", self.width);
         let alignment = 1 << (self.first | second | self.output | self.width as u64 | 16).trailing_zeros();
         let (unit, name) = UNITS.into_iter().find(|&(unit, _)| unit <= alignment).unwrap_or((1, "u8"));
         let (units, indices) = ((self.width / unit) as u32, self.indices.unwrap_or(0));
         let grid = launcher.strided(self.length.capacity() * units as usize);
-        launcher.launch(
-            instance(name, size_of::<Index>()),
-            grid,
-            &[&self.first, &first_rows, &second, &indices, &self.length, &units, &self.output],
-        )
+        // SAFETY: passed on to the caller.
+        unsafe {
+            launcher.launch(
+                instance(name),
+                grid,
+                &[&self.first, &first_rows, &second, &indices, &self.length, &units, &self.output],
+            )
+        }
     }
 }
 
@@ -110,14 +111,14 @@ pub(crate) unsafe fn on_gpu<'s>(
     let gather =
         Gather { first, second: None, indices: Some(indices.address()), length, width, output: output.address() };
     // SAFETY: the lengths are checked above, and the indices by the caller.
-    gather.launch(&mut unsafe { Launcher::on(queue, output.slice(0..0)) })
+    unsafe { gather.launch(&mut Launcher::on(queue, output.slice(0..0))) }
 }
 
-fn instance(unit: &str, index_bytes: usize) -> Instance {
-    Instance::new(crosslane_kernels::GATHER, format_args!("{unit}, {}", cuda_word(index_bytes)))
+fn instance(unit: &str) -> Instance {
+    Instance::new(crosslane_kernels::GATHER, format_args!("{unit}"))
 }
 
 #[cfg(test)]
 pub(crate) fn instances() -> Vec<Instance> {
-    UNITS.map(|(_, unit)| instance(unit, 4)).into_iter().chain([instance("u32", 8)]).collect()
+    UNITS.map(|(_, unit)| instance(unit)).into()
 }

@@ -121,9 +121,9 @@ impl Hardware {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        Tuning, by_key, gather, group, join, merge, partition, pipeline, select, sort, transactions, versions,
-    };
+    use crate::sorted::{by_key, merge, select};
+    use crate::transactions::{self, versions};
+    use crate::{Tuning, gather, group, join, partition, pipeline, sort, stream};
 
     fn compile_all(architecture: u32, shared_kib: usize) {
         if let Ok(expected) = std::env::var("CROSSLANE_EXPECTED_NVRTC") {
@@ -138,6 +138,7 @@ mod tests {
             join::instances(hardware, &tuning),
             partition::stream::instances(hardware),
             gather::instances(),
+            stream::instances(),
             pipeline::instances(hardware),
             group::instances(hardware),
             sort::gpu::instances(hardware),

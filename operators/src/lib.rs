@@ -14,7 +14,6 @@
 //! # Ok::<(), crosslane_operators::Error>(())
 //! ```
 
-mod by_key;
 mod cpu;
 mod expression;
 mod gather;
@@ -22,7 +21,6 @@ mod gpu;
 mod group;
 mod join;
 mod kernel;
-mod merge;
 mod morsel;
 mod options;
 mod order;
@@ -32,31 +30,30 @@ pub mod query;
 mod relation;
 mod row;
 mod scratch;
-mod select;
 mod sort;
+mod sorted;
 mod source;
 mod stream;
 mod table;
 mod transactions;
 mod tuning;
-mod versions;
 mod whole;
 
-pub use by_key::{Aggregate, Reduce, Scan};
 pub use crosslane_runtime as runtime;
 pub use crosslane_runtime::{Error, Result};
 pub use join::{Join, JoinAlgorithm, JoinKind, JoinScheme, JoinTable, Side, Sum};
-pub use merge::{Merge, SetOperation};
 pub use order::CudaFunction;
 pub use partition::{GpuPartitioned, Partition, Partitioned};
 pub use pipeline::{Batch, MorselKernel, Pipeline};
 pub use relation::{Chunk, Column, Input, Key, Relation, SortKey, Value, ValueType};
-pub use select::{Select, Unique};
 pub use sort::{Sort, SortAlgorithm};
+pub use sorted::by_key::{Aggregate, Reduce, Scan};
+pub use sorted::merge::{Merge, SetOperation};
+pub use sorted::select::{Select, Unique};
 pub use stream::{Download, GpuRelation, OnStream};
+pub use transactions::versions::{PlanVersions, Version, VersionPlan, Versions};
 pub use transactions::{Abort, CudaProcedure, Database, Epoch, Execute, Executed, Operation, Table, Transaction};
 pub use tuning::{InstructionSet, Tuning};
-pub use versions::{PlanVersions, Version, VersionPlan, Versions};
 
 // The page on the library shows arrow-rs 60, which only this crate has under its usual name.
 #[cfg(all(doctest, feature = "arrow"))]

@@ -10,12 +10,16 @@ use crosslane_runtime::{Error, Result};
 
 use crate::gpu::{self, Algorithm, Lent};
 use crate::kernel::Hardware;
-use crate::partition::smallest_gpu_bytes;
 use crate::source::Source;
 pub(crate) use crate::table::typed;
 
 /// The columns of one chunk of a result.
 pub(crate) type Columns = Vec<Buffer<u8>>;
+
+/// Room for the counts and bounds of the morsels in flight, under so many radix bits, and for some thousands of rows in each.
+pub(crate) fn smallest_gpu_bytes(bits: u32, row_bytes: u64) -> u64 {
+    ((32 << bits) + (row_bytes << 15)).next_multiple_of(1 << 20)
+}
 
 pub(crate) fn demand<'a>(
     (operation, phases): (&'static str, &'static [&'static str]),
@@ -56,7 +60,7 @@ pub(crate) fn with_scratch<'a>(
 ) -> Result<Needs<'a>> {
     Ok(needs.scratch(match worker {
         Worker::Cpu { .. } => on_cpu,
-        Worker::Gpu(gpu) => gpu::rehearse(gpu_code(on_gpu)?, Hardware::of(gpu), inputs)?.scratch_bytes(),
+        Worker::Gpu(gpu) => gpu::dry_run(gpu_code(on_gpu)?, Hardware::of(gpu), inputs)?.scratch_bytes(),
     }))
 }
 

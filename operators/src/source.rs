@@ -158,9 +158,9 @@ impl<'a> Source<'a> {
         self.format().shape()
     }
 
-    /// For rows with at most one value of 4 or 8 bytes, or else their position in its place.
+    /// For rows with at most one value of 4 or 8 bytes.
     pub(crate) fn packed_shape(&self) -> Shape {
-        Shape { key: self.widths[0], payload: if self.is_numbered { 8 } else { self.row_bytes() - self.widths[0] } }
+        Shape { key: self.widths[0], payload: self.row_bytes() - self.widths[0] }
     }
 
     /// The pieces of one column.
@@ -173,11 +173,6 @@ impl<'a> Source<'a> {
         self.widths.truncate(count);
         self.chunks.iter_mut().for_each(|columns| columns.truncate(count));
         Self { is_numbered: false, ..self }
-    }
-
-    /// Its keys, with each row's position as its value.
-    pub(crate) fn numbered(self) -> Self {
-        Self { is_numbered: true, ..self.with_columns(1) }
     }
 }
 

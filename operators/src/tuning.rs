@@ -2,7 +2,8 @@
 
 use crosslane_runtime::{Error, Result, require};
 
-use crate::partition::radix::MOST_BITS;
+/// The radix bits of all passes. A partitioned chunk holds 4 bytes for each partition, so more would cost more than they give.
+pub(crate) const MOST_BITS: u32 = 20;
 
 /// The widest vector instructions that the CPU algorithms may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

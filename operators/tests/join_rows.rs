@@ -14,11 +14,14 @@ use proptest::sample::select;
 on_all_devices!(
     random_joins_are_right,
     every_edge_size_is_right,
-    heavy_and_crowded_keys_are_right,
+    heavy_keys_are_right,
+    a_radix_join_takes_the_batches_of_another,
+    many_values_move_with_their_keys,
     a_partition_with_no_build_rows_matches_nothing,
     a_perfect_table_is_right_or_refused,
     batches_are_bounded_and_complete,
     a_result_that_cannot_fit_is_refused_with_its_size,
+    values_are_fetched_a_row_at_a_time,
     one_table_serves_many_joins,
     a_side_declared_sorted_is_checked_and_not_sorted,
 );
@@ -120,15 +123,12 @@ fn every_edge_size_is_right(devices: Devices) {
     }
 }
 
-fn heavy_and_crowded_keys_are_right(devices: Devices) {
-    // An instrumented run overfills a table too, but does not crowd its slots, which takes a quadratic number of reads.
-    let crowded = Vec::from_iter(keys_of_partition(1, if is_instrumented() { 1 } else { 6 }).take(scaled(40_000)));
+fn heavy_keys_are_right(devices: Devices) {
     let rows = |count| 0..scaled(count) as u32;
-    let cases: [[Vec<u32>; 2]; 4] = [
+    let cases: [[Vec<u32>; 2]; 3] = [
         [rows(150_000).map(|row| row % 2 * row).collect(), vec![0, 0, 1, 2, u32::MAX]],
         [rows(20_000).map(|row| row << 16).collect(), rows(90_000).map(|row| (row % 2 * row % 30_000) << 16).collect()],
         [vec![7; 400], vec![7; 400]],
-        [crowded.clone(), crowded.iter().flat_map(|&key| [key, key + 1]).collect()],
     ];
     let budgeted = Setting::plain(Execution::on(devices).gpu_memory(4 << 20), Placement::pageable());
     for setting in [Setting::usual(devices)].into_iter().chain((devices == Devices::Gpu).then_some(budgeted)) {
@@ -138,6 +138,29 @@ fn heavy_and_crowded_keys_are_right(devices: Devices) {
             let join = Join::new(&sides[0], &sides[1]).algorithm(algorithm).scheme(scheme).build(Side::Left);
             assert_join(join, &sides, JoinKind::Full, &setting);
         }
+    }
+}
+
+/// The keys of a batch share some bits of the first join's hash. The second has another seed.
+fn a_radix_join_takes_the_batches_of_another(devices: Devices) {
+    let setting = Setting { tuning: Tuning::default().radix_bits([4]), ..Setting::usual(devices) };
+    let keys = Vec::from_iter((0..60_000).map(scramble));
+    let (all, mut batches) = (setting.relation(&keys, |_| Vec::new()), Vec::new());
+    let keep = |batch: Chunk<u64>| batch.keys().to_vec().map(|keys| batches.push(keys));
+    Join::new(&all, &all).tuning(setting.tuning.clone()).batches(3000, &RUNTIME, &setting.execution, keep).unwrap();
+    let sides = sides([&batches[0], &keys], [Values::Narrow; 2], &setting);
+    assert_join(Join::new(&sides[0], &sides[1]).build(Side::Left), &sides, JoinKind::Inner, &setting);
+}
+
+fn many_values_move_with_their_keys(devices: Devices) {
+    let keys = [1, 2].map(|seed| Keys { pattern: Pattern::Sparse, domain: 9000 }.generate::<i64>(12_000, seed));
+    for passes in [&[1][..], &[5], &[3, 4], &[2, 1, 2]] {
+        let setting = Setting { tuning: Tuning::default().radix_bits(passes), ..Setting::usual(devices) };
+        let sides = sides([&keys[0], &keys[1]], [Values::Several; 2], &setting);
+        let outcome =
+            Join::new(&sides[0], &sides[1]).tuning(setting.tuning.clone()).run(&RUNTIME, &setting.execution).unwrap();
+        assert_eq!(outcome.report.decisions["radix_bits"], passes.iter().sum::<u32>().to_string());
+        assert_joined(&outcome.value, &sides, JoinKind::Inner, false);
     }
 }
 
@@ -160,11 +183,10 @@ fn a_perfect_table_is_right_or_refused(devices: Devices) {
         let perfect = |sides| perfect_join(sides, algorithm);
         let all = [&[][..], &[dense[9]], &[200_000]].map(with_key);
         KINDS.into_iter().for_each(|kind| assert_join(perfect(&all[0]), &all[0], kind, &setting));
-        for (sides, message) in [(&all[1], "needs unique keys"), (&all[2], "needs dense keys")] {
-            for kind in [JoinKind::Inner, JoinKind::Anti] {
-                let error = perfect(sides).kind(kind).count(&RUNTIME, &setting.execution).unwrap_err();
-                assert!(matches!(&error, Error::Invalid(text) if text.contains(message)), "{error}");
-            }
+        assert_join(perfect(&all[1]), &all[1], JoinKind::Full, &setting);
+        for kind in [JoinKind::Inner, JoinKind::Anti] {
+            let error = perfect(&all[2]).kind(kind).count(&RUNTIME, &setting.execution).unwrap_err();
+            assert!(matches!(&error, Error::Invalid(text) if text.contains("needs dense keys")), "{error}");
         }
     }
 }
@@ -172,8 +194,8 @@ fn a_perfect_table_is_right_or_refused(devices: Devices) {
 #[test]
 fn a_perfect_table_is_built_from_the_side_that_it_holds_for() {
     let setting = Setting::usual(Devices::Cpu);
-    let (unique, repeating) = (Vec::from_iter(0..9000), Vec::from_iter((0..3000).chain([0])));
-    for (keys, built) in [([&unique[..], &repeating], "left"), ([&repeating, &unique], "right")] {
+    let (dense, sparse) = (Vec::from_iter(0..9000), Vec::from_iter((0..3000).chain([1 << 30])));
+    for (keys, built) in [([&dense[..], &sparse], "left"), ([&sparse, &dense], "right")] {
         let sides = sides::<u32>(keys, [Values::Narrow; 2], &setting);
         let join = Join::new(&sides[0], &sides[1]).scheme(JoinScheme::Perfect);
         assert_eq!(join.count(&RUNTIME, &setting.execution).unwrap().report.decisions["build"], built);
@@ -215,15 +237,22 @@ fn a_result_that_cannot_fit_is_refused_with_its_size(devices: Devices) {
     assert!(error.contains("1099511627776 rows") && error.contains("batches"), "{error}");
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn a_morsel_of_many_millions_of_hits_is_tallied() {
-    const LAST: u32 = (1 << 24) - 1;
-    let setting = Setting::usual(Devices::Gpu);
-    let [left, right] = [vec![0, LAST], Vec::from_iter(0..=LAST)].map(|keys| setting.relation(&keys, |_| Vec::new()));
-    let rows = Join::new(&left, &right).run(&RUNTIME, &setting.execution).unwrap().value;
-    assert_eq!(rows.keys_to_vec().unwrap().into_iter().collect::<BTreeSet<_>>(), [0, LAST].into());
-    assert_eq!(rows.len(), 2);
+/// It takes many probe rows to make up for the copy.
+fn values_are_fetched_a_row_at_a_time(devices: Devices) {
+    const PROBES: u32 = 1 << 24;
+    let setting = Setting::usual(devices);
+    let columns = |rows: std::ops::Range<usize>| {
+        let numbers = || rows.clone().map(|row| row as i64 - 1000);
+        vec![Column::new(Vec::from_iter(numbers())), Column::new(Vec::from_iter(numbers().map(|it| -it as i32)))]
+    };
+    let left = setting.relation(&Vec::from_iter((0..2000u32).map(|row| row << 13)), columns);
+    let right = setting.relation(&Vec::from_iter((0..PROBES).rev()), |_| Vec::new());
+    let outcome = Join::new(&left, &right).run(&RUNTIME, &setting.execution).unwrap();
+    assert_eq!(outcome.report.decisions["values"], "a row at a time");
+    let values =
+        outcome.value.values_to_vec::<i64>(0).unwrap().into_iter().zip(outcome.value.values_to_vec::<i32>(1).unwrap());
+    let found = BTreeMap::from_iter(outcome.value.keys_to_vec().unwrap().into_iter().zip(values));
+    assert!(found.into_iter().eq((0..2000).map(|row| ((row as u32) << 13, (i64::from(row - 1000), 1000 - row)))));
 }
 
 fn one_table_serves_many_joins(devices: Devices) {

@@ -149,7 +149,7 @@ fn rows_come_out_of_a_budget_a_quarter_of_the_build_side() {
             (outcome.value.len(), sum),
             (u64::from(matches) + 1, u64::from(matches) * u64::from(matches - 1) / 2)
         );
-        assert!(outcome.report.peak_gpu_bytes <= budget);
+        assert!(outcome.report.peak_gpu_bytes <= budget && outcome.report.decisions.contains_key("rounds"));
     }
 }
 

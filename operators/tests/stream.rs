@@ -132,7 +132,7 @@ fn joins_are_queued_on_lengths_that_only_the_device_knows() -> Result<()> {
 fn the_nulls_of_an_outer_join_go_on_through_other_operators() -> Result<()> {
     let on = &mut on_stream();
     let mut upload = |keys: Vec<u32>, values: Vec<i32>| on.upload(Chunk::new(keys, [Column::new(values)])?.into());
-    let (items, more) = (upload(vec![3, 1, 3], vec![5, 7, -6])?, upload(vec![1, 4], vec![9, 8])?);
+    let (items, more) = (upload(vec![3, 1, 3], vec![-6, 7, -6])?, upload(vec![1, 4], vec![9, 8])?);
     let orders = on.upload(Relation::from(vec![2u32, 3, 1, 0]))?;
     let joined = Sort::new(&Join::new(&orders, &items).kind(JoinKind::Left).queue(on, 9)?).queue(on)?;
     let merged = Merge::new(&joined, &more).queue(on)?;
@@ -143,8 +143,8 @@ fn the_nulls_of_an_outer_join_go_on_through_other_operators() -> Result<()> {
         on.download(queued)?.wait()?.nullable_values_to_vec(0)
     }
     assert_eq!(values(on, &least)?, [None, Some(7), None, Some(-6), Some(8)]);
-    assert_eq!(values(on, &before)?, [0, 0, 7, 16, 16, 21, 15].map(Some));
-    assert_eq!(values(on, &so_far)?, [None, Some(7), Some(16), Some(16), Some(21), Some(15), Some(23)]);
+    assert_eq!(values(on, &before)?, [0, 0, 7, 16, 16, 10, 4].map(Some));
+    assert_eq!(values(on, &so_far)?, [None, Some(7), Some(16), Some(16), Some(10), Some(4), Some(12)]);
     Ok(())
 }
 

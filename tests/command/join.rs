@@ -103,8 +103,12 @@ fn auto_reports_its_choices() {
         decisions("'unique', rows = 999, domain = 'full'", "'uniform', rows = '1M'"),
         ["hash", "linear", "left"]
     );
-    assert_eq!(decisions("'unique', rows = '500k'", "'uniform', rows = '1M'"), ["radix", "linear", "left"]);
-    assert_eq!(decisions("'sorted', rows = '200k'", "'sorted', rows = '1M'"), ["sort-merge", "none", "left"]);
+    assert_eq!(
+        decisions("'unique', rows = '500k', domain = 'full'", "'uniform', rows = '1M'"),
+        ["radix", "linear", "left"]
+    );
+    let sorted = |rows| format!("'sorted', rows = '{rows}', domain = 'full'");
+    assert_eq!(decisions(&sorted("200k"), &sorted("1M")), ["sort-merge", "none", "left"]);
 }
 
 #[test]

@@ -1,9 +1,9 @@
-// The two layouts of a hash join's table. Mirrors operators/src/join/hash/table.rs, which describes them.
+// The layouts of a hash join's table. Mirrors operators/src/join/hash/table.rs, which describes them.
 //
 // `insert` says whether the key is new, and `find` gives the representative of a key that is there.
 #pragma once
 
-#include "thread/hash.cuh"
+#include "common/radix.cuh"
 
 // Sets a bit, and says whether it was clear. Reading it first spares a frequent key its atomics.
 __device__ inline bool set_bit(u32* bits, u64 index) {
@@ -31,38 +31,89 @@ struct DirectTable : TableParts {
   __device__ u32 find(u64 key) const { return key / 2 < second_words ? reinterpret_cast<u32*>(second)[key] : 0; }
 };
 
+// A key that is being looked for among tagged entries.
+struct Sought {
+  u64 key, hash;
+  const u64* wide_keys;
+
+  __device__ Sought(u64 key, const TableParts& table)
+      : key(key), hash(table_hash(key, table.seed)), wide_keys(table.wide_keys) {}
+
+  __device__ u64 home(u64 places) const { return __umul64hi(hash, places); }
+  __device__ u64 tagged(u32 number) const { return (wide_keys ? hash : key) << 32 | number; }
+
+  // Whether a row with this entry's tag has the key.
+  __device__ bool is_in(u32 row, u64 entry) const {
+    return entry >> 32 == tagged(0) >> 32 && (!wide_keys || wide_keys[row] == key);
+  }
+
+  __device__ bool ends_at(u64 slot) const { return slot == 0 || is_in(u32(slot) - 1, slot); }
+
+  // Gives the slot's contents, unless it was empty and now has this row.
+  __device__ u64 claim(u64* slot, u32 row) const {
+    const u64 entry = *static_cast<volatile u64*>(slot);
+    return entry != 0 ? entry : atomicCAS(slot, 0ull, tagged(row + 1));
+  }
+};
+
 // The bits that a hash sets in its word of a Bloom filter.
 __device__ inline u64 bloom_bits(u64 hash) {
   return 1ull << hash % 64 | 1ull << hash / 64 % 64 | 1ull << hash / 4096 % 64;
 }
 
 // Its parts are the slots and the Bloom filter.
-struct HashedTable : TableParts {
+struct LinearTable : TableParts {
   __device__ bool insert(u64 key, u32 row) const {
-    const auto claim = [&](u64* slot, u64 tag) {
-      const u64 entry = *static_cast<volatile u64*>(slot);
-      return entry != 0 ? entry : atomicCAS(slot, 0ull, tag << 32 | (row + 1));
-    };
-    const bool is_new = search(key, claim) == 0;
-    const u64 hash = hash_words<1>(&key, seed);
-    if (is_new && second_words > 0) atomicOr(second + __umul64hi(hash, second_words), bloom_bits(hash));
+    const Sought sought(key, *this);
+    const auto claim = [&](u64* slot) { return sought.claim(slot, row); };
+    const bool is_new = search(sought, claim(first + sought.home(first_words)), claim) == 0;
+    if (is_new && second_words > 0) atomicOr(second + sought.home(second_words), bloom_bits(sought.hash));
     return is_new;
   }
 
-  __device__ u32 find(u64 key) const { return find_or_zero(key) - 1; }
+  __device__ u32 find(u64 key) const { return find_or_zero(key, first[Sought(key, *this).home(first_words)]) - 1; }
 
-  // One more than the representative, or 0 for a key that is missing.
-  __device__ u32 find_or_zero(u64 key) const {
-    return search(key, [](const u64* slot, u64) { return __ldg(slot); });
+  // One more than the representative, or 0 for a key that is missing. The caller has read the key's first slot.
+  __device__ u32 find_or_zero(u64 key, u64 entry) const {
+    return search(Sought(key, *this), entry, [](const u64* slot) { return __ldg(slot); });
   }
 
  private:
   template <class Read>
-  __device__ u32 search(u64 key, Read read) const {
-    const u64 hash = hash_words<1>(&key, seed), tag = u32(wide_keys ? hash : key);
-    for (u64 slot = __umul64hi(hash, first_words);; slot = slot + 1 < first_words ? slot + 1 : 0) {
-      const u64 entry = read(first + slot, tag);
-      if (entry == 0 || (entry >> 32 == tag && (!wide_keys || wide_keys[u32(entry) - 1] == key))) return entry;
+  __device__ u32 search(Sought sought, u64 entry, Read read) const {
+    for (u64 slot = sought.home(first_words); !sought.ends_at(entry); entry = read(first + slot))
+      slot = slot + 1 < first_words ? slot + 1 : 0;
+    return entry;
+  }
+};
+
+// Its parts are the heads and the links.
+struct ChainedTable : TableParts {
+  __device__ bool insert(u64 key, u32 row) const {
+    const Sought sought(key, *this);
+    // Each round looks only at the rows that have joined the chain since the last.
+    for (u32 seen = 0, head = *static_cast<volatile u32*>(head_of(sought));;) {
+      __threadfence();
+      if (search(sought, head, seen) != seen) return false;
+      static_cast<volatile u64*>(second)[row] = sought.tagged(seen = head);
+      __threadfence();
+      if ((head = atomicCAS(head_of(sought), seen, row + 1)) == seen) return true;
     }
+  }
+
+  __device__ u32 find(u64 key) const { return find_or_zero(key) - 1; }
+
+  __device__ u32 find_or_zero(u64 key) const {
+    const Sought sought(key, *this);
+    return search(sought, *head_of(sought), 0);
+  }
+
+ private:
+  __device__ u32* head_of(Sought sought) const { return reinterpret_cast<u32*>(first) + sought.home(2 * first_words); }
+
+  __device__ u32 search(Sought sought, u32 number, u32 end) const {
+    for (u64 link; number != end; number = link)
+      if (link = static_cast<volatile u64*>(second)[number - 1]; sought.is_in(number - 1, link)) break;
+    return number;
   }
 };

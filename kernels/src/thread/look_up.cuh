@@ -62,15 +62,38 @@ __device__ inline u64 bisect(Text sorted, u64 wanted, u64 first, u64 count) {
   return first;
 }
 
-__device__ inline u64 find_row(Text slots, Text wide_keys, u64 key, u64 seed) {
-  const u64* const keys = wide_keys.length > 0 ? wide_keys.array<u64>() : nullptr;
-  const HashedTable table{{const_cast<u64*>(slots.array<u64>()), nullptr, slots.length / 8, 0, keys, seed}};
-  return table.find_or_zero(key);
+// The first of some sorted numbers that is not below the wanted one.
+template <class Number>
+__device__ u64 seek_in(Text sorted, u64 wanted) {
+  u32 first = 0, count = sorted.length / sizeof(Number);
+  for (; count > 1; count -= count / 2)
+    if (sorted.array<Number>()[first + count / 2 - 1] < wanted) first += count / 2;
+  return first + (count > 0 && sorted.array<Number>()[first] < wanted);
 }
 
-__device__ inline bool may_have(Text filter, u64 key, u64 seed) {
-  const u64 hash = hash_word(key, seed);
-  return (bloom_bits(hash) & ~element<u64>(filter, __umul64hi(hash, filter.length / 8))) == 0;
+__device__ inline u64 seek32(Text sorted, u64 wanted) { return seek_in<u32>(sorted, wanted); }
+__device__ inline u64 seek(Text sorted, u64 wanted) { return seek_in<u64>(sorted, wanted); }
+
+__device__ inline TableParts table_of(Text first, Text second, Text wide_keys, u64 seed) {
+  const auto words = [](Text part) { return const_cast<u64*>(part.array<u64>()); };
+  const u64* const keys = wide_keys.length > 0 ? words(wide_keys) : nullptr;
+  return {words(first), words(second), first.length / 8, second.length / 8, keys, seed};
+}
+
+__device__ inline u64 home_entry(Text words, u64 key, u64 seed) {
+  return words.array<u64>()[__umul64hi(table_hash(key, seed), words.length / 8)];
+}
+
+__device__ inline u64 find_row(Text slots, Text wide_keys, u64 key, u64 seed, u64 entry) {
+  return LinearTable{table_of(slots, {}, wide_keys, seed)}.find_or_zero(key, entry);
+}
+
+__device__ inline u64 find_in_chain(Text heads, Text links, Text wide_keys, u64 key, u64 seed) {
+  return ChainedTable{table_of(heads, links, wide_keys, seed)}.find_or_zero(key);
+}
+
+__device__ inline bool may_have(u64 filter_word, u64 key, u64 seed) {
+  return (bloom_bits(table_hash(key, seed)) & ~filter_word) == 0;
 }
 
 }  // namespace primitive

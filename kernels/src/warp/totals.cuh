@@ -3,13 +3,14 @@
 
 #include "warp/scan.cuh"
 
-// Mirrors `RawTotals` in operators/src/join/totals.rs. The sum is kept as 32-bit limbs in wider
+// Mirrors `RawTotals` in operators/src/join/totals/sums.rs. The sum is kept as 32-bit limbs in wider
 // counters, so that atomics need no carry.
 struct Totals {
   u64 matches;
   u64 sum_limbs[4];
+  u64 is_abandoned;
 };
-static_assert(sizeof(Totals) == 40);
+static_assert(sizeof(Totals) == 48);
 
 class ThreadTotals {
  public:

@@ -2,7 +2,6 @@
 
 use bytemuck::Pod;
 
-use super::hash_words;
 use crate::table::{text_at, typed};
 
 /// The index of a null may be any number, and then finds zero.
@@ -47,53 +46,93 @@ pub(super) fn bisect(sorted: &[u8], wanted: u64, mut first: u64, count: u64) -> 
     first
 }
 
-/// The slots of a join's hashed table, which join/hash/table.rs describes. Mirrors kernels/src/thread/join_table.cuh.
-#[derive(Clone, Copy)]
-pub(crate) struct HashedSlots<'a> {
-    pub(crate) count: usize,
-    /// It is empty if the keys have 32 bits, and so are their own tags.
-    pub(crate) wide_keys: &'a [u8],
-    pub(crate) seed: u64,
-}
-
-impl HashedSlots<'_> {
-    /// One more than a key's representative, or 0 once `read(slot, tag)` gives an empty slot.
-    #[inline(always)]
-    pub(crate) fn search(self, key: u64, read: impl Fn(usize, u64) -> u64) -> u32 {
-        let (hash, is_narrow) = (hash_words([key].into_iter(), self.seed), self.wide_keys.is_empty());
-        let tag = u64::from((if is_narrow { key } else { hash }) as u32);
-        let mut slot = place(hash, self.count);
-        loop {
-            let entry = read(slot, tag);
-            let has_key = || is_narrow || element::<u64>(self.wide_keys, u64::from(entry as u32) - 1) == key;
-            if entry == 0 || (entry >> 32 == tag && has_key()) {
-                return entry as u32;
-            }
-            slot = if slot + 1 < self.count { slot + 1 } else { 0 };
-        }
+/// The first of some sorted numbers that is not below the wanted one. It gallops from where the last search ended, so a
+/// sorted sequence of searches is a merge.
+#[inline(always)]
+pub(super) fn seek<T: Pod + Into<u64>>(sorted: &[u8], wanted: u64, last: u64) -> u64 {
+    let (sorted, is_below) = (typed::<T>(sorted), |&number: &T| number.into() < wanted);
+    let last = sorted.len().min(last as usize);
+    let (mut start, mut step) = (if sorted[..last].last().is_none_or(is_below) { last } else { 0 }, 1);
+    while sorted.get(start + step - 1).is_some_and(is_below) {
+        (start, step) = (start + step, 2 * step);
     }
+    (start + sorted[start..sorted.len().min(start + step - 1)].partition_point(is_below)) as u64
 }
 
+/// The hash by which a join's table places a key. Mirrors kernels/src/common/radix.cuh.
 #[inline(always)]
-pub(super) fn find_row(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 {
-    HashedSlots { count: slots.len() / 8, wide_keys, seed }.search(key, |slot, _| element(slots, slot as u64)).into()
+pub(crate) fn table_hash(key: u64, seed: u64) -> u64 {
+    let product = (key ^ key >> 32).wrapping_mul(seed);
+    (product ^ product >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// One of so many places, by the upper bits of a hash.
-#[inline(always)]
-fn place(hash: u64, count: usize) -> usize {
-    ((u128::from(hash) * count as u128) >> 64) as usize
+/// A key that is being looked for in a join's table, which join/hash/mod.rs describes. Mirrors
+/// kernels/src/thread/join_table.cuh.
+#[derive(Clone, Copy)]
+pub(crate) struct Sought<'a> {
+    key: u64,
+    hash: u64,
+    /// It is empty if the keys have 32 bits, and so are their own tags.
+    wide_keys: &'a [u8],
 }
 
-/// A key's word in a Bloom filter of so many, and the three bits that it sets there.
-#[inline(always)]
-pub(crate) fn bloom_bits(key: u64, seed: u64, words: usize) -> (usize, u64) {
-    let hash = hash_words([key].into_iter(), seed);
-    (place(hash, words), 1 << (hash % 64) | 1 << (hash / 64 % 64) | 1 << (hash / 4096 % 64))
-}
+impl<'a> Sought<'a> {
+    #[inline(always)]
+    pub(crate) fn new(key: u64, wide_keys: &'a [u8], seed: u64) -> Self {
+        Self { key, hash: table_hash(key, seed), wide_keys }
+    }
 
-#[inline(always)]
-pub(super) fn may_have(filter: &[u8], key: u64, seed: u64) -> bool {
-    let (word, bits) = bloom_bits(key, seed, filter.len() / 8);
-    bits & !element::<u64>(filter, word as u64) == 0
+    /// One of so many places, by the upper bits of the hash.
+    #[inline(always)]
+    pub(crate) fn home(self, places: usize) -> usize {
+        ((u128::from(self.hash) * places as u128) >> 64) as usize
+    }
+
+    /// The three bits that it sets in its word of a Bloom filter.
+    #[inline(always)]
+    pub(crate) fn bloom_bits(self) -> u64 {
+        1 << (self.hash % 64) | 1 << (self.hash / 64 % 64) | 1 << (self.hash / 4096 % 64)
+    }
+
+    #[inline(always)]
+    pub(crate) fn tagged(self, number: u32) -> u64 {
+        (if self.wide_keys.is_empty() { self.key } else { self.hash }) << 32 | u64::from(number)
+    }
+
+    /// Whether the row before this number, whose entry this is, has the key.
+    #[inline(always)]
+    fn is_in(self, number: u32, entry: u64) -> bool {
+        entry >> 32 == self.tagged(0) >> 32
+            && (self.wide_keys.is_empty() || element::<u64>(self.wide_keys, u64::from(number) - 1) == self.key)
+    }
+
+    /// One more than its representative, or 0 once a slot is empty. The caller has read the first of so many slots.
+    #[inline(always)]
+    pub(crate) fn in_slots(self, count: usize, mut entry: u64, read: impl Fn(usize) -> u64) -> u32 {
+        let mut slot = self.home(count);
+        while entry as u32 != 0 && !self.is_in(entry as u32, entry) {
+            slot = if slot + 1 < count { slot + 1 } else { 0 };
+            entry = read(slot);
+        }
+        entry as u32
+    }
+
+    /// The same in a chain from `number` on, or else `end`.
+    #[inline(always)]
+    pub(crate) fn in_chain(self, mut number: u32, end: u32, link: impl Fn(usize) -> u64) -> u32 {
+        while number != end && !self.is_in(number, link(number as usize - 1)) {
+            number = link(number as usize - 1) as u32;
+        }
+        number
+    }
+
+    #[inline(always)]
+    pub(crate) fn find_in_slots(self, slots: &[u8], first_entry: u64) -> u32 {
+        self.in_slots(slots.len() / 8, first_entry, |slot| element(slots, slot as u64))
+    }
+
+    #[inline(always)]
+    pub(crate) fn find_in_chain(self, heads: &[u8], links: &[u8]) -> u32 {
+        self.in_chain(element(heads, self.home(heads.len() / 4) as u64), 0, |row| element(links, row as u64))
+    }
 }

@@ -30,7 +30,7 @@ use crosslane_runtime::Result;
 pub(crate) use self::bind::{Binder, Value};
 pub use self::builder::{column, literal};
 pub use self::function::{Function, Number};
-pub(crate) use self::look_up::{HashedSlots, bloom_bits};
+pub(crate) use self::look_up::{Sought, table_hash};
 pub(crate) use self::packing::{Direction, PackedKeys, leading_word};
 pub(crate) use self::primitive::Primitive;
 pub(crate) use self::program::{Call, Class, Compiled, Operation, Program, Register, Step};

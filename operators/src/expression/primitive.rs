@@ -18,7 +18,7 @@ struct Loop<'a> {
 }
 
 macro_rules! primitives {
-    ($($name:ident($($argument:ident: $type:ty),+) -> $result:ty = $body:expr;)+) => {
+    ($($name:ident($($argument:ident: $type:ty),+) -> $result:ty $(, after $last:ident)? = $body:expr;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) enum Primitive {
             $($name),+
@@ -53,6 +53,7 @@ macro_rules! primitives {
                         for row in 0..self.rows {
                             // SAFETY: promised to `Primitive::run`.
                             $(let $argument = unsafe { <$type>::load($argument[row]) };)+
+                            $(let $last = result[row.saturating_sub(1)];)?
                             result[row] = <$result>::store($body);
                         }
                     })+
@@ -63,6 +64,7 @@ macro_rules! primitives {
     };
 }
 
+// One that says `after` gets the result of the row before, as a hint that changes nothing but its speed.
 primitives! {
     Add(a: i64, b: i64) -> i64 = a.wrapping_add(b);
     Subtract(a: i64, b: i64) -> i64 = a.wrapping_sub(b);
@@ -165,8 +167,18 @@ primitives! {
     SearchWide(sorted: &[u8], wanted: i128) -> bool = typed(sorted).binary_search(&wanted).is_ok();
     SearchText(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool = has_entry(offsets, heap, wanted);
     Bisect(sorted: &[u8], wanted: u64, first: u64, count: u64) -> u64 = bisect(sorted, wanted, first, count);
-    MayHave(filter: &[u8], key: u64, seed: u64) -> bool = may_have(filter, key, seed);
-    FindRow(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 = find_row(slots, wide_keys, key, seed);
+    Seek32(sorted: &[u8], wanted: u64) -> u64, after last = seek::<u32>(sorted, wanted, last);
+    Seek(sorted: &[u8], wanted: u64) -> u64, after last = seek::<u64>(sorted, wanted, last);
+    HomeEntry(words: &[u8], key: u64, seed: u64) -> u64 = {
+        element(words, Sought::new(key, &[], seed).home(words.len() / 8) as u64)
+    };
+    MayHave(filter_word: u64, key: u64, seed: u64) -> bool = Sought::new(key, &[], seed).bloom_bits() & !filter_word == 0;
+    FindRow(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64, home_entry: u64) -> u64 = {
+        Sought::new(key, wide_keys, seed).find_in_slots(slots, home_entry).into()
+    };
+    FindInChain(heads: &[u8], links: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 = {
+        Sought::new(key, wide_keys, seed).find_in_chain(heads, links).into()
+    };
 }
 
 impl Primitive {

@@ -296,6 +296,11 @@ impl Program {
         !self.filters.is_empty()
     }
 
+    /// Whether a row can have a fault that belongs to no column.
+    pub(crate) fn may_fail(&self) -> bool {
+        !self.filter_fault.is(Register::ZERO)
+    }
+
     /// The error that a row's fault stands for.
     pub(crate) fn error(&self, fault: u64) -> Error {
         let Fault { subject, cause, kind } = &self.faults[fault as usize - 1];

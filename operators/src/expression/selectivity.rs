@@ -16,16 +16,24 @@ pub(crate) struct Guess {
     pub(crate) distinct: f64,
     /// Only whole numbers have one.
     pub(crate) range: Option<Bounds>,
+    /// Whether its numbers seem to come in ascending order.
+    pub(crate) is_sorted: bool,
+}
+
+impl Guess {
+    /// Of values of which nothing else is known.
+    pub(crate) fn new(rows: f64, distinct: f64) -> Self {
+        Self { rows, distinct, range: None, is_sorted: false }
+    }
 }
 
 impl Expression {
     pub(crate) fn guess(&self, fields: &[Field], guesses: &[Guess]) -> Guess {
         let combine = |so_far: Guess, own: Guess| {
             let rows = so_far.rows.max(own.rows);
-            Guess { rows, distinct: (so_far.distinct * own.distinct).min(rows), range: None }
+            Guess::new(rows, (so_far.distinct * own.distinct).min(rows))
         };
-        let constant = Guess { rows: 1.0, distinct: 1.0, range: None };
-        let computed = || self.columns(fields).map(|column| guesses[column]).fold(constant, combine);
+        let computed = || self.columns(fields).map(|column| guesses[column]).fold(Guess::new(1.0, 1.0), combine);
         self.as_column(fields).map_or_else(computed, |column| guesses[column])
     }
 

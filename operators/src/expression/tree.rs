@@ -57,6 +57,18 @@ impl Expression {
         position.or_else(|| table::find(fields, name).ok())
     }
 
+    /// The same, but it may also be cast to a type of integers that holds all of its own.
+    pub(crate) fn as_widened_column(&self, fields: &[Field]) -> Option<usize> {
+        let Kind::Cast(to) = &self.0.kind else { return self.as_column(fields) };
+        let is_held = |from: &Type| from.is_integer() && to.is_integer() && to.bounds().contains(from.bounds());
+        self.0.arguments[0].as_column(fields).filter(|&column| is_held(&fields[column].data_type))
+    }
+
+    /// Whether it is a literal that is not null.
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self.0.kind, Kind::Number(..))
+    }
+
     /// The positions of the columns that it reads.
     pub(crate) fn columns<'a>(&'a self, fields: &'a [Field]) -> impl Iterator<Item = usize> {
         self.parts().filter_map(|part| part.as_column(fields))
@@ -71,14 +83,16 @@ impl Expression {
 
     /// Whether it calls a function of the caller's, which may be slow or give another value each time.
     pub(crate) fn has_call(&self) -> bool {
-        matches!(self.0.kind, Kind::Call(_)) || self.0.arguments.iter().any(Self::has_call)
+        self.functions().next().is_some()
     }
 
     /// The names of the functions that it calls and that have no code for a GPU.
     pub(crate) fn cpu_functions(&self) -> Vec<&str> {
-        let own = if let Kind::Call(function) = &self.0.kind { Some(function) } else { None };
-        let own = own.filter(|function| function.cuda().is_none()).map(Function::name);
-        own.into_iter().chain(self.0.arguments.iter().flat_map(Self::cpu_functions)).collect()
+        self.functions().filter(|function| function.cuda().is_none()).map(Function::name).collect()
+    }
+
+    fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.parts().filter_map(|part| if let Kind::Call(function) = &part.0.kind { Some(function) } else { None })
     }
 
     /// The conditions that must all hold for it to hold.

@@ -53,7 +53,10 @@ impl Bundle {
     }
 
     /// `room` is scratch for a bundle of each row. The rows of `from` and of `to` are equally many.
-    pub(crate) fn gather(
+    ///
+    /// # Safety
+    /// All of that memory must have so many rows, and each index must be one of them.
+    pub(crate) unsafe fn gather(
         &self,
         launcher: &mut Launcher,
         [from, to]: [&[u64]; 2],
@@ -70,7 +73,10 @@ impl Bundle {
         let (grid, instance) = (launcher.strided(length.capacity()), |file| {
             Instance::new(file, format_args!("{widths}, {}", self.bytes()))
         });
-        launcher.launch(instance(INTERLEAVE_VALUES), grid, &[&from, &length, &room])?;
-        launcher.launch(instance(GATHER_BUNDLES), grid, &[&room, &indices, &length, &to])
+        // SAFETY: passed on to the caller.
+        unsafe {
+            launcher.launch(instance(INTERLEAVE_VALUES), grid, &[&from, &length, &room])?;
+            launcher.launch(instance(GATHER_BUNDLES), grid, &[&room, &indices, &length, &to])
+        }
     }
 }

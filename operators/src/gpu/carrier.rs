@@ -46,11 +46,15 @@ impl Carrier {
     }
 
     /// Indices count on from `first_index`.
-    pub(crate) fn input(&self, launcher: &mut Launcher, input: &Rows, first_index: usize) -> Result<Keyed> {
+    ///
+    /// # Safety
+    /// The rows must have its format.
+    pub(crate) unsafe fn input(&self, launcher: &mut Launcher, input: &Rows, first_index: usize) -> Result<Keyed> {
         let mut keys = input.columns[0];
         if self.is_indirect {
             keys = launcher.scratch(8 * input.length.capacity())?;
-            launcher.number(None, input.length, (input.columns[0], self.format.widths[0] as u64), keys)?;
+            // SAFETY: the scratch has an address for each row.
+            unsafe { launcher.number(None, input.length, (input.columns[0], self.format.widths[0] as u64), keys) }?;
         }
         let payloads = input.columns.get(1).copied().filter(|_| !self.format.gathers).unwrap_or(0);
         Ok(Keyed { keys, payloads, length: input.length, first_index: first_index as u64 })
@@ -79,12 +83,25 @@ impl Carrier {
     }
 
     /// Gathers the columns that did not move with the `written` rows.
-    pub(crate) fn finish(&self, launcher: &mut Launcher, inputs: &[Rows], written: Keyed, output: &Rows) -> Result<()> {
-        self.finish_except(launcher, inputs, written, output, &[])
+    ///
+    /// # Safety
+    /// The rows must have its format, and the written ones must have come from those inputs.
+    pub(crate) unsafe fn finish(
+        &self,
+        launcher: &mut Launcher,
+        inputs: &[Rows],
+        written: Keyed,
+        output: &Rows,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.finish_except(launcher, inputs, written, output, &[]) }
     }
 
     /// The same, but for the columns that have moved in these bundles.
-    pub(crate) fn finish_except(
+    ///
+    /// # Safety
+    /// As for [`Carrier::finish`].
+    pub(crate) unsafe fn finish_except(
         &self,
         launcher: &mut Launcher,
         inputs: &[Rows],
@@ -98,7 +115,8 @@ impl Carrier {
             let (first, indices, length) = (inputs[0].columns[column], Some(written.payloads), written.length);
             let second =
                 inputs.get(1).and_then(|right| Some((inputs[0].length.capacity() as u64, *right.columns.get(column)?)));
-            Gather { first, second, indices, length, width, output }.launch(launcher)?;
+            // SAFETY: passed on to the caller.
+            unsafe { Gather { first, second, indices, length, width, output }.launch(launcher) }?;
         }
         Ok(())
     }

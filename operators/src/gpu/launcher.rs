@@ -17,19 +17,17 @@ pub(crate) struct Launcher<'s> {
     pub(crate) hardware: Hardware,
     layout: Layout,
     live: Option<(Queue<'s>, Launchable<'s, u8, Write>)>,
-    /// What a rehearsal would have launched.
+    /// What a dry run would have launched.
     pub(crate) instances: Vec<Instance>,
 }
 
 impl<'s> Launcher<'s> {
-    pub(super) fn rehearsing(hardware: Hardware) -> Self {
+    pub(super) fn for_dry_run(hardware: Hardware) -> Self {
         Self { hardware, layout: Layout::default(), live: None, instances: Vec::new() }
     }
 
-    /// # Safety
-    /// Every launch through it must meet the terms of [`Queue::launch`].
-    pub(crate) unsafe fn on(queue: Queue<'s>, scratch: Launchable<'s, u8, Write>) -> Self {
-        Self { live: Some((queue, scratch)), ..Self::rehearsing(Hardware::of(queue.gpu())) }
+    pub(crate) fn on(queue: Queue<'s>, scratch: Launchable<'s, u8, Write>) -> Self {
+        Self { live: Some((queue, scratch)), ..Self::for_dry_run(Hardware::of(queue.gpu())) }
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -58,12 +56,19 @@ impl<'s> Launcher<'s> {
         self.zeroed(tiles * STATUS_BYTES)
     }
 
-    pub(crate) fn launch(&mut self, instance: Instance, grid: Grid, arguments: &[&dyn Argument<'s>]) -> Result<()> {
+    /// # Safety
+    /// It must meet the terms of [`Queue::launch`].
+    pub(crate) unsafe fn launch(
+        &mut self,
+        instance: Instance,
+        grid: Grid,
+        arguments: &[&dyn Argument<'s>],
+    ) -> Result<()> {
         let Some((queue, _)) = self.live else {
             self.instances.push(instance);
             return Ok(());
         };
-        // SAFETY: promised to `Launcher::on`.
+        // SAFETY: passed on to the caller.
         unsafe { queue.launch(&instance.load(queue.gpu())?, grid, arguments) }
     }
 
@@ -75,7 +80,10 @@ impl<'s> Launcher<'s> {
     }
 
     /// Writes `first + step * index` as a `u64` for each row.
-    pub(crate) fn number(
+    ///
+    /// # Safety
+    /// The output, and the indices if there are any, must have so many rows.
+    pub(crate) unsafe fn number(
         &mut self,
         indices: Option<u64>,
         length: Length,
@@ -83,18 +91,28 @@ impl<'s> Launcher<'s> {
         output: u64,
     ) -> Result<()> {
         let (instance, grid) = (Instance::new(NUMBER_ROWS, format_args!("u64")), self.strided(length.capacity()));
-        self.launch(instance, grid, &[&indices.unwrap_or(0), &length, &first, &step, &output])
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch(instance, grid, &[&indices.unwrap_or(0), &length, &first, &step, &output]) }
     }
 
-    pub(crate) fn copy(&mut self, first: u64, length: Length, width: usize, output: u64) -> Result<()> {
-        Gather { first, second: None, indices: None, length, width, output }.launch(self)
+    /// # Safety
+    /// Both columns must have so many values of this width.
+    pub(crate) unsafe fn copy(&mut self, first: u64, length: Length, width: usize, output: u64) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { Gather { first, second: None, indices: None, length, width, output }.launch(self) }
     }
 
     /// Gives an output its input's count, if the input has one.
-    pub(crate) fn keep_count(&mut self, input: &Rows, output: &Rows) -> Result<()> {
-        match input.length.count {
-            0 => Ok(()),
-            count => self.copy(count, Length::exactly(1), 4, output.length.count),
+    ///
+    /// # Safety
+    /// The output must have a count.
+    pub(crate) unsafe fn keep_count(&mut self, input: &Rows, output: &Rows) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match input.length.count {
+                0 => Ok(()),
+                count => self.copy(count, Length::exactly(1), 4, output.length.count),
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
 //! GPU algorithms from rows to rows. The scheduler's morsels and a caller's own stream run the same ones.
 
-mod append;
 mod bundle;
 mod carrier;
 mod launcher;
@@ -11,7 +10,6 @@ use crosslane_runtime::gpu::{Launchable, Queue, Read, Write};
 use crosslane_runtime::memory::ALIGNMENT;
 use crosslane_runtime::{Result, require};
 
-pub(crate) use self::append::{Origin, Rearrange};
 pub(crate) use self::bundle::Bundle;
 pub(crate) use self::carrier::Carrier;
 pub(crate) use self::launcher::{Launcher, STATUS_BYTES};
@@ -21,6 +19,13 @@ use crate::kernel::Hardware;
 
 /// A radix sort's look-back holds a position and a tile's rows in 31 bits.
 pub(crate) const MOST_ROWS: usize = (1 << 31) - (1 << 17);
+
+/// Stands for the width of a column that has a bit for each row, in words of 32.
+pub(crate) const BITMAP: usize = usize::MAX;
+
+pub(crate) fn column_bytes(width: usize, rows: usize) -> usize {
+    if width == BITMAP { 4 * rows.div_ceil(32) } else { width * rows }
+}
 
 pub(crate) fn check_rows(rows: usize) -> Result<()> {
     require!(rows <= MOST_ROWS, "a GPU takes at most {MOST_ROWS} rows at once, not {rows}");
@@ -48,7 +53,9 @@ pub(crate) unsafe trait Algorithm {
         4
     }
 
-    fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()>;
+    /// # Safety
+    /// The columns must have its widths and their capacities, and the output must have its summary.
+    unsafe fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()>;
 }
 
 /// The memory of one input or output.
@@ -66,7 +73,8 @@ impl<Mode> Lent<'_, '_, Mode> {
             |summary: Launchable<u8, Mode>| summary.len() >= summary_bytes && summary.address().is_multiple_of(8);
         check_rows(self.capacity)?;
         require!(
-            lengths.eq(widths.iter().map(|width| width * self.capacity)) && self.summary.is_none_or(has_summary),
+            lengths.eq(widths.iter().map(|&width| column_bytes(width, self.capacity)))
+                && self.summary.is_none_or(has_summary),
             "the columns do not hold {} rows of {widths:?} bytes",
             self.capacity
         );
@@ -76,13 +84,14 @@ impl<Mode> Lent<'_, '_, Mode> {
 }
 
 /// Goes through an algorithm without a GPU, to learn its scratch and its kernels.
-pub(crate) fn rehearse(algorithm: &dyn Algorithm, hardware: Hardware, inputs: &[usize]) -> Result<Launcher<'static>> {
+pub(crate) fn dry_run(algorithm: &dyn Algorithm, hardware: Hardware, inputs: &[usize]) -> Result<Launcher<'static>> {
     let rows = |columns, capacity| Rows { columns: vec![0; columns], length: Length::exactly(capacity) };
     let output = rows(algorithm.output_widths().len(), algorithm.capacity(inputs));
     let inputs: Vec<_> =
         (0..).zip(inputs).map(|(input, &capacity)| rows(algorithm.input_widths(input).len(), capacity)).collect();
-    let mut launcher = Launcher::rehearsing(hardware);
-    algorithm.launch(&mut launcher, &inputs, &output).map(|()| launcher)
+    let mut launcher = Launcher::for_dry_run(hardware);
+    // SAFETY: this launcher launches nothing.
+    unsafe { algorithm.launch(&mut launcher, &inputs, &output) }.map(|()| launcher)
 }
 
 /// Everything must be used on this queue only.
@@ -105,11 +114,11 @@ pub(crate) fn queue<'s>(
         "scratch must start on a multiple of {ALIGNMENT} bytes"
     );
     // SAFETY: the memory is what the algorithm asks for, and it promises the rest.
-    algorithm.launch(&mut unsafe { Launcher::on(queue, scratch) }, &inputs, &output)
+    unsafe { algorithm.launch(&mut Launcher::on(queue, scratch), &inputs, &output) }
 }
 
 /// The kernels that an algorithm launches on large inputs.
 #[cfg(test)]
 pub(crate) fn instances(algorithm: &dyn Algorithm, hardware: Hardware) -> Vec<crate::kernel::Instance> {
-    rehearse(algorithm, hardware, &[1 << 22; 2]).unwrap().instances
+    dry_run(algorithm, hardware, &[1 << 22; 2]).unwrap().instances
 }

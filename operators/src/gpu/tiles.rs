@@ -18,8 +18,6 @@ pub(crate) enum Family {
     Scan,
     Reduce,
     Versions,
-    Lookup,
-    PartitionLookup,
 }
 
 const ANY: usize = usize::MAX;
@@ -60,9 +58,6 @@ const TILES: &[(Family, u32, usize, usize, usize, usize)] = &[
     (Reduce, 75, ANY, 256, 7, 64),
     (Versions, 80, 8, 512, 15, 64),
     (Versions, 75, ANY, 512, 9, 64),
-    (Lookup, 75, 12, 256, 8, 64),
-    (Lookup, 75, ANY, 256, 4, 64),
-    (PartitionLookup, 75, ANY, 512, 4, 64),
 ];
 
 /// It prints as a kernel's last template arguments: `THREADS, ITEMS, BLOCKS`.
@@ -93,8 +88,6 @@ impl Tile {
             Buckets => (None, Knob::BucketItems),
             Merge | Sets => (Some(Knob::MergeThreads), Knob::MergeItems),
             Scan | Reduce | Versions => (Some(Knob::ScanThreads), Knob::ScanItems),
-            Lookup => (None, Knob::JoinItems),
-            PartitionLookup => (Some(Knob::JoinThreads), Knob::JoinItems),
         };
         let threads = threads_knob.and_then(|knob| tuning.get(knob)).unwrap_or(threads);
         let items = tuning.get(items_knob).unwrap_or(items);

@@ -16,10 +16,11 @@ use super::table::GroupTable;
 use crate::cpu::{Isa, Vectorised};
 use crate::kernel::Hardware;
 use crate::partition::phase::{PartitionPhase, Piece, Target};
-use crate::partition::radix::{MOST_BITS, Radix};
+use crate::partition::radix::Radix;
 use crate::pipeline::{Context, VECTOR_ROWS};
 use crate::source::Source;
 use crate::table::{typed, typed_mut};
+use crate::tuning::MOST_BITS;
 
 const PHASE: &str = "merge";
 

@@ -32,9 +32,6 @@ use crate::expression::{Class, Expression, PackedKeys, Primitive, Register, Valu
 use crate::pipeline::{Context, Flow};
 use crate::table::{Bounds, Bytes, Chunk, Codes, Column, Encoding, Field, Table, Type};
 
-/// Longer text gets a dictionary, since every row of a key takes as many bytes as the longest.
-const LONGEST_PACKED_TEXT: i128 = 64;
-
 /// What a sink is to do with a flow's rows.
 pub(crate) struct Grouping {
     /// The packed key.
@@ -53,6 +50,8 @@ struct Groups {
 }
 
 /// The keys and then the aggregates, for each group. With no keys there is one group, even of no rows.
+///
+/// Text in a key must be short, since every row takes as many bytes as the longest.
 pub(crate) fn group(
     context: &Context,
     flow: Flow,
@@ -67,10 +66,7 @@ pub(crate) fn group(
         let codes = if is_ordered == Some(true) { Codes::Sorted } else { Codes::Distinct };
         flow.decode_unless(column, codes);
         let Register { class, bounds, .. } = flow.columns[column].data;
-        let is_too_wide = match is_ordered {
-            None => class == Class::Text && bounds.max > LONGEST_PACKED_TEXT,
-            Some(is_ordered) => is_ordered && (class == Class::Text || bounds.span_bits() > 64),
-        };
+        let is_too_wide = is_ordered == Some(true) && (class == Class::Text || bounds.span_bits() > 64);
         wanted.extend(is_too_wide.then_some((column, codes)));
     }
     let mut flow = flow.with_dictionaries(context, &wanted)?;

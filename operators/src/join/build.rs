@@ -1,167 +1,260 @@
-//! Builds the one table of a hash join.
+//! The sink of a build side's pipeline.
+//!
+//! Its rows are stored, and an index finds one of them for each key, as that key's *representative*. If keys repeat, the
+//! index also leads from there to the others. So no build sorts for that reason, or starts again.
 
-use std::ops::RangeInclusive;
-
-use bytemuck::{Zeroable, cast_slice_mut};
-use crosslane_kernels::BUILD_TABLE;
-use crosslane_runtime::memory::{Buffer, Placement, View};
-use crosslane_runtime::schedule::*;
 use crosslane_runtime::{Result, require};
 
-use super::directory::{Directory, Scheme};
-use super::hits::{Faults, Summary};
-use crate::gpu::Launcher;
-use crate::kernel::Instance;
-use crate::morsel::typed;
-use crate::partition::gpu::Table;
-use crate::row::{Payload, Row, Word, with_type};
-use crate::source::Source;
-use crate::whole::Whole;
+use super::choose::{self, MOST_BUILD_ROWS};
+use super::hash::Table;
+use super::keys::{self, KeyColumn, Packed, Packing};
+use super::radix::{self, Digits};
+use super::rounds::Rounds;
+use super::sort_merge::SortedWords;
+use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase, step};
+use crate::expression::{Expression, Program, Register, Value};
+use crate::pipeline::{Context, Flow, Kept, Restored, Stored};
 
-pub(super) const NAME: &str = "build";
-
-/// The build is one morsel, whose table is indexed with 32 bits.
-const MOST_ROWS: u64 = 1 << 30;
-
-#[derive(Debug)]
-pub(super) struct HashTable {
-    pub(super) directory: Directory,
-    pub(super) memory: Buffer<u8>,
-    /// Whether the caller chose its place, so that it is probed there.
-    pub(super) is_placed: bool,
+/// What a build side's pipeline leaves.
+pub(crate) enum Built {
+    Whole(Box<BuildSide>),
+    InRounds(Box<Rounds>),
 }
 
-/// The GPU budget that builds and holds a table, with room left to probe it.
-pub(super) fn budget_for(directory: &Directory) -> u64 {
-    let (table, input) = (directory.bytes() as u64, (directory.rows * directory.shape.bytes()) as u64);
-    table + input.max(table.min(1 << 30)) + (1 << 16)
+pub(crate) struct BuildSide {
+    /// Their one word is the key's. If that is a hash, their extras are the key's columns.
+    pub(super) rows: Stored,
+    pub(super) packing: Packing,
+    pub(super) index: Index,
 }
 
-impl HashTable {
-    /// Of at least one row. A table that no GPU has room for is built on the host.
-    pub(super) fn build(
-        job: &Job,
-        source: &Source,
-        scheme: Scheme,
-        placement: Option<&Placement>,
-    ) -> Result<(Self, Faults)> {
-        require!(source.rows() <= MOST_ROWS, "a hash join builds from at most 2^30 rows; use the radix join");
-        let directory = Directory::whole(scheme, source.packed_shape(), source.rows() as usize);
-        let (build, runtime) = (Build { source, directory }, job.runtime());
-        let fits = job.unused_gpu_bytes(&[NAME]).map(|unused| budget_for(&directory) <= unused);
-        job.expect_host_bytes(if fits == Some(true) { 0 } else { directory.bytes() as u64 })?;
-        let (mut memory, has_repeats) = match fits {
-            Some(false) if job.cpus(NAME).is_empty() => build.on_this_thread(job),
-            Some(false) => job.run_preferring(Devices::Cpu, &build),
-            // One GPU builds far faster than one CPU thread.
-            _ => job.run_preferring(Devices::Gpu, &build),
-        }?;
-        if let Some(placement) = placement {
-            let built = std::mem::replace(&mut memory, runtime.buffer(directory.bytes(), placement)?);
-            memory.write(0, &built)?;
+pub(super) enum Index {
+    /// There are no rows.
+    Empty,
+    Hash(Table),
+    /// With the digits by which the probe side is to be partitioned.
+    Radix(Table, Digits),
+    SortMerge(SortedWords),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lookup {
+    pub(super) found: Register,
+    /// It is unspecified where nothing was found.
+    pub(super) row: Register,
+}
+
+/// How an index finds the rows of a word.
+pub(super) trait Finder {
+    fn has_repeats(&self) -> bool;
+
+    /// A test that is cheaper than a look-up, and that every word in the index passes.
+    fn may_have(&self, _: &mut Program, _word: Register) -> Register {
+        Register::ONE
+    }
+
+    /// Finds the word's representative.
+    fn look_up(&self, program: &mut Program, word: Register) -> Lookup;
+
+    /// The number of rows that a representative stands for, itself among them.
+    fn count(&self, program: &mut Program, representative: Register) -> Register;
+
+    /// One of those rows, by its rank among them.
+    fn member(&self, program: &mut Program, representative: Register, rank: Register) -> Register;
+}
+
+impl EquiJoin {
+    pub(crate) fn build(&self, context: &Context, flow: Flow, used: &Used) -> Result<Built> {
+        let is_radix = self.method.algorithm == JoinAlgorithm::Radix;
+        let context = &context.for_pipeline_of(if is_radix { phase::PARTITION } else { phase::BUILD });
+        context.job.note("build", self.build.name());
+        Ok(match Rounds::plan(self, context, flow, used)? {
+            Ok(rounds) => Built::InRounds(rounds.into()),
+            Err(flow) => Built::Whole(self.build_whole(context, flow, used)?.into()),
+        })
+    }
+
+    pub(crate) fn build_whole(&self, context: &Context, input: Flow, used: &Used) -> Result<BuildSide> {
+        let mut flow = input.clone().keeping_order(self.may_merge());
+        let mut keys = keys::bind(&mut flow, self.keys_of(self.build))?;
+        if !self.nulls_equal && !self.kind.keeps(self.build) {
+            keys::drop_nulls(&mut flow, &mut keys);
         }
-        Ok((Self { directory, memory, is_placed: placement.is_some() }, Faults { has_repeats, overflows: false }))
-    }
-}
-
-struct Build<'a> {
-    source: &'a Source<'a>,
-    directory: Directory,
-}
-
-pub(super) fn instance(directory: &Directory, layout: &str) -> Instance {
-    Instance::new(BUILD_TABLE, format_args!("{}, {}, {layout}", directory.scheme.on_gpu(), directory.shape.cuda_type()))
-}
-
-impl Build<'_> {
-    fn on_this_thread(&self, job: &Job) -> Result<(Buffer<u8>, bool)> {
-        let placement =
-            job.gpus(NAME).next().map_or_else(Placement::pageable, |(gpu, _)| Placement::pinned().gpu(gpu.ordinal()));
-        let (mut memory, mut first) = (job.runtime().buffer(self.directory.bytes(), &placement)?, 0);
-        for range in &self.source.work {
-            let on_host = |(column, &width): (&View<u8>, &usize)| {
-                let mut copy = job.runtime().buffer(range.rows.len() * width, &Placement::pageable())?;
-                copy.write(0, column.slice(range.rows.start * width..range.rows.end * width)).map(|()| copy)
-            };
-            let columns = self.source.chunks[range.chunk].iter().zip(&self.source.widths).map(on_host);
-            let columns = columns.collect::<Result<Vec<Buffer<u8>>>>()?;
-            let payloads = columns.get(1).map(Buffer::as_slice).transpose()?;
-            first = self.pack(memory.as_mut_slice()?, first, columns[0].as_slice()?, payloads);
+        let packing =
+            Packing::new(keys.iter().map(|key| KeyColumn::of(&mut flow.program, key)).collect(), self, context.seed);
+        let words = &[packing.pack(&mut flow.program, &keys).word];
+        let extras = if packing.range.is_none() { &keys[..] } else { &[] };
+        let mut rows = Stored::new(context, flow, Kept { columns: &used.carried, words, extras })?;
+        context.needs_rows()?;
+        require!(rows.rows() <= MOST_BUILD_ROWS, "one table of a join holds at most {MOST_BUILD_ROWS} rows");
+        rows.encode_text(choose::MOST_ENCODED_ROWS)?;
+        let index = if rows.rows() == 0 { Index::Empty } else { self.index(context, &mut rows, packing.range)? };
+        let side = BuildSide { rows, packing, index };
+        match side.has_collision(context)? {
+            false => Ok(side),
+            true => self.build_whole(&context.reseeded(), input, used),
         }
-        let has_repeats = self.directory.build(memory.as_mut_slice()?);
-        Ok((memory, has_repeats))
     }
 
-    /// Puts rows in the table from row `first` on, and says where the next go.
-    fn pack(&self, memory: &mut [u8], first: usize, keys: &[u8], payloads: Option<&[u8]>) -> usize {
-        fn pack<K: Word, V: Payload>(rows: &mut [Row<K, V>], first: usize, keys: &[K], payloads: Option<&[u8]>) {
-            let payloads = payloads.map(typed::<V>);
-            for (index, (row, &key)) in rows[first..].iter_mut().zip(keys).enumerate() {
-                *row = Row {
-                    key,
-                    payload: payloads.map_or(V::narrow((first + index) as u64), |payloads| payloads[index]),
-                };
-            }
+    /// It also puts the rows in one chunk, and in the order that the index wants.
+    fn index(&self, context: &Context, rows: &mut Stored, range: Option<u128>) -> Result<Index> {
+        let layout = self.choose_layout(rows.rows(), range)?;
+        let (algorithm, building) = (self.choose_algorithm(context, rows, layout), &context.in_phase(phase::BUILD));
+        if algorithm == JoinAlgorithm::SortMerge {
+            context.job.note("algorithm", "sort-merge");
+            return SortedWords::new(self, building, rows).map(Index::SortMerge);
         }
-        let (shape, [.., rows]) = (self.directory.shape, self.directory.places());
-        with_type!(key K = shape.key, with_type!(payload V = shape.payload,
-            pack::<K, V>(cast_slice_mut(&mut memory[rows]), first, typed(keys), payloads)));
-        first + keys.len() / shape.key
+        context.job.note("scheme", layout.scheme());
+        if algorithm == JoinAlgorithm::Radix {
+            context.job.note("algorithm", "radix");
+            return radix::build(self, context, rows, layout).map(|(table, digits)| Index::Radix(table, digits));
+        }
+        context.job.note("algorithm", "hash");
+        *rows = step::contiguous(building, rows)?;
+        if self.fetches_records(rows) {
+            rows.records = step::contiguous(building, &rows.interleaved(context)?)?.pieces(0).next().cloned();
+            context.job.note("values", "a row at a time");
+        }
+        let table = Table::build(building, rows, layout, None, self.lists_matches())?;
+        self.method
+            .table_memory
+            .iter()
+            .try_fold(table, |table, memory| table.placed(context.job.runtime(), memory))
+            .map(Index::Hash)
+    }
+
+    /// Stores a flow's rows, and gives them with the position of one row that has the same keys as each.
+    pub(crate) fn representatives(
+        context: &Context,
+        flow: Flow,
+        keys: &[Expression],
+        used: Vec<bool>,
+    ) -> Result<(Flow, Register, BuildSide)> {
+        let mut join = Self::new(Kind::Semi, keys.iter().map(|key| [key.clone(), key.clone()]).collect(), None);
+        (join.nulls_equal, join.build, join.method.algorithm) = (true, Side::Left, JoinAlgorithm::Hash);
+        let used = join.used(Side::Left, &flow.fields, used);
+        let side = join.build_whole(context, flow, &used)?;
+        let (flow, representative) = side.scan_with_representatives();
+        Ok((flow, representative, side))
     }
 }
 
-impl Phase for Build<'_> {
-    type Morsel = Whole;
-    type Output = (Buffer<u8>, bool);
-
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn work(&self) -> Vec<Whole> {
-        vec![Whole { rows: self.source.rows(), location: self.source.work[0].location }]
-    }
-
-    fn morsel_rows(&self, work: &Whole, _: Worker) -> RangeInclusive<u64> {
-        work.rows..=work.rows
-    }
-
-    fn cut(&self, work: &Whole, _: Size) -> Result<(Whole, Vec<Whole>)> {
-        Ok((*work, Vec::new()))
-    }
-
-    fn needs(&self, _: &Whole, _: Worker) -> Result<Needs<'_>> {
-        let needs =
-            (0..self.source.widths.len()).map(|index| self.source.column(index)).fold(Needs::default(), Needs::input);
-        let needs = needs.output(size_of::<Summary>(), Destination::Host).alone(true);
-        Ok(needs.output(self.directory.bytes(), Destination::Worker { headroom: 0 }))
-    }
-
-    fn run(&self, _: &Whole, mut task: CpuTask) -> Result<()> {
-        let mut first = 0;
-        for (piece, keys) in task.inputs[0].iter().enumerate() {
-            first = self.pack(task.outputs[1], first, keys, task.inputs.get(1).map(|payloads| payloads[piece]));
+impl Built {
+    /// Drops rows whose keys are not here.
+    pub(crate) fn reduce<'a>(&self, mut flow: Flow, keys: impl IntoIterator<Item = &'a Expression>) -> Result<Flow> {
+        if let Self::Whole(side) = self {
+            side.look_up(&mut flow, keys, true)?;
         }
-        let mut summary = Summary::zeroed();
-        summary.has_repeats = self.directory.build(task.outputs[1]).into();
-        task.outputs[0].copy_from_slice(bytemuck::bytes_of(&summary));
-        Ok(())
+        Ok(flow)
     }
 
-    fn queue(&self, _: &Whole, task: GpuTask) -> Result<()> {
-        let (directory, summary, memory) = (&self.directory, task.outputs[0], task.outputs[1]);
-        let (input, [_, links, _]) = (Table::of_columns(&task.inputs, directory.shape, 0), directory.places());
-        [summary, memory.slice(0..links.end)].into_iter().try_for_each(|zeroed| task.queue.fill(&zeroed.cast()?, 0))?;
-        // SAFETY: `raw` checks the input's length, the memory is the directory's, and that has a free slot.
-        let mut launcher = unsafe { Launcher::on(task.queue, task.scratch) };
-        let (rows, grid) = (input.raw(directory.shape, directory.rows)?, launcher.strided(directory.rows));
-        let arguments = (directory.rows as u32, directory.at(memory.address()));
-        launcher.launch(instance(directory, input.layout()), grid, &[&rows, &arguments.0, &arguments.1, &summary])
+    pub(super) fn may_repeat_keys(&self) -> bool {
+        !matches!(self, Self::Whole(side) if side.repeating().is_none())
+    }
+}
+
+impl BuildSide {
+    fn finder(&self) -> Option<&dyn Finder> {
+        match &self.index {
+            Index::Empty => None,
+            Index::Hash(table) | Index::Radix(table, _) => Some(table),
+            Index::SortMerge(words) => Some(words),
+        }
     }
 
-    fn combine(&self, mut finished: Vec<Finished<Whole>>) -> Result<(Buffer<u8>, bool)> {
-        let mut outputs = finished.remove(0).outputs;
-        let summary: Summary = bytemuck::pod_read_unaligned(outputs[0].as_slice()?);
-        Ok((outputs.remove(1), summary.has_repeats != 0))
+    /// Its index, if any key repeats.
+    pub(super) fn repeating(&self) -> Option<&dyn Finder> {
+        self.finder().filter(|finder| finder.has_repeats())
+    }
+
+    pub(super) fn pack<'a>(
+        &self,
+        flow: &mut Flow,
+        keys: impl IntoIterator<Item = &'a Expression>,
+    ) -> Result<(Packed, Vec<Value>)> {
+        keys::bind(flow, keys).map(|keys| (self.packing.pack(&mut flow.program, &keys), keys))
+    }
+
+    /// Finds the representative of each row's key. Where a row has none, the look-up says so, or else the row is dropped.
+    pub(super) fn look_up<'a>(
+        &self,
+        flow: &mut Flow,
+        keys: impl IntoIterator<Item = &'a Expression>,
+        drops_misses: bool,
+    ) -> Result<Lookup> {
+        let mut lookup = Lookup { found: Register::ZERO, row: Register::ZERO };
+        if let Some(finder) = self.finder() {
+            let (Packed { word, is_possible }, keys) = self.pack(flow, keys)?;
+            let may_have = if drops_misses { finder.may_have(&mut flow.program, word) } else { Register::ONE };
+            flow.keep(may_have);
+            let (Lookup { found, row }, program) = (finder.look_up(&mut flow.program, word), &mut flow.program);
+            let (found, is_same) = (program.and(is_possible, found), self.has_key(program, row, &keys));
+            lookup = Lookup { found: program.and(found, is_same), row };
+        }
+        if drops_misses {
+            flow.keep(std::mem::replace(&mut lookup.found, Register::ONE));
+        }
+        Ok(lookup)
+    }
+
+    /// Its rows, each with its representative.
+    pub(super) fn scan_with_representatives(&self) -> (Flow, Register) {
+        let (mut flow, Restored { words, .. }) = self.rows.scan();
+        let representative = match self.repeating() {
+            Some(finder) => finder.look_up(&mut flow.program, words[0]).row,
+            None => flow.position(),
+        };
+        (flow, representative)
+    }
+
+    /// The columns of a row's key, which must be too wide for a word.
+    pub(crate) fn key_of(&self, program: &mut Program, row: Register) -> Vec<Value> {
+        self.rows.fetch(program, row).extras
+    }
+
+    /// Whether a row, whose word is that of these keys, has the very keys.
+    fn has_key(&self, program: &mut Program, row: Register, keys: &[Value]) -> Register {
+        let own = if self.packing.range.is_none() { self.key_of(program, row) } else { Vec::new() };
+        keys::are_equal(program, keys, &own)
+    }
+
+    /// Whether two different keys have the same hash, which happens for about one seed in 2^65 / rows².
+    fn has_collision(&self, context: &Context) -> Result<bool> {
+        if self.repeating().is_none() || self.packing.range.is_some() {
+            return Ok(false);
+        }
+        let (mut flow, representative) = self.scan_with_representatives();
+        let position = flow.position();
+        let keys = self.key_of(&mut flow.program, position);
+        let is_same = self.has_key(&mut flow.program, representative, &keys);
+        let differs = flow.program.not(is_same);
+        flow.keep(differs);
+        Ok(Stored::new(context, flow, Kept::default())?.rows() > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crosslane_runtime::schedule::Devices;
+
+    use super::*;
+    use crate::Tuning;
+    use crate::expression::{column, hash_words};
+    use crate::join::with_seed;
+    use crate::table::Column;
+
+    #[test]
+    fn keys_whose_hashes_collide_get_another_seed() {
+        const SEED: u64 = 0x1234_5678_9abc_def1;
+        let hash = |word| hash_words([word].into_iter(), SEED);
+        let (first, second) = ([0, u64::MAX], [0, hash(0) ^ hash(u64::MAX)]);
+        let rows = crate::table::Table::new([("a", Column::new(first)), ("b", Column::new(second))]).unwrap();
+        let keys = ["a", "b"].map(|name| [column(name), column(name)]).into();
+        let (join, used) =
+            (EquiJoin::new(Kind::INNER, keys, None), Used { carried: vec![false; 2], read: vec![true; 2] });
+        let side = with_seed(SEED, Devices::Cpu, &Tuning::default(), |context| {
+            join.build_whole(context, Flow::scan(rows.clone()), &used)
+        });
+        assert!(side.packing.seed != SEED && side.repeating().is_none());
     }
 }

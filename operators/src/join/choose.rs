@@ -1,190 +1,200 @@
-//! Chooses a lookup's build side, algorithm and scheme, from the sides' sizes and a sample.
+//! Every choice that a join makes, with its thresholds. They were measured on an H100 and on its host.
 
-use crosslane_runtime::schedule::Execution;
-use crosslane_runtime::{Error, Result, require};
+use crosslane_runtime::{Result, require};
 
-use super::options::Settings;
-use super::survey::SurveyKeys;
-use super::{JoinAlgorithm, JoinKind, JoinScheme, Side, build, probe, radix};
-use crate::order::Natural;
-use crate::row::{Payload, with_type};
-use crate::source::Source;
-use crate::{InstructionSet, Tuning};
+use super::hash::Layout;
+use super::{EquiJoin, JoinAlgorithm, JoinScheme, Kind, Profile, Side, phase};
+use crate::pipeline::{Context, MOST_TINY_ROWS, Stored};
 
-/// Below this, looking at the keys takes longer than it could save.
-const SAMPLED_ROWS: u64 = 1 << 18;
+/// With fewer rows on both sides, looking at their keys takes longer than it could save.
+pub(super) const FEWEST_SAMPLED_ROWS: u64 = 1 << 18;
 
-/// Whether a perfect table is small enough for keys that reach so far beyond the lowest.
-pub(super) fn is_dense(reach: u64, rows: u64) -> bool {
-    reach < (8 * rows).max(1024)
+/// Many probe rows share each row of so small a build side, whose text is therefore given codes.
+pub(super) const MOST_ENCODED_ROWS: usize = 1024;
+
+/// A table has a row's number in 32 bits, and a kernel counts past the last row in as many.
+pub(super) const MOST_BUILD_ROWS: usize = 1 << 31;
+
+/// For each build row at most: its slots, and its count, representative, rank, start and place among the members.
+const TABLE_ROW_BYTES: u64 = 36;
+
+pub(crate) fn build_side(kind: &Kind, profiles: [Profile; 2]) -> Side {
+    /// A build side whose unmatched rows count is read again. One whose keys repeat has them listed, and the probe rows stored.
+    const PENALTY: f64 = 2.0;
+    let cost = |side: Side| {
+        let Profile { rows, has_repeats, .. } = profiles[side as usize];
+        let is_preserved = kind.keeps(side) || side == Side::Left && *kind == Kind::Semi;
+        rows as f64 * PENALTY.powi(i32::from(is_preserved) + i32::from(has_repeats && kind.has_pairs()))
+    };
+    if cost(Side::Left) < cost(Side::Right) { Side::Left } else { Side::Right }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Method {
-    pub(super) algorithm: JoinAlgorithm,
-    pub(super) scheme: JoinScheme,
-    /// For an automatic scheme, whether the keys are worth a survey.
-    pub(super) tries_perfect: bool,
-    pub(super) looks_repeated: bool,
-    /// If the hash join was not asked for, the budget from which a radix join may replace it.
-    pub(super) radix_budget: Option<u64>,
-    /// Whether it is the one that the report names.
-    pub(super) is_first: bool,
+/// Whether a build side is sure to get one table, on any device.
+pub(super) fn is_small(rows: u64) -> bool {
+    rows <= 1 << 16
 }
 
-/// A guess at one side. Everything that a result depends on is checked later.
-#[derive(Clone, Copy, Debug, Default)]
-struct Profile {
-    rows: u64,
-    is_sorted: bool,
-    has_repeats: bool,
-    is_dense: bool,
+/// Whether the `perfect` scheme takes keys that have so many possible values.
+pub(super) fn is_dense(range: u128, rows: u64) -> bool {
+    range <= (8 * u128::from(rows)).clamp(1024, 1 << 32)
 }
 
-pub(super) struct Chooser {
-    algorithm: JoinAlgorithm,
-    scheme: JoinScheme,
-    pub(super) build: Option<Side>,
-    profiles: [Profile; 2],
-    writes_rows: bool,
-    is_on_gpu: bool,
-    pub(super) radix_budget: u64,
+/// Whether a GPU should do a phase's work on some rows, for which it needs so many bytes. The CPUs do what it has no room
+/// for, and it then reads their result over the link.
+pub(super) fn suits_gpu(context: &Context, rows: usize, is_on_host: bool, bytes: usize) -> bool {
+    let unused = context.job.unused_gpu_bytes(&[context.phase]);
+    let fits = unused.is_some_and(|unused| bytes as u64 + context.headroom() <= unused) && rows <= MOST_BUILD_ROWS;
+    fits && (!is_on_host || context.job.cpus(context.phase).is_empty() && rows as u64 > MOST_TINY_ROWS)
 }
 
-impl Profile {
-    /// The sample is one block from the middle, which takes one copy from a GPU and shows the order too.
-    fn of(side: &Source, order: Natural, is_sampled: bool) -> Result<Self> {
-        const SAMPLE_ROWS: u64 = 512;
-        let (rows, first) = (side.rows(), side.rows().saturating_sub(SAMPLE_ROWS) / 2);
-        let Some((chunk, sampled)) = side.segments(first..rows.min(first + SAMPLE_ROWS)).next().filter(|_| is_sampled)
-        else {
-            return Ok(Self { rows, ..Self::default() });
-        };
-        let keys = side.chunks[chunk][0].slice(sampled.start * order.width..sampled.end * order.width);
-        with_type!(key K = order.width, {
-            let mut keys = keys.cast::<K>()?.to_vec()?;
-            let survey = InstructionSet::Portable.run(SurveyKeys { keys: bytemuck::cast_slice(&keys), order });
-            keys.sort_unstable();
-            // Sorted keys go on beyond the block.
-            let is_dense = is_dense(survey.reach(), if survey.is_sorted() { keys.len() as u64 } else { rows });
-            let has_repeats = keys.windows(2).any(|pair| pair[0].widen() == pair[1].widen());
-            Ok(Self { rows, is_sorted: survey.is_sorted(), has_repeats, is_dense })
-        })
-    }
+/// The bytes of a partition's table and rows. They should fit the L2 cache beside the rows that stream through it.
+fn partition_bytes(context: &Context, is_for_gpu: bool) -> u64 {
+    if is_for_gpu { 8 << 20 } else { context.core.cache_bytes as u64 / 2 }
 }
 
-impl Chooser {
-    pub(super) fn new(
-        sides: [&Source; 2],
-        order: Natural,
-        settings: &Settings,
-        tuning: &Tuning,
-        (execution, writes_rows): (&Execution, bool),
-    ) -> Result<Self> {
-        // Setting an algorithm's own options asks for it.
-        let is_placed = |phases: &[&str]| phases.iter().any(|phase| execution.places(phase));
-        let wants_radix = is_placed(&radix::PHASES) || tuning.radix_bits.is_some();
-        let wants_hash = is_placed(&[build::NAME, probe::NAME]) || settings.table_memory.is_some();
-        let algorithm = match settings.algorithm {
-            JoinAlgorithm::Auto if wants_radix => {
-                require!(!wants_hash, "the options are those of both the radix and the hash join; name an algorithm");
-                JoinAlgorithm::Radix
+/// That cut a size into parts of at most `each`.
+pub(super) fn bits_for(size: u64, each: u64) -> u32 {
+    size.div_ceil(each.max(1)).next_power_of_two().ilog2()
+}
+
+/// The bytes that probes read at random.
+fn footprint(rows: &Stored, layout: Layout) -> u64 {
+    (layout.bytes().iter().sum::<usize>() + rows.rows() * rows.widths().iter().sum::<usize>()) as u64
+}
+
+/// The bits by which a radix join partitions its probe side, and at least its build side.
+pub(super) fn radix_bits(context: &Context, rows: &Stored, layout: Layout) -> Result<u32> {
+    let is_for_gpu = !rows.is_on_host() || context.job.cpus(phase::JOIN).is_empty();
+    let wanted = bits_for(footprint(rows, layout), partition_bytes(context, is_for_gpu));
+    // One pass with partitions that are too large costs less than a second pass.
+    Ok(context.tuning.total_bits()?.unwrap_or(wanted.clamp(1, if is_for_gpu { 9 } else { 11 })))
+}
+
+impl EquiJoin {
+    /// Whether its words must keep the order of its keys.
+    pub(super) fn may_merge(&self) -> bool {
+        match self.method.algorithm {
+            JoinAlgorithm::Auto => {
+                self.method.scheme == JoinScheme::Auto && self.profiles.iter().all(|side| side.is_sorted)
             }
-            JoinAlgorithm::Auto if wants_hash => JoinAlgorithm::Hash,
-            named => named,
+            named => named == JoinAlgorithm::SortMerge,
+        }
+    }
+
+    /// For so many build rows, whose words have a `range` unless they are hashes.
+    pub(super) fn choose_layout(&self, rows: usize, range: Option<u128>) -> Result<Layout> {
+        /// A direct table may take so many bytes for each row that is built, and for each that probes.
+        const BYTES_PER_ROW: [u128; 2] = [32, 4];
+        const ALWAYS_DIRECT_BYTES: u128 = 1 << 16;
+        /// A small table stays in a cache anyway, and a sparser one ends a search sooner.
+        const MOST_SPARSE_ROWS: usize = 1 << 14;
+        /// About one miss in a hundred then passes the filter.
+        const KEYS_PER_FILTER_WORD: usize = 4;
+        let (probe, has_rows) = (self.build.other(), self.lists_matches() || self.build == Side::Left);
+        let allowed = ALWAYS_DIRECT_BYTES
+            + BYTES_PER_ROW[0] * rows as u128
+            + BYTES_PER_ROW[1] * u128::from(self.profile(probe).scanned);
+        let is_direct = |range: &u128| match self.method.scheme {
+            JoinScheme::Auto => *range < 1 << 32 && range * if has_rows { 4 } else { 1 } <= allowed,
+            scheme => scheme == JoinScheme::Perfect && is_dense(*range, rows as u64),
         };
-        // A sample from a GPU takes a hundredth of a large join's time, so it is taken only where it can matter.
-        let is_perfect = settings.scheme == JoinScheme::Perfect;
-        let only_counts = !writes_rows && algorithm == JoinAlgorithm::Radix && settings.scheme != JoinScheme::Chaining;
-        let is_sampled = is_perfect || (!only_counts && sides.iter().any(|side| side.rows() >= SAMPLED_ROWS));
-        let profile = |side: usize, is_sampled| {
-            let profile = Profile::of(sides[side], order, is_sampled)?;
-            Ok::<_, Error>(Profile { is_sorted: profile.is_sorted || settings.is_sorted[side], ..profile })
-        };
-        let shorter = usize::from(sides[1].rows() < sides[0].rows());
-        let first = profile(shorter, is_sampled)?;
-        let is_settled = settings.kind == JoinKind::Inner
-            && settings.build.is_none()
-            && !(first.is_sorted || first.has_repeats || is_perfect);
-        let mut profiles = [first, profile(1 - shorter, is_sampled && !is_settled)?];
-        profiles.rotate_left(shorter);
-        let bytes = sides.iter().map(|side| side.rows() * side.row_bytes() as u64).sum();
-        Ok(Self {
-            algorithm,
-            scheme: settings.scheme,
-            build: settings.build,
-            profiles,
-            writes_rows,
-            is_on_gpu: sides
-                .iter()
-                .flat_map(|side| side.views())
-                .all(|view| !view.placement().memory.is_host_accessible()),
-            radix_budget: radix::smallest_budget(bytes, tuning)?,
+        if let Some(range) = range.filter(is_direct) {
+            return Ok(Layout::Direct { range: range as usize, has_rows });
+        }
+        require!(
+            self.method.scheme != JoinScheme::Perfect,
+            "a perfect table needs dense keys, and the {rows} of the {} side span over eight values for each row",
+            self.build.name()
+        );
+        let is_filtered = self.is_selective && !self.kind.keeps(probe);
+        Ok(match self.method.scheme {
+            JoinScheme::Chaining => Layout::Chained { rows },
+            _ => Layout::Linear {
+                slots: rows * if rows <= MOST_SPARSE_ROWS { 4 } else { 2 },
+                filter_words: if is_filtered { rows.div_ceil(KEYS_PER_FILTER_WORD) } else { 0 },
+            },
         })
     }
 
-    /// For a lookup of pairs. `lone` is a side that probes anyway.
-    pub(super) fn build_side(&self, lone: Option<Side>) -> Side {
-        // Grouping repeated keys, or a second lookup, costs about as much as this many times the rows.
-        const PENALTY: u64 = 4;
-        let cost = |side: Side| {
-            let Profile { rows, has_repeats, is_dense, .. } = self.profiles[side as usize];
-            let probes_anyway = lone == Some(side) && self.scheme != JoinScheme::Perfect;
-            (
-                (has_repeats || !is_dense) && self.scheme == JoinScheme::Perfect,
-                rows * PENALTY.pow(u32::from(has_repeats) + u32::from(probes_anyway)),
-            )
+    pub(super) fn choose_algorithm(&self, context: &Context, rows: &Stored, layout: Layout) -> JoinAlgorithm {
+        let (is_direct, is_on_host) = (matches!(layout, Layout::Direct { .. }), rows.is_on_host());
+        // Up to these sizes, the misses in the last cache cost less than moving both sides.
+        let most_bytes: u64 = match (is_on_host, is_direct) {
+            (false, false) => 96 << 20,
+            (true, false) => 48 << 20,
+            (_, true) => 192 << 20,
         };
-        self.build.unwrap_or(if cost(Side::Right) < cost(Side::Left) { Side::Right } else { Side::Left })
-    }
-
-    /// Whether to build from a side that is to be summed. A radix join's tables of counts need it to probe.
-    pub(super) fn builds_summed(&self, side: Side) -> bool {
-        let has_directory = matches!(self.scheme, JoinScheme::Chaining | JoinScheme::Perfect)
-            || self.method(side, true).algorithm == JoinAlgorithm::Hash;
-        self.build_side(None) == side && (self.build.is_some() || has_directory)
-    }
-
-    /// A perfect table is asked of the first lookup's build side only.
-    pub(super) fn method(&self, build_side: Side, is_first: bool) -> Method {
-        let (build, probe) = (self.profiles[build_side as usize], self.profiles[build_side.other() as usize]);
-        let scheme = if self.scheme == JoinScheme::Perfect && !is_first { JoinScheme::Auto } else { self.scheme };
-        let tries_perfect = scheme == JoinScheme::Auto && build.is_dense && probe.rows >= SAMPLED_ROWS;
-        let algorithm = match self.algorithm {
-            JoinAlgorithm::Auto
-                if self.suits_one_table(build, probe, tries_perfect || scheme == JoinScheme::Perfect) =>
-            {
-                JoinAlgorithm::Hash
-            }
-            JoinAlgorithm::Auto
-                if build.is_sorted
-                    && probe.is_sorted
-                    && scheme == JoinScheme::Auto
-                    && build.rows <= u32::MAX.into() =>
-            {
-                JoinAlgorithm::SortMerge
-            }
+        let is_cached = footprint(rows, layout) <= most_bytes;
+        let is_read_in_order = is_direct && self.profile(self.build.other()).is_sorted;
+        // Over the link, a GPU gets rows more slowly than it can probe any table.
+        let waits_for_link = is_on_host && context.has_gpus();
+        match self.method.algorithm {
+            JoinAlgorithm::Auto if is_read_in_order || self.is_selective => JoinAlgorithm::Hash,
+            JoinAlgorithm::Auto if self.may_merge() && !is_small(rows.rows() as u64) => JoinAlgorithm::SortMerge,
+            JoinAlgorithm::Auto if is_cached || waits_for_link => JoinAlgorithm::Hash,
             JoinAlgorithm::Auto => JoinAlgorithm::Radix,
             named => named,
-        };
-        let radix_budget = (self.algorithm == JoinAlgorithm::Auto).then_some(self.radix_budget);
-        Method { algorithm, scheme, tries_perfect, looks_repeated: build.has_repeats, radix_budget, is_first }
+        }
     }
 
-    /// The limits are where the radix join overtakes on an H100, and on its host.
-    fn suits_one_table(&self, build: Profile, probe: Profile, is_perfect: bool) -> bool {
-        let most_rows = match (self.is_on_gpu, is_perfect) {
-            // Only the table's bits are read.
-            (true, true) if !self.writes_rows => (probe.rows / 16).clamp(1 << 22, 1 << 24),
-            // Beyond the L1 cache a lookup takes two trips to the L2, which only saved launches make up for.
-            (true, false) if probe.rows > 1 << 22 => 1 << 13,
-            (true, _) => 1 << 20,
-            // One thread builds the table, and all of them probe.
-            (false, _) => {
-                let within_cache = (probe.rows / 32).clamp(1 << 15, 1 << 16);
-                if is_perfect { (probe.rows / 64).clamp(within_cache, 1 << 24) } else { within_cache }
-            }
-        };
-        build.rows <= most_rows
+    /// Whether a hash join copies the values of each build row side by side, so that a probe reads them in one access.
+    pub(super) fn fetches_records(&self, rows: &Stored) -> bool {
+        let (widths, probe) = (&rows.widths()[1..], self.profile(self.build.other()));
+        let is_wide = (2..=16).contains(&widths.len()) && widths.iter().sum::<usize>() >= 4 * widths.len();
+        let is_read_often =
+            probe.rows >= (4 * rows.rows() as u64).max(1 << 24) && !self.is_selective && !probe.is_sorted;
+        is_wide && is_read_often && rows.rows() > MOST_ENCODED_ROWS
     }
+
+    /// The bits of the rounds in which so many build rows are joined. Each round then leaves a GPU room to work in.
+    pub(super) fn round_bits(&self, context: &Context, rows: u64, row_bytes: usize) -> u32 {
+        const MOST_BITS: u32 = 12;
+        let may_partition = matches!(self.method.algorithm, JoinAlgorithm::Auto | JoinAlgorithm::Radix)
+            && self.method.scheme != JoinScheme::Perfect
+            // A key is computed once for its round, and again within it.
+            && !self.keys.is_empty() && !self.keys.iter().flatten().any(|key| key.has_call());
+        let (bytes, budget) =
+            (rows * (2 * row_bytes as u64 + TABLE_ROW_BYTES), 2 * context.in_phase(phase::JOIN).headroom());
+        let is_cramped = context.job.cpus(phase::JOIN).is_empty() && bytes > budget / 2;
+        let for_gpu = if is_cramped { bits_for(bytes, budget / 4).min(MOST_BITS) } else { 0 };
+        let for_numbers = if rows > MOST_BUILD_ROWS as u64 { bits_for(rows, 1 << 30) } else { 0 };
+        if may_partition { for_gpu.max(for_numbers) } else { 0 }
+    }
+
+    /// Whether its count or sum goes through tables of counts in partitions, and not through a probe of one table.
+    pub(super) fn counts_in_partitions(&self, is_on_gpu: bool, is_dense: bool) -> bool {
+        let (build, probe) = (self.profile(self.build).rows, self.profile(self.build.other()).rows);
+        let most_for_one_table = match (is_on_gpu, is_dense) {
+            // Only the table's bits are read.
+            (true, true) => (probe / 16).clamp(1 << 22, 1 << 24),
+            // Beyond the L1 cache a look-up takes two trips to the L2, which only saved launches make up for.
+            (true, false) if probe > 1 << 22 => 1 << 13,
+            (true, false) => 1 << 20,
+            (false, true) => (probe / 16).clamp(1 << 20, 1 << 24),
+            (false, false) => 1 << 16,
+        };
+        let has_counts = matches!(self.method.scheme, JoinScheme::Auto | JoinScheme::Linear);
+        let is_radix = match self.method.algorithm {
+            JoinAlgorithm::Auto => build > most_for_one_table && !self.may_merge(),
+            named => named == JoinAlgorithm::Radix,
+        };
+        self.kind == Kind::INNER && !self.nulls_equal && self.condition.is_none() && has_counts && is_radix
+    }
+}
+
+/// Whether those counts are kept in bitmaps, where they can be. Clearing them takes a fixed time, which only many rows
+/// beyond the cache make up for.
+pub(super) fn suits_bitmaps(build_rows: u64, probe_rows: u64) -> bool {
+    build_rows > 1 << 22 && build_rows + probe_rows >= 1 << 25
+}
+
+/// The same for a GPU's one pass, in which a bitmap with many repeated keys takes several rounds.
+pub(super) fn suits_tiles(build_rows: u64, probe_rows: u64, has_repeats: bool) -> bool {
+    suits_bitmaps(build_rows, probe_rows) && build_rows <= 1 << 28 && !has_repeats
+}
+
+/// Every worker that shares a partition reads all of its shorter side. So tables of counts give way to a probe if a key
+/// floods both sides, and leaves more than so many rows of each in one of `2^bits` partitions.
+pub(super) fn flood_rows(all_rows: u64, bits: u32) -> u64 {
+    (all_rows / 256).max(2 * (all_rows >> bits)).max(1 << 16)
 }

@@ -47,7 +47,7 @@ pub enum JoinScheme {
     Chaining,
     /// A key whose slot is taken tries further slots.
     Linear,
-    /// The key is the index. It is an error unless the build side's keys are unique, and span at most
+    /// The key is the index. It is an error unless the build side's keys span at most
     /// eight values for each row, or 1024 in all.
     Perfect,
 }
@@ -62,6 +62,8 @@ pub enum Side {
 }
 
 impl Side {
+    pub(crate) const BOTH: [Self; 2] = [Self::Left, Self::Right];
+
     pub(crate) fn other(self) -> Self {
         if self == Self::Left { Self::Right } else { Self::Left }
     }
@@ -71,45 +73,13 @@ impl Side {
     }
 }
 
-/// The options that are a join's own.
+/// What the caller has said about how to join.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Settings {
-    pub(super) kind: JoinKind,
-    pub(super) algorithm: JoinAlgorithm,
-    pub(super) scheme: JoinScheme,
+pub(crate) struct Method {
+    pub(crate) algorithm: JoinAlgorithm,
+    pub(crate) scheme: JoinScheme,
     pub(super) build: Option<Side>,
+    /// Of the left, and of the right.
     pub(super) is_sorted: [bool; 2],
     pub(super) table_memory: Option<Placement>,
-    pub(super) gives_positions: bool,
-}
-
-/// What becomes of the rows that probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kept {
-    /// One row for each match.
-    Pairs,
-    /// One row, if it has any.
-    Matched,
-    /// One row, if it has none.
-    Lone,
-}
-
-impl JoinKind {
-    /// Every kind is made of these parts. One that names a side needs it to probe.
-    pub(super) fn parts(self) -> &'static [(Kept, Option<Side>)] {
-        const PAIRS: (Kept, Option<Side>) = (Kept::Pairs, None);
-        const LONE: [(Kept, Option<Side>); 2] = [(Kept::Lone, Some(Side::Left)), (Kept::Lone, Some(Side::Right))];
-        match self {
-            Self::Inner => &[PAIRS],
-            Self::Left => &[PAIRS, LONE[0]],
-            Self::Right => &[PAIRS, LONE[1]],
-            Self::Full => &[PAIRS, LONE[0], LONE[1]],
-            Self::Semi => &[(Kept::Matched, Some(Side::Left))],
-            Self::Anti => &[LONE[0]],
-        }
-    }
-
-    pub(super) fn gives_right_values(self) -> bool {
-        !matches!(self, Self::Semi | Self::Anti)
-    }
 }

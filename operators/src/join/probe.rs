@@ -1,159 +1,296 @@
-//! Looks any range of rows up in one hash table, or among sorted keys, which every worker can read.
+//! Every kind of join, as a step in the probe side's pipeline.
+//!
+//! A probe row that has at most one match stays in its registers, and learns there whether it has none. Any other row
+//! whose fate depends on having a match, as a build row's may, is marked by its matches and then scanned again.
 
-use std::ops::RangeInclusive;
-
-use bytemuck::cast_slice_mut;
-use crosslane_kernels::PROBE_TABLE;
 use crosslane_runtime::Result;
-use crosslane_runtime::schedule::*;
 
-use super::build::HashTable;
-use super::directory::{Directory, Find};
-use super::hits::{Found, Recorder};
-use super::sink::Block;
-use super::sorted::{Addresses, Search};
-use crate::Tuning;
-use crate::cpu::prefetch_far;
-use crate::gpu::{Family, Length, Tile};
-use crate::kernel::{Hardware, Instance};
-use crate::partition::gpu::Table;
-use crate::row::Shape;
-use crate::source::{Source, scan_morsel_rows};
+use super::build::{BuildSide, Built, Index, Lookup};
+use super::expand::Matches;
+use super::keys::Packed;
+use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase, radix, sort_merge};
+use crate::expression::{Register, Value};
+use crate::pipeline::{Context, Flow, Kept, Marks, Stored};
+use crate::table::{Field, Table, Type};
 
-pub(super) const NAME: &str = "probe";
-
-enum Finder {
-    Table(Directory),
-    /// Among so many keys.
-    Sorted(Search, usize),
+/// What the reader of a join's result needs.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    /// Of the left, and of the right.
+    pub(super) used: &'a [Used; 2],
+    /// Whether one row may stand for several pairs that it cannot tell apart.
+    pub(super) takes_weights: bool,
 }
+
+/// Takes some of a join's rows, with the context of the pipeline that gives them and with each row's weight.
+pub(super) type Deliver<'a> = &'a mut dyn FnMut(&Context, Flow, Register) -> Result<()>;
 
 struct Probe<'a> {
-    source: &'a Source<'a>,
-    finder: Finder,
-    /// The table, or the keys and perhaps their values.
-    shared: Vec<Replicas<'a>>,
-    recorder: &'a Recorder,
-    tuning: &'a Tuning,
+    context: &'a Context<'a>,
+    join: &'a EquiJoin,
+    build: &'a BuildSide,
+    wanted: Wanted<'a>,
 }
 
-pub(super) fn table(
-    job: &Job,
-    source: &Source,
-    table: &HashTable,
-    recorder: &Recorder,
-    tuning: &Tuning,
-) -> Result<Found> {
-    let memory = table.memory.view();
-    let shared = vec![if table.is_placed { job.share(NAME, memory) } else { job.replicate(NAME, &[memory]) }?];
-    job.run(&Probe { source, finder: Finder::Table(table.directory), shared, recorder, tuning })
+/// What becomes of a probe row without a match.
+#[derive(Clone, Copy, PartialEq)]
+enum Unmatched {
+    Dropped,
+    /// It stays, with nulls for the build side's columns.
+    Padded,
+    /// It is dropped, and the others remember their positions.
+    FoundLater,
 }
 
-/// Both sides must be sorted, unless there are no build rows.
-pub(super) fn sorted(
-    job: &Job,
-    source: &Source,
-    build: &Source,
-    search: Search,
-    recorder: &Recorder,
-    tuning: &Tuning,
-) -> Result<Found> {
-    let columns = 0..if search.reads_values() { build.widths.len() } else { 1 };
-    let shared = columns.map(|index| job.replicate(NAME, &build.column(index))).collect::<Result<_>>()?;
-    job.run(&Probe { source, finder: Finder::Sorted(search, build.rows() as usize), shared, recorder, tuning })
-}
-
-pub(super) fn table_kernel(
-    directory: &Directory,
-    probe: Shape,
-    layout: &str,
-    hardware: Hardware,
-    tuning: &Tuning,
-) -> Result<(Instance, Tile)> {
-    let tile = Tile::choose(Family::Lookup, probe.bytes() + directory.shape.payload, hardware, tuning, |_, _| 0)?;
-    let (scheme, build, probe) = (directory.scheme.on_gpu(), directory.shape.cuda_type(), probe.cuda_type());
-    Ok((Instance::new(PROBE_TABLE, format_args!("{scheme}, {build}, {probe}, {layout}, {tile}")), tile))
-}
-
-impl Phase for Probe<'_> {
-    type Morsel = RowRange;
-    type Output = Found;
-
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn work(&self) -> Vec<RowRange> {
-        self.source.work.clone()
-    }
-
-    fn morsel_rows(&self, work: &RowRange, worker: Worker) -> RangeInclusive<u64> {
-        scan_morsel_rows(work.location, worker, self.source.row_bytes())
-    }
-
-    fn cut(&self, work: &RowRange, size: Size) -> Result<(RowRange, Vec<RowRange>)> {
-        Ok(work.cut(size))
-    }
-
-    fn needs(&self, morsel: &RowRange, worker: Worker) -> Result<Needs<'_>> {
-        let (rows, shared) = (morsel.rows.len(), self.shared.iter().map(|memory| memory.near(worker)));
-        let needs = shared.fold(self.source.inputs(morsel), Needs::shared).scratch(self.recorder.scratch_bytes(rows));
-        Ok(self.recorder.with_outputs(needs, rows))
-    }
-
-    fn run(&self, morsel: &RowRange, task: CpuTask) -> Result<()> {
-        let (mut columns, mut position) = (task.inputs.concat(), self.source.position(morsel));
-        let mut fill = |Block { keys, payloads, found, values, needs_values }: Block| {
-            for (column, target) in columns.iter_mut().zip([&mut *keys, &mut *payloads]) {
-                target.copy_from_slice(column.split_off(..target.len()).unwrap_or_default());
-                prefetch_far(column.as_ptr(), target.len() / 4);
-            }
-            if self.source.is_numbered {
-                cast_slice_mut(payloads)
-                    .iter_mut()
-                    .zip(position..)
-                    .for_each(|(payload, position): (&mut u64, _)| *payload = position);
-            }
-            let (rows, block) = (found.len(), Block { keys, payloads, found, values, needs_values });
-            match &self.finder {
-                Finder::Table(directory) => {
-                    self.recorder.core.instructions.run(Find { directory, memory: task.shared[0], block })
-                }
-                Finder::Sorted(search, _) => search.on_cpu(&task.shared, position, block),
-            }
-            position += rows as u64;
+impl EquiJoin {
+    /// All of its rows as one flow. If they come in several parts, those are written out.
+    pub(crate) fn probe(&self, context: &Context, flow: Flow, built: &Built, used: &[Used; 2]) -> Result<Flow> {
+        let of_right = if self.kind.has_pairs() { &used[1].carried[..] } else { &[] };
+        let carried = [&used[0].carried, of_right].concat();
+        let is_kept = |column: usize| carried.get(column).is_none_or(|&is_carried| is_carried);
+        let write = |flow: Flow| {
+            let named = flow.fields.iter().map(|field| field.name.clone()).zip(flow.columns.clone());
+            let kept = Vec::from_iter(named.enumerate().filter(|(column, _)| is_kept(*column)).map(|(_, it)| it));
+            flow.with_columns(kept).materialize(context)
         };
-        self.recorder.on_cpu(task.outputs, task.scratch, |sink| {
-            sink.add(morsel.rows.len(), &mut fill);
-            Ok(false)
-        })
+        let (mut latest, mut written) = (None, Vec::new());
+        self.probe_in_parts(context, flow, built, Wanted { used, takes_weights: false }, &mut |_, part, _| {
+            latest.replace(part).into_iter().try_for_each(|earlier| write(earlier).map(|table| written.push(table)))
+        })?;
+        let last = latest.expect("a join has a part");
+        if written.is_empty() {
+            return Ok(last);
+        }
+        let fields = last.fields.clone();
+        let mut all = Flow::derived(Table::concatenate(written.into_iter().chain([write(last)?]))?);
+        let mut kept = std::mem::take(&mut all.columns).into_iter();
+        let value = |(column, field): (usize, &Field)| {
+            is_kept(column)
+                .then(|| kept.next())
+                .flatten()
+                .unwrap_or_else(|| Value::null(&mut all.program, &field.data_type))
+        };
+        let columns = fields.iter().enumerate().map(value).collect();
+        Ok(all.with_values(&fields, columns))
     }
 
-    fn queue(&self, morsel: &RowRange, task: GpuTask) -> Result<()> {
-        let (rows, shapes, position) = (morsel.rows.len(), self.recorder.shapes, self.source.position(morsel));
-        let input = Table::of_columns(&task.inputs, shapes.probe, position);
-        let (layout, input) = (input.layout(), input.raw(shapes.probe, rows)?);
-        let shared = |index: usize| task.shared.get(index).map_or(0, |memory| memory.address());
-        // SAFETY: `raw` has checked the input, and the shared memory is what the finder was made for.
-        unsafe {
-            self.recorder.on_gpu(&task, (rows, 0), |launcher, hits| match &self.finder {
-                Finder::Table(directory) => {
-                    let (instance, tile) =
-                        table_kernel(directory, shapes.probe, layout, launcher.hardware, self.tuning)?;
-                    let grid = tile.resident_grid(tile.count(rows), launcher.hardware);
-                    launcher.launch(instance, grid, &[&input, &(rows as u32), &directory.at(shared(0)), &hits])
-                }
-                &Finder::Sorted(search, key_count) => {
-                    let (length, key_count) = (Length::exactly(rows), Length::exactly(key_count));
-                    let addresses =
-                        Addresses { layout, input, length, position, keys: shared(0), values: shared(1), key_count };
-                    search.launch(launcher, shapes, addresses, hits, self.tuning)
-                }
-            })
+    pub(super) fn probe_in_parts(
+        &self,
+        context: &Context,
+        flow: Flow,
+        built: &Built,
+        wanted: Wanted,
+        deliver: Deliver,
+    ) -> Result<()> {
+        match built {
+            Built::Whole(side) => self.probe_whole(context, flow, side, wanted, deliver),
+            Built::InRounds(rounds) => rounds.probe(self, context, flow, wanted, deliver),
         }
     }
 
-    fn combine(&self, finished: Vec<Finished<RowRange>>) -> Result<Found> {
-        self.recorder.combine(finished)
+    pub(super) fn probe_whole(
+        &self,
+        context: &Context,
+        flow: Flow,
+        build: &BuildSide,
+        wanted: Wanted,
+        deliver: Deliver,
+    ) -> Result<()> {
+        let name = if matches!(build.index, Index::Radix(..)) { phase::JOIN } else { phase::PROBE };
+        let context = &context.for_pipeline_of(name).sharing_tables(self.method.table_memory.is_some());
+        let probe = Probe { context, join: self, build, wanted };
+        let flow = probe.arranged(flow)?;
+        let (mut flow, found) = match (&self.kind, self.build) {
+            (Kind::Pairs { .. }, _) => return probe.pairs(flow, deliver),
+            (_, Side::Right) => probe.probe_rows_with_matches(flow)?,
+            (_, Side::Left) => probe.build_rows_with_matches(flow)?,
+        };
+        match &self.kind {
+            Kind::Mark(name) => {
+                flow.fields.push(Field::new(name, Type::Boolean));
+                flow.columns.push(Value::new(Type::Boolean, found));
+            }
+            kind => {
+                let passes = if *kind == Kind::Semi { found } else { flow.program.not(found) };
+                flow.keep(passes);
+            }
+        }
+        deliver(context, flow, Register::ONE)
     }
+}
+
+impl Probe<'_> {
+    fn side(&self) -> Side {
+        self.join.build.other()
+    }
+
+    fn used(&self, side: Side) -> &Used {
+        &self.wanted.used[side as usize]
+    }
+
+    /// The probe rows in the order that suits the index. Any order gives the same result.
+    fn arranged(&self, mut flow: Flow) -> Result<Flow> {
+        let is_merge = matches!(self.build.index, Index::SortMerge(_));
+        // Under `auto`, a merge was chosen because the rows seem to be in order already.
+        let sorts = is_merge && self.join.method.algorithm == JoinAlgorithm::SortMerge;
+        let digits = if let Index::Radix(_, digits) = self.build.index { Some(digits) } else { None };
+        flow.keeps_order = is_merge;
+        if digits.is_none() && !sorts {
+            return Ok(flow);
+        }
+        let (Packed { word, is_possible }, _) = self.build.pack(&mut flow, self.join.keys_of(self.side()))?;
+        let words = &[if sorts { flow.program.select(is_possible, word, Register::ZERO) } else { word }];
+        let context = &if sorts { *self.context } else { self.context.for_pipeline_of(phase::PARTITION) };
+        let mut rows = Stored::new(context, flow, Kept { columns: &self.used(self.side()).read, words, extras: &[] })?;
+        match digits {
+            _ if rows.rows() == 0 => {}
+            Some(digits) => rows = radix::partition(context, &rows, digits)?.0,
+            None => drop(sort_merge::sort(self.join, self.side(), context, &mut rows)?),
+        }
+        Ok(rows.scan().0.keeping_order(is_merge))
+    }
+
+    /// Whether a probe row can tell by itself that it has no match. A caller's function must see only real pairs.
+    fn can_pad(&self) -> bool {
+        self.join.condition.as_ref().is_none_or(|condition| self.build.repeating().is_none() && !condition.has_call())
+    }
+
+    fn look_up(&self, flow: &mut Flow, drops_misses: bool) -> Result<Lookup> {
+        self.build.look_up(flow, self.join.keys_of(self.side()), drops_misses)
+    }
+
+    /// The left's and then the right's.
+    fn in_order<T: Clone>(&self, of_probe: &[T], of_build: &[T]) -> Vec<T> {
+        if self.join.build == Side::Left { [of_build, of_probe] } else { [of_probe, of_build] }.concat()
+    }
+
+    /// The pairs that meet the condition, with the columns of both sides, and their weight.
+    fn matches(&self, mut flow: Flow, unmatched: Unmatched) -> Result<(Matches, Register)> {
+        let build = self.look_up(&mut flow, unmatched != Unmatched::Padded)?;
+        let probe_row = (unmatched == Unmatched::FoundLater).then(|| flow.position());
+        let (mut matches, mut weight) = (Matches { flow, build, probe_row }, Register::ONE);
+        let are_alike = self.join.condition.is_none() && !self.used(self.join.build).carried.contains(&true);
+        match self.build.repeating() {
+            Some(index) if self.wanted.takes_weights && are_alike => weight = matches.weight(index),
+            Some(index) => matches = matches.expand(self.context, &self.used(self.side()).carried, index)?,
+            None => {}
+        }
+
+        let Matches { mut flow, mut build, probe_row } = matches;
+        let (fields, own) = (self.in_order(&flow.fields, &self.build.rows.fields), flow.columns.clone());
+        let mut fetched = self.build.rows.fetch(&mut flow.program, build.row).columns;
+        flow = flow.with_values(&fields, self.in_order(&own, &fetched));
+        match &self.join.condition {
+            Some(condition) if unmatched == Unmatched::Padded => {
+                let value = flow.bind(condition)?;
+                let (holds, fault) =
+                    (value.holds(&mut flow.program), flow.program.select(build.found, value.fault, Register::ZERO));
+                flow.program.insist(fault);
+                build.found = flow.program.and(build.found, holds);
+            }
+            Some(condition) => flow = flow.filter(condition)?,
+            None => {}
+        }
+        fetched.iter_mut().for_each(|value| value.valid = flow.program.and(build.found, value.valid));
+        Ok((Matches { flow: flow.with_values(&fields, self.in_order(&own, &fetched)), build, probe_row }, weight))
+    }
+
+    /// The same rows from a table, so that reading them twice gives the same rows and repeats no work.
+    fn settled(&self, flow: Flow) -> Result<Flow> {
+        let (keeps_order, columns) = (flow.keeps_order, &self.used(self.side()).read);
+        Ok(Stored::new(self.context, flow, Kept { columns, ..Kept::default() })?.scan().0.keeping_order(keeps_order))
+    }
+
+    /// Each probe row, and whether it has a match. They are the left's.
+    fn probe_rows_with_matches(&self, mut flow: Flow) -> Result<(Flow, Register)> {
+        if self.join.condition.is_none() {
+            return self.look_up(&mut flow, self.join.kind == Kind::Semi).map(|lookup| (flow, lookup.found));
+        }
+        if self.can_pad() {
+            let (fields, columns) = (flow.fields.clone(), flow.columns.clone());
+            let (Matches { flow, build, .. }, _) = self.matches(flow, Unmatched::Padded)?;
+            return Ok((flow.with_values(&fields, columns), build.found));
+        }
+        let rows = self.settled(flow)?;
+        let (Matches { flow, probe_row, .. }, _) = self.matches(rows.clone(), Unmatched::FoundLater)?;
+        self.marked(rows, &flow, probe_row.expect("it was asked for"))
+    }
+
+    /// Each build row, and whether it has a match.
+    fn build_rows_with_matches(&self, mut flow: Flow) -> Result<(Flow, Register)> {
+        if self.join.condition.is_some() {
+            let (Matches { flow, build, .. }, _) = self.matches(flow, Unmatched::Dropped)?;
+            return self.marked(self.build.rows.scan().0, &flow, build.row);
+        }
+        // One mark serves for all the rows of a key, so no pair need be visited.
+        let row = self.look_up(&mut flow, true)?.row;
+        let (marks, (mut flow, representative)) = (
+            Marks::new(self.context, &flow, row, self.build.rows.rows() as u64)?,
+            self.build.scan_with_representatives(),
+        );
+        let found = marks.has(&mut flow.program, representative);
+        Ok((flow, found))
+    }
+
+    /// Some stored rows, and whether any of the `pairs` has the position of each.
+    fn marked(&self, mut rows: Flow, pairs: &Flow, position: Register) -> Result<(Flow, Register)> {
+        let (marks, own) = (Marks::new(self.context, pairs, position, rows.table.rows())?, rows.position());
+        let found = marks.has(&mut rows.program, own);
+        Ok((rows, found))
+    }
+
+    fn pairs(&self, flow: Flow, deliver: Deliver) -> Result<()> {
+        let unmatched = match self.join.kind.keeps(self.side()) {
+            false => Unmatched::Dropped,
+            true if self.can_pad() => Unmatched::Padded,
+            true => Unmatched::FoundLater,
+        };
+        let (keeps_build, has_condition) = (self.join.kind.keeps(self.join.build), self.join.condition.is_some());
+        let is_read_again = unmatched == Unmatched::FoundLater || keeps_build && !has_condition;
+        let rows = if is_read_again { self.settled(flow)? } else { flow };
+        let (mut matches, weight) = self.matches(rows.clone(), unmatched)?;
+        if has_condition && (keeps_build || unmatched == Unmatched::FoundLater) {
+            let carried = [&self.used(Side::Left).carried[..], &self.used(Side::Right).carried].concat();
+            let (flow, restored) = matches.store(self.context, &carried, &[])?.scan();
+            matches = Matches::restore(flow, &restored.extras);
+        }
+        let Matches { flow: mut pairs, build, probe_row } = matches;
+        deliver(self.context, pairs.clone(), weight)?;
+
+        if let Some(position) = probe_row {
+            deliver(
+                self.context,
+                padded(self.marked(rows.clone(), &pairs, position)?, self.side(), &pairs),
+                Register::ONE,
+            )?;
+        }
+        if keeps_build {
+            pairs.keep(build.found);
+            let marked = match has_condition {
+                true => self.marked(self.build.rows.scan().0, &pairs, build.row)?,
+                false => self.build_rows_with_matches(rows)?,
+            };
+            deliver(self.context, padded(marked, self.join.build, &pairs), Register::ONE)?;
+        }
+        Ok(())
+    }
+}
+
+/// The rows of a side that have found no match, with nulls for the other columns of the `pairs`.
+fn padded((mut flow, found): (Flow, Register), side: Side, pairs: &Flow) -> Flow {
+    let is_unmatched = flow.program.not(found);
+    flow.keep(is_unmatched);
+    // With the same dictionaries as the pairs have, the two need not be decoded to become one table.
+    let null = |Value { data_type, dictionary, .. }: &Value| match dictionary {
+        Some(_) => Value {
+            dictionary: dictionary.clone(),
+            valid: Register::ZERO,
+            ..Value::new(data_type.clone(), Register::ZERO)
+        },
+        None => Value::null(&mut flow.program, data_type),
+    };
+    let mut columns = Vec::from_iter(pairs.columns.iter().map(null));
+    let first = if side == Side::Left { 0 } else { columns.len() - flow.columns.len() };
+    columns[first..][..flow.columns.len()].clone_from_slice(&flow.columns);
+    flow.with_values(&pairs.fields, columns)
 }

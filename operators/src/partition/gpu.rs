@@ -88,7 +88,38 @@ impl<Mode> Table<'_, Mode> {
     }
 }
 
+pub(crate) const MOST_FOLLOWERS: usize = 64;
+
+/// A further column that moves with the keys. Its values have 1, 2, 4 or 8 bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Follower<'s> {
+    pub(crate) input: Launchable<'s, u8>,
+    pub(crate) output: Launchable<'s, u8, Write>,
+}
+
+/// Mirrors `Followers` in kernels/src/block/followers.cuh.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RawFollowers {
+    from_to_and_width: [[u64; 3]; MOST_FOLLOWERS],
+    count: u64,
+}
+const _: () = assert!(size_of::<RawFollowers>() == 1544);
+
+/// What a partitioning reads and fills.
+pub(crate) struct Memory<'a, 's> {
+    pub(crate) input: Table<'s, Read>,
+    pub(crate) output: Table<'s, Write>,
+    pub(crate) followers: &'a [Follower<'s>],
+    /// For where each partition starts, and the last one ends.
+    pub(crate) bounds: Launchable<'s, u32, Write>,
+    pub(crate) scratch: Launchable<'s, u8, Write>,
+}
+
 pub(crate) struct Partitioner {
+    /// The type in kernels/src/common/radix.cuh that takes the digits from a key.
+    digits: &'static str,
+    follower_widths: Vec<usize>,
     shape: Shape,
     radix: Radix,
     passes: Vec<u32>,
@@ -103,6 +134,8 @@ struct Places {
     /// For each pass but the last.
     bounds: Vec<Range<usize>>,
     between: [Range<usize>; 2],
+    /// Followers go back and forth between these and their outputs.
+    followers: Vec<Range<usize>>,
     bytes: usize,
 }
 
@@ -111,7 +144,16 @@ impl Partitioner {
         let (threads, items) = (tuning.get(Knob::ScatterThreads), tuning.get(Knob::ScatterItems));
         let usual = if is_packed && radix.bits <= MOST_PASS_BITS { MOST_PASS_BITS } else { USUAL_PASS_BITS };
         let passes = passes(radix.bits, tuning.radix_bits.as_deref(), usual, MOST_PASS_BITS);
-        Self { shape, radix, passes, hardware, threads, items }
+        Self { digits: "Radix", follower_widths: Vec::new(), shape, radix, passes, hardware, threads, items }
+    }
+
+    /// The digits are those of a join table's hash, whose seed is the multiplier.
+    pub(crate) fn by_table_hash(self) -> Self {
+        Self { digits: "TableRadix", ..self }
+    }
+
+    pub(crate) fn followed_by(self, follower_widths: Vec<usize>) -> Self {
+        Self { follower_widths, ..self }
     }
 
     pub(crate) fn scratch_bytes(&self, rows: usize) -> usize {
@@ -129,21 +171,30 @@ impl Partitioner {
             bounds: bounds.collect(),
             counts: layout.take(4 * self.radix.fanout()),
             between: [0, 1].map(|index| layout.take(if index < earlier.len() { rows * self.shape.bytes() } else { 0 })),
+            followers: self
+                .follower_widths
+                .iter()
+                .map(|width| layout.take(earlier.len().min(1) * rows * width))
+                .collect(),
             bytes: layout.bytes(),
         }
     }
 
-    /// Queues the passes, which fill `output`, and `bounds` with where each partition starts and
-    /// the last one ends. Everything must be used on this queue only.
-    pub(crate) fn queue<'s>(
-        &self,
-        queue: Queue<'s>,
-        rows: usize,
-        (input, output): (Table<'s, Read>, Table<'s, Write>),
-        bounds: Launchable<'s, u32, Write>,
-        scratch: Launchable<'s, u8, Write>,
-    ) -> Result<()> {
-        require!(rows <= 1 << 31 && bounds.len() == self.radix.fanout() + 1, "a partition's lengths disagree");
+    /// Queues the passes. The memory must be used on this queue only.
+    pub(crate) fn queue<'s>(&self, queue: Queue<'s>, rows: usize, memory: Memory<'_, 's>) -> Result<()> {
+        let Memory { input, output, followers, bounds, scratch } = memory;
+        let holds_rows = |(Follower { input, output }, width): (&Follower, &usize)| {
+            input.len() == rows * width
+                && output.len() == input.len()
+                && (input.address() | output.address()) % *width as u64 == 0
+        };
+        let are_whole = followers.len() == self.follower_widths.len().min(MOST_FOLLOWERS)
+            && followers.iter().zip(&self.follower_widths).all(holds_rows);
+        require!(
+            rows <= 1 << 31 && bounds.len() == self.radix.fanout() + 1 && are_whole,
+            "a partition's lengths disagree"
+        );
+        let mut following = RawFollowers { count: followers.len() as u64, ..Zeroable::zeroed() };
         let (places, gpu) = (self.places(rows), queue.gpu());
         let counts = scratch.slice(places.counts).cast::<u32>()?;
         let mut from = (input.layout(), input.raw(self.shape, rows)?);
@@ -174,6 +225,12 @@ impl Partitioner {
             };
             let to = (to.layout(), to.raw(self.shape, rows)?);
             let (scatter, grid) = self.scatter(from.0, to.0, bits, segments)?;
+            for (index, (raw, follower)) in following.from_to_and_width.iter_mut().zip(followers).enumerate() {
+                let ends_in_output = (self.passes.len() - pass) % 2 == 1;
+                let to = if ends_in_output { follower.output } else { scratch.slice(places.followers[index].clone()) };
+                let from = if pass == 0 { follower.input.address() } else { raw[1] };
+                *raw = [from, to.address(), self.follower_widths[index] as u64];
+            }
 
             let (length, group_bits) = (1u32 << counted, counted - done - bits);
             // SAFETY: `bounds` has a cursor for each group of counts. They are counts of these very
@@ -187,7 +244,7 @@ impl Partitioner {
                 queue.launch(
                     &scatter.load(gpu)?,
                     grid,
-                    &[&from.1, &to.1, &segments, &self.radix.part(done, bits), &bounds],
+                    &[&from.1, &to.1, &segments, &self.radix.part(done, bits), &bounds, &following],
                 )?;
             }
             done += bits;
@@ -204,7 +261,7 @@ impl Partitioner {
     }
 
     fn histogram(&self, layout: &str) -> Instance {
-        Instance::new(HISTOGRAM, format_args!("{}, {layout}, {WIDE_BLOCK}", self.shape.cuda_type()))
+        Instance::new(HISTOGRAM, format_args!("{}, {}, {layout}, {WIDE_BLOCK}", self.digits, self.shape.cuda_type()))
     }
 
     /// The threads of a block, and the rows of each. A tile should give every digit a long run. If
@@ -213,17 +270,27 @@ impl Partitioner {
         let (threads, bytes) = if bits <= 7 { (WIDE_BLOCK / 2, 64 << 10) } else { (WIDE_BLOCK, 160 << 10) };
         let (threads, bytes) =
             (self.threads.unwrap_or(threads), (self.hardware.shared_bytes - (8 << MOST_PASS_BITS)).min(bytes));
-        (threads, self.items.unwrap_or((bytes / threads / self.shape.bytes()).clamp(1, 24)))
+        // A row with followers also keeps its two places in registers.
+        let most_items = if self.follower_widths.is_empty() { 24 } else { 10 };
+        (threads, self.items.unwrap_or((bytes / threads / self.staged_bytes()).clamp(1, most_items)))
+    }
+
+    /// The shared memory for each row of a tile.
+    fn staged_bytes(&self) -> usize {
+        self.shape.bytes().max(if self.follower_widths.is_empty() { 0 } else { 8 })
     }
 
     fn scatter(&self, from: &str, to: &str, bits: u32, segments: Segments) -> Result<(Instance, Grid)> {
         let (threads, items) = self.tile(bits);
         let digits = (1usize << bits).div_ceil(threads);
-        let shared_bytes = threads * (items * self.shape.bytes() + digits * 8);
+        let shared_bytes = threads * (items * self.staged_bytes() + digits * 8);
         let (row, blocks) =
             (self.shape.cuda_type(), self.hardware.resident_blocks(threads, Hardware::USUAL_REGISTERS, shared_bytes)?);
-        let instance =
-            Instance::new(SCATTER, format_args!("{row}, {from}, {to}, {threads}, {items}, {digits}, {blocks}"));
+        let (radix, is_followed) = (self.digits, !self.follower_widths.is_empty());
+        let instance = Instance::new(
+            SCATTER,
+            format_args!("{radix}, {row}, {from}, {to}, {is_followed}, {threads}, {items}, {digits}, {blocks}"),
+        );
         Ok((instance, Grid::new(segments.blocks(threads * items), threads).shared_bytes(shared_bytes)))
     }
 }
@@ -238,6 +305,8 @@ pub(crate) fn instances(hardware: Hardware, tuning: &Tuning) -> Vec<Instance> {
     let mut all = vec![start_cursors()];
     for shape in Shape::all() {
         let partitioner = Partitioner::new(shape, Radix::raw(1), true, hardware, tuning);
+        let partitioner =
+            if shape.bytes() == 12 { partitioner.by_table_hash().followed_by(vec![1]) } else { partitioner };
         for (from, to, bits) in layouts.into_iter().filter(|layout| layout.0 != "Numbered" || shape.payload > 0) {
             all.extend([
                 partitioner.histogram(from),

@@ -13,12 +13,14 @@ use crosslane_runtime::schedule::{Demand, Execution, Outcome};
 use crosslane_runtime::{Result, Runtime, require};
 
 use self::phase::{PartitionPhase, Target};
-use self::radix::{Digits, Hash, MOST_BITS, Radix};
+use self::radix::{Digits, Radix};
 pub use self::stream::GpuPartitioned;
 use crate::cpu::Core;
+use crate::morsel::smallest_gpu_bytes;
 use crate::options::{Options, options};
 use crate::relation::{Erased, Schema};
 use crate::row::{Payload, with_type};
+use crate::tuning::MOST_BITS;
 use crate::{Chunk, Input, Key, Relation};
 
 /// Groups the rows of a relation by the low bits of their keys, or by a hash of them.
@@ -74,9 +76,7 @@ impl<'a, I: Input<Key: Key>> Partition<'a, I> {
 
     fn radix(&self) -> Result<Radix> {
         let key_bits = 8 * size_of::<I::Key>() as u32;
-        self.check().map(|()| {
-            if self.hashed { Radix::hashed(Hash::Partition, key_bits, self.bits) } else { Radix::raw(self.bits) }
-        })
+        self.check().map(|()| if self.hashed { Radix::hashed(key_bits, self.bits) } else { Radix::raw(self.bits) })
     }
 }
 
@@ -104,11 +104,6 @@ impl<K: Key> Partition<'_, Relation<K>> {
             Ok(Partitioned { relation: schema.relation(pieces.into_iter().map(|piece| piece.columns))?, bounds, radix })
         })
     }
-}
-
-/// Room for the counts and bounds of the morsels in flight, and for some thousands of rows in each.
-pub(crate) fn smallest_gpu_bytes(bits: u32, row_bytes: u64) -> u64 {
-    ((32 << bits) + (row_bytes << 15)).next_multiple_of(1 << 20)
 }
 
 impl<K: Key> Partitioned<K> {

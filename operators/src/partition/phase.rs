@@ -186,7 +186,7 @@ impl<D: Digits> Phase for PartitionPhase<'_, D> {
             (_, &[keys, payloads]) if !self.gathers => Table::Columns { keys, payloads },
             _ => Table::Columns { keys: outputs[0], payloads: indices },
         };
-        partitioner.queue(queue, rows, (input, output), bounds, scratch)?;
+        partitioner.queue(queue, rows, gpu::Memory { input, output, followers: &[], bounds, scratch })?;
         if self.gathers {
             for ((&output, &input), &width) in outputs.iter().zip(inputs).zip(&self.source.widths).skip(1) {
                 // SAFETY: the indices are a permutation of the morsel's rows.

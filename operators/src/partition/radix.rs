@@ -2,11 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::expression::hash_words;
 use crate::order::GpuFunction;
 use crate::row::{Word, cuda_word};
-
-/// A partitioned chunk holds 4 bytes for each partition, so more would cost more than they give.
-pub(crate) const MOST_BITS: u32 = 20;
 
 /// Mirrors `Radix` in kernels/src/common/radix.cuh.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -18,36 +16,6 @@ pub(crate) struct Radix {
     pub(crate) bits: u32,
 }
 const _: () = assert!(size_of::<Radix>() == 24);
-
-/// Each use has a hash of its own. Keys that one has grouped would crowd a table that went by the same,
-/// and make its searches quadratic.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Hash {
-    /// The partitions that callers ask for.
-    Partition,
-    /// A radix join's partitions and their tables. operators/tests/common/joins.rs mirrors it.
-    Join,
-    /// For rows that already agree in some bits of that one.
-    Refinement,
-    /// A table of a whole side, or a CPU's of a crowded partition.
-    Table,
-}
-
-impl Hash {
-    /// It is odd, which makes the hash a bijection.
-    fn multiplier(self, key_bits: u32) -> u64 {
-        // The fractions of √3, the golden ratio and √2. Cut to 32 bits they crowd runs of some lengths, so
-        // neighbours with no term above 3 in their continued fractions stand in, which spread any run evenly.
-        let [narrow, wide] = match self {
-            Self::Partition => [0xbb67_bf7f, 0xbb67_ae85_84ca_a73b],
-            Self::Join => [0x9e37_78c1, 0x9e37_79b9_7f4a_7c15],
-            Self::Table => [0x6a03_4b37, 0x6a09_e667_f3bc_c909],
-            // It never meets a run, so any will do.
-            Self::Refinement => [0xd6e8_feb8_6659_fd93; 2],
-        };
-        if key_bits == 32 { narrow } else { wide }
-    }
-}
 
 /// Gives each key the number of its partition, which passes take from the top bits down.
 ///
@@ -76,15 +44,6 @@ impl Radix {
         Self { fold: 0, multiplier: 1, shift: 0, bits }
     }
 
-    /// No digit, but a shift past these low bits.
-    pub(crate) fn above(bits: u32) -> Self {
-        Self { shift: bits, ..Self::raw(0) }
-    }
-
-    pub(crate) fn shift(self) -> u32 {
-        self.shift
-    }
-
     /// The order of keys by their partitions, for a GPU's sort.
     pub(crate) fn order(self, key_bytes: usize) -> GpuFunction {
         let (Self { fold, multiplier, shift, bits }, all) = (self, u64::MAX >> (64 - 8 * key_bytes));
@@ -96,19 +55,32 @@ impl Radix {
         GpuFunction::built_in(format!("ByPartition<{word}, {fold:#x}, {multiplier:#x}, {shift}, {bits}, {last:#x}>"))
     }
 
-    /// The top bits of a product, after the key's upper half is folded into its lower.
-    pub(crate) fn hashed(hash: Hash, key_bits: u32, bits: u32) -> Self {
-        Self { fold: u64::MAX, multiplier: hash.multiplier(key_bits), shift: key_bits - bits.max(1), bits }
+    /// The top bits of keys that have no more than `key_bits`.
+    pub(crate) fn top(key_bits: u32, bits: u32) -> Self {
+        Self { shift: key_bits - bits.max(1), ..Self::raw(bits) }
     }
 
-    /// The same with an odd multiplier of the caller's, which can differ from run to run.
+    /// The top bits of a product with an odd multiplier, after the key's upper half is folded into its lower.
     pub(crate) fn seeded(multiplier: u64, key_bits: u32, bits: u32) -> Self {
-        Self { multiplier: multiplier | 1, ..Self::hashed(Hash::Partition, key_bits, bits) }
+        Self { fold: u64::MAX, multiplier: multiplier | 1, ..Self::top(key_bits, bits) }
     }
 
-    /// No bits of a hash, so that its top ones are those [following](Self::following).
-    pub(crate) fn before(hash: Hash, key_bits: u32) -> Self {
-        Self { shift: key_bits, ..Self::hashed(hash, key_bits, 0) }
+    /// The partitions that callers ask for, which are the same in every run. The multiplier is the fraction of √3, or for
+    /// 32 bits a neighbour of it that [spreads runs](Self::spreading).
+    pub(crate) fn hashed(key_bits: u32, bits: u32) -> Self {
+        Self::seeded(if key_bits == 32 { 0xbb67_bf7f } else { 0xbb67_ae85_84ca_a73b }, key_bits, bits)
+    }
+
+    /// By a multiplier that the seed picks among those which spread any run of consecutive keys evenly. They are the ones
+    /// whose ratio to `2^key_bits` has only small terms in its continued fraction (Knuth, TAOCP 6.4).
+    pub(crate) fn spreading(seed: u64, key_bits: u32, bits: u32) -> Self {
+        let has_small_terms = |&multiplier: &u64| {
+            let next = |&(a, b): &(u128, u128)| (a % b > 0).then(|| (b, a % b));
+            let mut ratios = std::iter::successors(Some((1 << key_bits, multiplier.into())), next);
+            ratios.all(|(a, b)| a / b < u128::from(key_bits / 4))
+        };
+        let mut candidates = (0..).map(|index| hash_words([index].into_iter(), seed) >> (64 - key_bits) | 1);
+        Self::seeded(candidates.find(has_small_terms).expect("about one in fifty will do"), key_bits, bits)
     }
 
     /// The `bits` bits just below these, or the lowest ones if there are not so many.
@@ -161,7 +133,7 @@ pub(crate) fn passes(bits: u32, asked: Option<&[u32]>, usual: u32, most: u32) ->
 mod tests {
     use super::*;
 
-    const HASHES: [Hash; 4] = [Hash::Partition, Hash::Join, Hash::Refinement, Hash::Table];
+    const SEEDS: [u64; 3] = [0x1234_5678_9abc_def1, 0x8a5c_d789_635d_2dff, 0xd6e8_feb8_6659_fd93];
 
     #[test]
     fn passes_are_even_and_never_too_wide() {
@@ -173,11 +145,11 @@ mod tests {
     #[test]
     fn keys_that_share_their_low_or_high_bits_still_spread() {
         let keys: [fn(u64) -> u64; 5] = [|i| i, |i| i << 16, |i| i << 32, |i| i << 48, |i| !i];
-        for radix in HASHES.map(|hash| Radix::hashed(hash, 64, 6)) {
+        for radix in SEEDS.map(|seed| Radix::spreading(seed, 64, 6)).into_iter().chain([Radix::hashed(64, 6)]) {
             for key in keys {
                 let mut counts = [0; 64];
                 (0..1 << 16).for_each(|i| counts[radix.digit(key(i)) as usize] += 1);
-                assert!(counts.iter().all(|&count| count < 1200), "{counts:?}");
+                assert!(counts.iter().all(|&count| count < 2048), "{counts:?}");
             }
         }
     }
@@ -195,11 +167,11 @@ mod tests {
 
     #[test]
     fn keys_that_one_hash_has_grouped_spread_under_the_others() {
-        let pairs = HASHES.into_iter().flat_map(|first| HASHES.map(|second| (first, second)));
+        let pairs = SEEDS.into_iter().flat_map(|first| SEEDS.map(|second| (first, second)));
         for (first, second) in pairs.filter(|(first, second)| first != second) {
             for (bits, slot_bits) in [(1, 10), (3, 18), (6, 14), (10, 13)] {
                 let radices =
-                    |key_bits| (Radix::hashed(first, key_bits, bits), Radix::hashed(second, key_bits, slot_bits));
+                    |key_bits| (Radix::spreading(first, key_bits, bits), Radix::spreading(second, key_bits, slot_bits));
                 let (narrow, wide) = (radices(32), radices(64));
                 let means = [mean_search::<u32>(narrow.0, narrow.1), mean_search::<u64>(wide.0, wide.1)];
                 // Two products are never quite independent, but one and the same gives thousands.

@@ -11,6 +11,7 @@ use crate::kernel::Instance;
 use crate::relation::Schema;
 use crate::row::Format;
 use crate::sort::gpu::GpuSort;
+use crate::stream::Queued;
 use crate::{GpuRelation, Key, OnStream, Tuning};
 
 /// A relation on a GPU that is ordered by partition.
@@ -28,19 +29,17 @@ impl<K: Key> Partition<'_, GpuRelation<K>> {
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuPartitioned<K>> {
         let (radix, widths) = (self.radix()?, self.input.widths());
         let sort = by_partition(widths.clone(), radix, &self.options.tuning);
-        let relation = on.queue(&sort, &[self.input], self.input.schema.clone())?;
+        let relation = on.queue(Queued::alike(&sort, self.input))?;
         Ok(GpuPartitioned {
-            bounds: on.queue(&FindBounds { widths, radix }, &[&relation], Schema::default())?,
+            bounds: on.queue(Queued::new(&FindBounds { widths, radix }, &[&relation], Schema::default()))?,
             relation,
         })
     }
 
     /// The scratch that [`queue`](Self::queue) needs.
     pub fn scratch_bytes(&self) -> Result<usize> {
-        GpuRelation::scratch_bytes(
-            &by_partition(self.input.widths(), self.radix()?, &self.options.tuning),
-            &[self.input],
-        )
+        Queued::alike(&by_partition(self.input.widths(), self.radix()?, &self.options.tuning), self.input)
+            .scratch_bytes()
     }
 }
 
@@ -68,16 +67,23 @@ unsafe impl Algorithm for FindBounds {
         self.radix.fanout() + 1
     }
 
-    fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
+    unsafe fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         let instance = Instance::new(FIND_BOUNDS, format_args!("{}", self.radix.order(self.widths[0]).name));
         let grid = launcher.strided(output.length.capacity());
-        launcher.launch(instance, grid, &[&inputs[0].columns[0], &inputs[0].length, &output.columns[0], &output.length])
+        // SAFETY: the caller gives the columns that this algorithm asks for, and the rest is argued above.
+        unsafe {
+            launcher.launch(
+                instance,
+                grid,
+                &[&inputs[0].columns[0], &inputs[0].length, &output.columns[0], &output.length],
+            )
+        }
     }
 }
 
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware) -> Vec<Instance> {
-    let (widths, radix, tuning) = (vec![8], Radix::hashed(super::radix::Hash::Partition, 64, 11), Tuning::default());
+    let (widths, radix, tuning) = (vec![8], Radix::hashed(64, 11), Tuning::default());
     let sort = crate::gpu::instances(&by_partition(widths.clone(), radix, &tuning), hardware);
     sort.into_iter().chain(crate::gpu::instances(&FindBounds { widths, radix }, hardware)).collect()
 }

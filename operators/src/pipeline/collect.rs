@@ -1,4 +1,4 @@
-//! The sink that writes a pipeline's rows as columns, in their order.
+//! The sink that writes a pipeline's rows as columns.
 
 use crosslane_kernels::{COLLECT_ROWS, COPY_TEXT};
 use crosslane_runtime::Result;
@@ -28,7 +28,7 @@ pub(crate) enum Output {
 }
 
 impl Output {
-    fn register(self) -> Register {
+    pub(super) fn register(self) -> Register {
         let (Self::Numbers(register, _) | Self::Words(register, _) | Self::Bits(register) | Self::Text(register)) =
             self;
         register
@@ -99,7 +99,7 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
         Ok(Chunk { rows: rows.len(), columns: outputs.iter().zip(&shared).map(column).collect::<Result<_>>()? })
     };
     let Table { chunks, .. } = &flow.table;
-    if written.is_empty() && !flow.program.has_filter() && fault.is(Register::ZERO) {
+    if written.is_empty() && !flow.program.has_filter() && !flow.program.may_fail() && fault.is(Register::ZERO) {
         return chunks.iter().enumerate().map(|(index, chunk)| assemble(index, 0..chunk.rows, Vec::new())).collect();
     }
 
@@ -118,7 +118,7 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
             context.job.expect_host_bytes(flow.table.rows().saturating_mul(row_bytes)).map_err(|_| error)
         })?;
     }
-    let sink = Collect { outputs: &written, destination: context.destination() };
+    let sink = Collect { outputs: &written, destination: context.destination(), keeps_order: flow.keeps_order };
     let finished = scan(context, flow, &program.compile(registers, fault), &sink)?;
     if context.is_dry {
         let most = context.stand_in_rows(flow.table.rows());
@@ -143,6 +143,7 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
 struct Collect<'a> {
     outputs: &'a [Output],
     destination: Destination,
+    keeps_order: bool,
 }
 
 impl Collect<'_> {
@@ -152,11 +153,16 @@ impl Collect<'_> {
 
     /// The rows that each thread takes, so that their words fit its registers.
     fn items(&self) -> usize {
-        (16 / (self.outputs.len() + self.texts()).max(1)).clamp(1, 8)
+        (24 / (self.outputs.len() + self.texts()).max(1)).clamp(1, 8)
     }
 
     fn tiles(&self, rows: usize) -> usize {
         rows.div_ceil(THREADS * self.items())
+    }
+
+    /// The tiles that look back to those before them.
+    fn statuses(&self, rows: usize) -> usize {
+        if self.keeps_order { self.tiles(rows) } else { 0 }
     }
 }
 
@@ -181,7 +187,7 @@ impl Sink for Collect<'_> {
             }
         });
         let of_texts = [16 * rows, rows.div_ceil(TEXT_THREADS) * STATUS_BYTES].repeat(self.texts());
-        let on_gpu = Layout::total(of_texts.into_iter().chain([self.tiles(rows) * STATUS_BYTES]));
+        let on_gpu = Layout::total(of_texts.into_iter().chain([self.statuses(rows) * STATUS_BYTES]));
         needs.scratch(if matches!(worker, Worker::Gpu(_)) { on_gpu } else { 0 })
     }
 
@@ -229,15 +235,14 @@ impl Sink for Collect<'_> {
             Output::Bits(_) => 0,
             Output::Text(_) => 16,
         });
-        let template_arguments = format!("{}, {THREADS}", list(widths));
+        let template_arguments = format!("{}, {}, {THREADS}", list(widths), self.keeps_order);
         Ok(SinkKernel { file: COLLECT_ROWS, template_arguments, items: self.items(), addresses: self.outputs.len() })
     }
 
     /// The pipeline's kernel only notes where each text is. Another then copies the bytes.
     fn queue<'s>(&self, morsel: &Slice, task: &GpuTask<'s>, launch: Launch<'_, 's>) -> Result<()> {
         let (rows, summary) = (morsel.range.rows.len(), task.outputs[0].address());
-        // SAFETY: `copy_text` gets the texts that the pipeline has counted, their offsets, and the size of their heap.
-        let mut launcher = unsafe { Launcher::on(task.queue, task.scratch) };
+        let mut launcher = Launcher::on(task.queue, task.scratch);
         let (mut addresses, mut texts, mut pages) = (Vec::new(), Vec::new(), task.pages.iter());
         let mut page = || *pages.next().expect("each output has its pages");
         for output in self.outputs {
@@ -248,13 +253,16 @@ impl Sink for Collect<'_> {
                 Output::Text(_) => launcher.scratch(16 * rows).inspect(|&noted| texts.push((noted, first, page())))?,
             });
         }
-        let statuses = launcher.statuses(self.tiles(rows))?;
+        let statuses = launcher.statuses(self.statuses(rows))?;
         launch(Grid::new(self.tiles(rows), THREADS), &addresses, &[&statuses])?;
         for ((noted, offsets, heap), needed) in texts.into_iter().zip((summary + 16..).step_by(8)) {
             let tiles = rows.div_ceil(TEXT_THREADS);
             let (statuses, count, room) = (launcher.statuses(tiles)?, summary + 8, heap.len() as u64);
             let grid = Grid::new(tiles, TEXT_THREADS);
-            launcher.launch(copy_text(), grid, &[&noted, &count, &statuses, &offsets, &heap, &room, &needed])?;
+            // SAFETY: it gets the texts that the pipeline has counted, their offsets, and the size of their heap.
+            unsafe {
+                launcher.launch(copy_text(), grid, &[&noted, &count, &statuses, &offsets, &heap, &room, &needed])
+            }?;
         }
         Ok(())
     }
@@ -284,7 +292,8 @@ pub(crate) fn instances(hardware: Hardware) -> Vec<Instance> {
     let register = Register::ZERO;
     let outputs =
         [Output::Bits(register), Output::Numbers(register, 2), Output::Numbers(register, 16), Output::Text(register)];
-    let kernel = Collect { outputs: &outputs, destination: Destination::Host }.kernel(hardware).unwrap();
+    let kernel =
+        Collect { outputs: &outputs, destination: Destination::Host, keeps_order: true }.kernel(hardware).unwrap();
     let classes = [Class::Narrow, Class::Narrow, Class::Wide, Class::Text];
     vec![
         copy_text(),

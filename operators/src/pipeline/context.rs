@@ -23,6 +23,10 @@ pub(crate) struct Context<'a> {
     pub(crate) phase: &'static str,
     /// It is drawn for each run, so that no fixed input crowds a hash table. It is odd.
     pub(crate) seed: u64,
+    /// Whether the running pipeline's rows go straight to `home`, as the result of a join of relations does.
+    is_last: bool,
+    /// Whether workers read a join's table where the caller has placed it, and get no copies.
+    pub(super) shares_tables: bool,
     pub(super) dry_run: &'a DryRun<'a>,
     /// Whether this is that dry run.
     pub(crate) is_dry: bool,
@@ -34,11 +38,43 @@ impl<'a> Context<'a> {
 
     pub(crate) fn new(job: &'a Job<'a>, tuning: &'a Tuning, home: &'a Placement, dry_run: &'a DryRun<'a>) -> Self {
         let (core, seed) = (Core::new(job.runtime().topology(), tuning), random_seed());
-        Self { job, tuning, core, home, phase: Self::PHASE, seed, dry_run, is_dry: false }
+        Self {
+            job,
+            tuning,
+            core,
+            home,
+            phase: Self::PHASE,
+            seed,
+            is_last: false,
+            shares_tables: false,
+            dry_run,
+            is_dry: false,
+        }
     }
 
     pub(crate) fn reseeded(self) -> Self {
         Self { seed: random_seed(), ..self }
+    }
+
+    pub(crate) fn dry(self) -> Self {
+        Self { is_dry: true, ..self }
+    }
+
+    pub(crate) fn last(self) -> Self {
+        Self { is_last: true, ..self }
+    }
+
+    pub(crate) fn sharing_tables(self, shares_tables: bool) -> Self {
+        Self { shares_tables, ..self }
+    }
+
+    pub(crate) fn in_phase(self, phase: &'static str) -> Self {
+        Self { phase, ..self }
+    }
+
+    /// For a pipeline that is this phase of an operator. One of a query keeps its own name.
+    pub(crate) fn for_pipeline_of(self, phase: &'static str) -> Self {
+        if self.phase.starts_with(Self::PHASE) { self } else { self.in_phase(phase) }
     }
 
     /// For the pipeline of this index, counted from 0.
@@ -74,13 +110,14 @@ impl<'a> Context<'a> {
 
     /// For rows that may be the query's result. Those for the host leave a GPU at once, while it goes on computing.
     pub(crate) fn destination(&self) -> Destination {
-        match self.home.memory.is_host_accessible() {
+        match self.is_last || self.home.memory.is_host_accessible() {
             true => Destination::Placed(self.home.clone()),
             false => Destination::Worker { headroom: self.headroom() },
         }
     }
 }
 
-fn random_seed() -> u64 {
+/// It is odd.
+pub(crate) fn random_seed() -> u64 {
     std::hash::RandomState::new().hash_one(()) | 1
 }

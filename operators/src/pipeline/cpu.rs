@@ -239,7 +239,7 @@ impl Rows<'_> {
             },
             Operation::Apply(primitive) => {
                 let argument = |index: usize| &self.vectors[plan.of_register[instruction.arguments[index]]];
-                let arguments = [0, 1, 2, 3].map(|index| argument(index % instruction.arguments.len()));
+                let arguments = [0, 1, 2, 3, 4].map(|index| argument(index % instruction.arguments.len()));
                 // SAFETY: as in `texts_in`.
                 unsafe {
                     primitive.run(self.instructions, &arguments[..instruction.arguments.len()], &mut result, count)

@@ -38,7 +38,7 @@ impl Context<'_> {
         if self.dry_run.foreseen().contains(kernel) {
             self.job.note("compiled_ahead", self.phase);
         } else if !is_compiled {
-            self.dry_run.once.call_once(|| (self.dry_run.plan)(&Context { is_dry: true, ..*self }));
+            self.dry_run.once.call_once(|| (self.dry_run.plan)(&self.dry()));
         }
     }
 

@@ -1,26 +1,7 @@
 //! Reads a column at any row, where a scan reads it in order.
 
-use std::sync::Arc;
-
-use crate::expression::{Primitive, Program, Register, Value};
-use crate::table::{Bits, Bounds, Bytes, Codes, Column, Dictionary, Encoding, Field, Frame};
-
-/// The value in one row of a column that is all in one chunk. A row past its end gives an unspecified one.
-pub(super) fn fetch(program: &mut Program, field: &Field, column: &Column, row: Register) -> Value {
-    let mut dictionary = field.dictionary.clone();
-    let data = match &column.encoding {
-        Encoding::Bits(bits) => fetch_bit(program, bits, row),
-        Encoding::Numbers(frame, bytes) => fetch_number(program, *frame, bytes, column.statistics.bounds, row),
-        // Text stays where it is until something needs its bytes.
-        Encoding::Text { .. } => {
-            dictionary = Some(Arc::new(Dictionary { values: column.clone(), codes: Codes::Positions }));
-            row
-        }
-        Encoding::Records { .. } => unreachable!("only the flow after a grouping has records"),
-    };
-    let valid = column.validity.as_ref().map_or(Register::ONE, |bits| fetch_bit(program, bits, row));
-    Value { dictionary, valid, distinct: column.statistics.distinct, ..Value::new(field.data_type.clone(), data) }
-}
+use crate::expression::{Primitive, Program, Register};
+use crate::table::{Bits, Bounds, Bytes, Frame};
 
 pub(super) fn fetch_bit(program: &mut Program, bits: &Bits, row: Register) -> Register {
     let first = if bits.first == 0 { Register::ZERO } else { program.literal(bits.first as i128) };
@@ -34,13 +15,19 @@ pub(crate) fn fetch_u32(program: &mut Program, array: &Bytes, most: usize, index
     program.apply(Primitive::LookUp32, &[array, index], Bounds::new(0, most as i128))
 }
 
-fn fetch_number(program: &mut Program, frame: Frame, bytes: &Bytes, bounds: Bounds, row: Register) -> Register {
+/// From numbers of up to 8 bytes. A row past their end gives an unspecified one.
+pub(super) fn fetch_number(
+    program: &mut Program,
+    frame: Frame,
+    bytes: &Bytes,
+    bounds: Bounds,
+    row: Register,
+) -> Register {
     let primitive = match frame.width {
         1 => Primitive::LookUp8,
         2 => Primitive::LookUp16,
         4 => Primitive::LookUp32,
-        8 => Primitive::LookUp,
-        _ => Primitive::LookUpWide,
+        _ => Primitive::LookUp,
     };
     // The narrow primitives know no sign. With that bit flipped, a number is its distance from the least of its width.
     let sign = if frame.is_signed && frame.width < 8 { 1 << (8 * frame.width - 1) } else { 0 };

@@ -18,6 +18,8 @@ pub(crate) struct Flow {
     pub(crate) is_derived: bool,
     /// The position of its first row, which is not 0 if a limit has cut the table after the program was made.
     pub(super) first_position: usize,
+    /// Whether its rows must be collected in their order. A GPU is faster if they need not.
+    pub(crate) keeps_order: bool,
     pub(crate) program: Program,
     pub(crate) fields: Vec<Field>,
     pub(crate) columns: Vec<Value>,
@@ -27,7 +29,7 @@ impl Flow {
     pub(crate) fn scan(table: Table) -> Self {
         let mut program = Program::default();
         let (fields, columns) = (table.fields.clone(), Value::of_table(&mut program, &table));
-        Self { table, is_derived: false, first_position: 0, program, fields, columns }
+        Self { table, is_derived: false, first_position: 0, keeps_order: true, program, fields, columns }
     }
 
     pub(crate) fn derived(table: Table) -> Self {
@@ -44,6 +46,10 @@ impl Flow {
     /// So many rows with no columns, which differ only in their positions.
     pub(crate) fn counting(rows: usize) -> Self {
         Self::derived(Table::of_chunks(Vec::new(), vec![Chunk { rows, columns: Vec::new() }]))
+    }
+
+    pub(crate) fn keeping_order(self, keeps_order: bool) -> Self {
+        Self { keeps_order, ..self }
     }
 
     /// What comes of these rows of its table.
@@ -151,7 +157,11 @@ impl Flow {
 
     /// The same rows, from a table that holds them.
     pub(crate) fn rescanned(self, context: &Context) -> Result<Self> {
-        Ok(Self { is_derived: self.is_derived, ..Self::scan(self.materialize(context)?) })
+        Ok(Self {
+            is_derived: self.is_derived,
+            keeps_order: self.keeps_order,
+            ..Self::scan(self.materialize(context)?)
+        })
     }
 
     fn is_passed_on(&self, register: Register) -> bool {

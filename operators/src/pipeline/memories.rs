@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crosslane_runtime::Result;
-use crosslane_runtime::memory::View;
 use crosslane_runtime::schedule::Replicas;
 
 use super::Context;
@@ -13,6 +12,8 @@ use crate::table::Bytes;
 /// Small memories are put together, so that they reach a GPU in one copy.
 pub(super) struct Memories {
     blocks: Vec<Bytes>,
+    /// The number of the first blocks, each of which is one large memory.
+    large: usize,
     /// For each of the program's memories that is used: its block, and its place there.
     pub(super) places: Vec<(usize, Range<usize>)>,
 }
@@ -37,12 +38,17 @@ impl Memories {
             }
         }
         small.into_iter().for_each(|(index, bytes)| places[index] = (blocks.len(), bytes));
+        let large = blocks.len();
         blocks.extend((!joined.is_empty()).then(|| joined.into()));
-        Self { blocks, places }
+        Self { blocks, large, places }
     }
 
     pub(super) fn replicate(&self, context: &Context) -> Result<Vec<Replicas<'_>>> {
-        let views = self.blocks.iter().map(Bytes::view);
-        views.map(|block: View<u8>| context.job.replicate(context.phase, &[block])).collect()
+        let blocks = self.blocks.iter().map(Bytes::view).enumerate();
+        let replicas = blocks.map(|(index, block)| match context.shares_tables && index < self.large {
+            true => context.job.share(context.phase, block),
+            false => context.job.replicate(context.phase, &[block]),
+        });
+        replicas.collect()
     }
 }

@@ -21,7 +21,7 @@ mod scan;
 mod stored;
 
 pub(crate) use self::collect::{Output, collect};
-pub(crate) use self::context::Context;
+pub(crate) use self::context::{Context, random_seed};
 pub(crate) use self::cpu::{Rows, VECTOR_ROWS};
 pub(crate) use self::dry_run::DryRun;
 pub(crate) use self::fetch::fetch_u32;
@@ -29,6 +29,6 @@ pub(crate) use self::flow::{Flow, MOST_TINY_ROWS};
 pub(crate) use self::marks::Marks;
 pub use self::reduction::{Batch, MorselKernel, Pipeline};
 pub(crate) use self::scan::{Launch, Sink, SinkKernel, SinkMemory, Slice, scan};
-pub(crate) use self::stored::Stored;
+pub(crate) use self::stored::{Kept, Restored, Stored};
 #[cfg(test)]
 pub(crate) use self::{collect::instances, cuda::sample_instance};

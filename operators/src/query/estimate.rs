@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Expression, Field, Node, Operator};
 use crate::Side;
 use crate::expression::Guess;
-use crate::join::hash::{HashJoin, Kind};
+use crate::join::{EquiJoin, Kind, Profile, choose};
 
 /// A node, with what is expected of its result.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Estimated {
 
     /// Of any operator but a join.
     pub(super) fn new(operator: Operator, inputs: Vec<Self>, fields: Vec<Field>) -> Self {
-        let opaque = |rows: f64| Guess { rows, distinct: rows, range: None };
+        let opaque = |rows: f64| Guess::new(rows, rows);
         let (rows, columns) = match (&operator, &inputs[..]) {
             (Operator::Scan(table), _) => {
                 let column = |(index, field): (usize, &Field)| {
@@ -55,7 +55,8 @@ impl Estimated {
                     let codes = field.dictionary.as_ref().map(|dictionary| dictionary.values.rows as f64);
                     let sampled =
                         (statistics.distinct as f64).min(range.map_or(f64::MAX, |range| range.span() as f64 + 1.0));
-                    Guess { rows: table.rows() as f64, distinct: codes.unwrap_or(sampled).max(1.0), range }
+                    let is_sorted = statistics.looks_sorted && range.is_some();
+                    Guess { rows: table.rows() as f64, distinct: codes.unwrap_or(sampled).max(1.0), range, is_sorted }
                 };
                 (table.rows() as f64, table.fields.iter().enumerate().map(column).collect())
             }
@@ -68,23 +69,23 @@ impl Estimated {
             (Operator::Group { keys, aggregates }, [input]) => {
                 let keys = Vec::from_iter(keys.iter().map(|(_, key)| input.guess(key)));
                 let possible = keys.iter().map(|key| key.distinct).product::<f64>();
-                let keys = keys.iter().map(|key| Guess { rows: key.rows.min(possible), ..*key });
+                let keys = keys.iter().map(|key| Guess { rows: key.rows.min(possible), is_sorted: false, ..*key });
                 let rows = possible.min(input.rows).max(1.0);
                 (rows, keys.chain(aggregates.iter().map(|_| opaque(rows))).collect())
             }
             (Operator::Limit { count: Some(count), .. }, [input]) => {
                 (input.rows.min(*count as f64), input.columns.clone())
             }
+            (Operator::Sort(_), [input]) => {
+                (input.rows, input.columns.iter().map(|column| Guess { is_sorted: false, ..*column }).collect())
+            }
             (_, [input]) => (input.rows, input.columns.clone()),
             _ => {
                 let rows = inputs.iter().map(|input| input.rows).sum::<f64>();
                 let of_all = |column: usize| {
                     let guesses = inputs.iter().map(|input| input.columns[column]);
-                    guesses.fold(opaque(1.0), |all, own| Guess {
-                        rows: all.rows + own.rows,
-                        distinct: all.distinct.max(own.distinct),
-                        range: None,
-                    })
+                    guesses
+                        .fold(opaque(1.0), |all, own| Guess::new(all.rows + own.rows, all.distinct.max(own.distinct)))
                 };
                 (rows, (0..fields.len()).map(of_all).collect())
             }
@@ -96,9 +97,7 @@ impl Estimated {
     }
 
     /// It also chooses the side to build.
-    pub(super) fn join(mut join: HashJoin, sides: [Self; 2]) -> Self {
-        /// A build side whose unmatched rows count is read again, and its pairs may have to be stored.
-        const PRESERVED_COST: f64 = 2.0;
+    pub(super) fn join(mut join: EquiJoin, sides: [Self; 2]) -> Self {
         let guesses = |pair: &[Expression; 2]| [0, 1].map(|side| sides[side].guess(&pair[side]));
         let domain = join.keys.iter().map(guesses).fold(KeyDomain::NO_KEYS, KeyDomain::and).size();
         let [left, right] = &sides;
@@ -116,18 +115,25 @@ impl Estimated {
             Kind::Mark(_) => left.rows,
         };
 
-        let is_preserved = |side| join.kind.keeps(side) || side == Side::Left && join.kind == Kind::Semi;
-        let cost = |side: Side| sides[side as usize].rows * if is_preserved(side) { PRESERVED_COST } else { 1.0 };
-        join.build = if cost(Side::Left) < cost(Side::Right) { Side::Left } else { Side::Right };
-        let (build, probe) = (&sides[join.build as usize], &sides[join.build.other() as usize]);
-        (join.probe_rows, join.is_selective) = (probe.scanned as u64, build.rows < domain / 2.0);
-        let scanned = probe.scanned;
+        join.profiles = Side::BOTH.map(|side| {
+            let own = &sides[side as usize];
+            let is_sorted = join.keys_of(side).next().is_some_and(|key| own.guess(key).is_sorted);
+            // A sample says too little about keys that have only a few copies each.
+            Profile { rows: own.rows.ceil() as u64, scanned: own.scanned as u64, is_sorted, has_repeats: false }
+        });
+        join.build = choose::build_side(&join.kind, join.profiles);
+        join.is_selective = sides[join.build as usize].rows < domain / 2.0;
+        let (scanned, (of_left, of_right)) =
+            (sides[join.build.other() as usize].scanned, columns.split_at_mut(left.columns.len()));
+        // Pairs come in about the order of the probe side.
+        let fetched = if join.build == Side::Left { of_left } else { of_right };
+        fetched.iter_mut().filter(|_| join.kind.has_pairs()).for_each(|column| column.is_sorted = false);
         if !matches!(join.kind, Kind::Pairs { .. }) {
             columns.truncate(left.columns.len());
         }
         let node = Node::join(join, sides.map(|side| side.node));
         // A mark is the one column that neither side has.
-        columns.resize(node.fields.len(), Guess { rows, distinct: 2.0, range: None });
+        columns.resize(node.fields.len(), Guess::new(rows, 2.0));
         Self { node, rows: rows.min(1e30), scanned, columns }
     }
 }

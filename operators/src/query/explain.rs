@@ -1,5 +1,6 @@
 //! Describes a query's pipelines.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
@@ -8,14 +9,18 @@ use crosslane_runtime::Result;
 use super::optimiser::optimise;
 use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
 use super::{Expression, Node, Query};
-use crate::join::hash::{HashJoin, Kind};
+use crate::join::{EquiJoin, Kind};
 use crate::pipeline::Context;
 
 fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
 
-fn described(join: &HashJoin) -> String {
+fn values<T: Display>(named: &[(Arc<str>, T)]) -> String {
+    listed(named.iter().map(|(_, value)| value))
+}
+
+fn described(join: &EquiJoin) -> String {
     let kind = match join.kind {
         Kind::Pairs { keeps: [false, false] } => "an inner",
         Kind::Pairs { keeps: [true, false] } => "a left",
@@ -41,7 +46,7 @@ impl Display for Window {
 impl Display for Plan<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |index: usize| Context::name_of(self.first + index);
-        for (index, Pipeline { source, steps, sink }) in self.pipelines.iter().enumerate() {
+        for (index, pipeline @ Pipeline { source, steps, sink }) in self.pipelines.iter().enumerate() {
             let source = match source {
                 Source::Table(table) => format!("scan {}", listed(table.fields.iter().map(|field| &field.name))),
                 Source::Pipelines(earlier) => {
@@ -49,29 +54,21 @@ impl Display for Plan<'_> {
                 }
             };
             writeln!(formatter, "{}\n  {}", name(index), source.trim_end())?;
-            let mut expressions = Vec::new();
             for step in steps {
                 match *step {
                     Step::Probe { build, join, .. } => {
-                        expressions.extend(join.keys_of(join.build.other()).chain(&join.condition).cloned());
                         writeln!(formatter, "  probe {} for {}", name(build), described(join))
                     }
                     Step::Reduce { build, ref keys } => {
                         writeln!(formatter, "  keep the ({}) in {}", listed(keys), name(build))
                     }
-                    Step::Filter(condition) => {
-                        writeln!(formatter, "  filter {condition}").map(|()| expressions.push(condition.clone()))
-                    }
-                    Step::Project(columns) => {
-                        expressions.extend(columns.iter().map(|(_, expression)| expression.clone()));
-                        writeln!(formatter, "  project {}", listed(columns.iter().map(|(_, expression)| expression)))
-                    }
+                    Step::Filter(condition) => writeln!(formatter, "  filter {condition}"),
+                    Step::Project(columns) => writeln!(formatter, "  project {}", values(columns)),
                 }?;
             }
             match *sink {
                 Sink::Collect(window) => writeln!(formatter, "  collect{window}"),
                 Sink::Build(join, _) => {
-                    expressions.extend(join.keys_of(join.build).cloned());
                     writeln!(
                         formatter,
                         "  build the {} side by ({})",
@@ -79,22 +76,11 @@ impl Display for Plan<'_> {
                         listed(join.keys_of(join.build))
                     )
                 }
+                Sink::Group(keys, []) => writeln!(formatter, "  group by ({})", values(keys)),
                 Sink::Group(keys, aggregates) => {
-                    expressions.extend(
-                        keys.iter()
-                            .map(|(_, key)| key.clone())
-                            .chain(aggregates.iter().flat_map(|(_, it)| it.inputs())),
-                    );
-                    let (keys, aggregates) =
-                        (listed(keys.iter().map(|(_, key)| key)), listed(aggregates.iter().map(|(_, it)| it)));
-                    writeln!(
-                        formatter,
-                        "  group by ({keys}){}{aggregates}",
-                        if aggregates.is_empty() { "" } else { " with " }
-                    )
+                    writeln!(formatter, "  group by ({}) with {}", values(keys), values(aggregates))
                 }
                 Sink::Sort(keys, window) => {
-                    expressions.extend(keys.iter().map(|key| key.expression.clone()));
                     writeln!(
                         formatter,
                         "  {} by {}{window}",
@@ -102,9 +88,13 @@ impl Display for Plan<'_> {
                         listed(keys)
                     )
                 }
+                Sink::Defer => writeln!(formatter, "  wait for {}", name(index + 1)),
+                Sink::Totals { left, ref totals } => {
+                    let (aggregates, join) = (values(totals.aggregates), described(totals.join));
+                    writeln!(formatter, "  total {aggregates} with {} over {join}", name(left))
+                }
             }?;
-            let functions =
-                std::collections::BTreeSet::from_iter(expressions.iter().flat_map(Expression::cpu_functions));
+            let functions = BTreeSet::from_iter(pipeline.expressions().into_iter().flat_map(Expression::cpu_functions));
             if !functions.is_empty() {
                 writeln!(formatter, "  on the CPUs, for want of a kernel for {}", listed(functions))?;
             }

@@ -3,8 +3,7 @@
 use crosslane_runtime::{Error, Result, require};
 
 use super::{Aggregate, Expression, JoinKind, Node, Query, Type};
-use crate::Side;
-use crate::join::hash::{HashJoin, Kind};
+use crate::join::{EquiJoin, Kind};
 
 /// Which pairs of rows match in a join. By default all do, which makes a cross join.
 ///
@@ -51,15 +50,7 @@ impl Query {
     ///
     /// Inner joins that follow each other are put in the order that their tables' statistics suggest.
     pub fn join(self, right: Self, kind: JoinKind, on: On) -> Result<Self> {
-        let kind = match kind {
-            JoinKind::Inner => Kind::INNER,
-            JoinKind::Left => Kind::Pairs { keeps: [true, false] },
-            JoinKind::Right => Kind::Pairs { keeps: [false, true] },
-            JoinKind::Full => Kind::Pairs { keeps: [true, true] },
-            JoinKind::Semi => Kind::Semi,
-            JoinKind::Anti => Kind::Anti,
-        };
-        self.joined(right, kind, on)
+        self.joined(right, kind.into(), on)
     }
 
     /// Adds a column of this name, which says whether each row has a match in another query. It is never null.
@@ -104,8 +95,7 @@ impl Query {
             let both = super::Table::empty(self.fields().iter().chain(right.fields()).cloned());
             Self::scan(&both).dry_run().filter(condition)?;
         }
-        let join =
-            HashJoin { kind, keys, nulls_equal, condition, build: Side::Right, probe_rows: 0, is_selective: false };
+        let join = EquiJoin { nulls_equal, ..EquiJoin::new(kind, keys, condition) };
         let inputs = [self.node.clone(), right.node];
         Ok(self.with_root(Node::join(join, inputs)))
     }

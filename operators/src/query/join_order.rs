@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 
 use super::estimate::{Estimated, KeyDomain};
 use super::{Expression, Field, Operator};
-use crate::Side;
 use crate::expression::Guess;
-use crate::join::hash::{HashJoin, Kind};
+use crate::join::{EquiJoin, Kind};
 
 /// Some inputs of a region, as a bit for each.
 type Inputs = u64;
@@ -100,7 +99,7 @@ impl Region {
     }
 
     /// The inner join of two regions, in which nulls equal nothing.
-    pub(super) fn join(left: Self, right: Self, join: &HashJoin) -> Self {
+    pub(super) fn join(left: Self, right: Self, join: &EquiJoin) -> Self {
         let is_too_large = left.inputs.len() + right.inputs.len() > Inputs::BITS as usize;
         let [mut all, right] = [left, right].map(|side| if is_too_large { Self::of(side.ordered()) } else { side });
         let (width, count) = (all.fields.len(), all.inputs.len());
@@ -119,7 +118,7 @@ impl Region {
     }
 
     /// Lets a semi join filter the one input that it depends on, if its right side is the smaller. Says whether it did.
-    pub(super) fn push_semi_join(&mut self, join: &HashJoin, right: &Estimated) -> bool {
+    pub(super) fn push_semi_join(&mut self, join: &EquiJoin, right: &Estimated) -> bool {
         let keys = Vec::from_iter(join.keys.iter().map(|[own, other]| [self.inward(own), other.clone()]));
         let inputs = keys.iter().fold(0, |inputs, [own, _]| inputs | self.inputs_of(own));
         let input = inputs.trailing_zeros() as usize;
@@ -130,7 +129,7 @@ impl Region {
         let keys =
             keys.into_iter().map(|[own, other]| [own.moved(&self.fields, |column| column - first), other]).collect();
         self.inputs[input] =
-            Estimated::join(HashJoin { keys, ..join.clone() }, [self.inputs[input].clone(), right.clone()]);
+            Estimated::join(EquiJoin { keys, ..join.clone() }, [self.inputs[input].clone(), right.clone()]);
         true
     }
 
@@ -203,15 +202,7 @@ impl Region {
                 }
             }
             let condition = self.take_conditions(&mut conditions, inputs, &columns);
-            let join = HashJoin {
-                kind: Kind::INNER,
-                keys,
-                nulls_equal: false,
-                condition,
-                build: Side::Right,
-                probe_rows: 0,
-                is_selective: false,
-            };
+            let join = EquiJoin::new(Kind::INNER, keys, condition);
             parts.insert(
                 first,
                 Part { estimated: Estimated::join(join, [left.estimated, right.estimated]), inputs, columns },

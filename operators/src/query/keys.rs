@@ -46,6 +46,15 @@ pub fn split_by_null_keys(table: &Table, runtime: &Runtime) -> Result<[Table; 2]
 /// # Ok::<(), crosslane_operators::Error>(())
 /// ```
 pub fn ranks(table: &Table, nulls_first: bool) -> Result<Vec<u32>> {
+    numbers(table, Codes::Sorted, nulls_first)
+}
+
+/// The same in no order, which is faster, and all that a join needs: two rows have the same code if they are equal.
+pub fn codes(table: &Table) -> Result<Vec<u32>> {
+    numbers(table, Codes::Distinct, false)
+}
+
+fn numbers(table: &Table, codes: Codes, nulls_first: bool) -> Result<Vec<u32>> {
     let (table, mut so_far) = (table.to_host()?.decoded()?, None::<Vec<u32>>);
     for (index, field) in table.fields.iter().enumerate() {
         require!(
@@ -54,13 +63,13 @@ pub fn ranks(table: &Table, nulls_first: bool) -> Result<Vec<u32>> {
             field.name,
             field.data_type
         );
-        let own = column_ranks(&Vec::from_iter(table.column(index).map(ordered)), nulls_first)?;
+        let own = column_numbers(&Vec::from_iter(table.column(index).map(ordered)), codes, nulls_first)?;
         so_far = Some(match so_far {
             None => own,
             Some(earlier) => {
                 let pairs =
                     earlier.into_iter().zip(own).map(|(earlier, own)| u64::from(earlier) << 32 | u64::from(own));
-                column_ranks(&[Column::new(pairs)], false)?
+                column_numbers(&[Column::new(pairs)], codes, false)?
             }
         });
     }
@@ -78,9 +87,8 @@ fn ordered(chunk: &Column) -> Column {
     Column { validity: chunk.validity.clone(), ..Column::of_words(8, ranks, Bounds::U64) }
 }
 
-fn column_ranks(chunks: &[Column], nulls_first: bool) -> Result<Vec<u32>> {
-    let (dictionary, coded) =
-        Dictionary::encode(chunks.first().map_or(&Type::Null, Column::data_type), chunks, Codes::Sorted)?;
+fn column_numbers(chunks: &[Column], codes: Codes, nulls_first: bool) -> Result<Vec<u32>> {
+    let (dictionary, coded) = Dictionary::encode(chunks.first().map_or(&Type::Null, Column::data_type), chunks, codes)?;
     let has_nulls = chunks.iter().any(|chunk| chunk.validity.is_some());
     let (of_null, first) = if nulls_first { (0, u32::from(has_nulls)) } else { (dictionary.values.rows as u32, 0) };
     let rank = |chunk: &Column, row| if chunk.is_valid(row) { first + chunk.number(row) as u32 } else { of_null };

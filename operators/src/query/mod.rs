@@ -9,19 +9,20 @@ mod explain;
 mod join;
 mod join_order;
 mod keys;
+mod long_keys;
 mod node;
 mod optimiser;
 mod plan;
 mod run;
+mod totals;
 
 use std::sync::Arc;
 
 use crosslane_runtime::{Error, Result, require};
 
 pub use self::join::On;
-pub use self::keys::{ranks, split_by_null_keys};
+pub use self::keys::{codes, ranks, split_by_null_keys};
 use self::node::{Named, Node, Operator};
-pub use crate::JoinKind;
 pub use crate::expression::{DatePart, Expression, Function, Interval, Math, Number, column, literal};
 pub use crate::group::Aggregate;
 use crate::pipeline::Flow;
@@ -29,6 +30,7 @@ pub use crate::sort::OrderKey;
 #[cfg(any(feature = "arrow", feature = "arrow-59"))]
 pub use crate::table::{ArrowSchema, ArrowType};
 pub use crate::table::{Carried, Column, Element, Field, OwnedElement, Statistics, Storage, Table, TimeUnit, Type};
+pub use crate::{JoinAlgorithm, JoinKind};
 use crate::{Tuning, group};
 
 /// Planning a query recurses, and this much fits the stack of any thread.
@@ -60,6 +62,7 @@ pub struct Query {
     node: Arc<Node>,
     placement: Option<crosslane_runtime::memory::Placement>,
     tuning: Tuning,
+    join_algorithm: JoinAlgorithm,
 }
 
 /// A column of a result. A bare expression is named by its text, and a pair gives its name first.
@@ -87,7 +90,7 @@ impl Query {
     pub fn scan(table: &Table) -> Self {
         let fields = Table::empty(table.fields.iter().cloned()).fields;
         let node = Node::new(Operator::Scan(table.clone()), Vec::new(), fields);
-        Self { node, placement: None, tuning: Tuning::default() }
+        Self { node, placement: None, tuning: Tuning::default(), join_algorithm: JoinAlgorithm::Auto }
     }
 
     /// The columns of its result.
@@ -211,6 +214,11 @@ impl Query {
     /// Puts the result of `run` here, and not where the first table is.
     pub fn result_memory(self, placement: crosslane_runtime::memory::Placement) -> Self {
         Self { placement: Some(placement), ..self }
+    }
+
+    /// Runs all of its joins by this algorithm, and not by the one that suits each.
+    pub fn join_algorithm(self, join_algorithm: JoinAlgorithm) -> Self {
+        Self { join_algorithm, ..self }
     }
 
     /// Overrides the engine's own choices.

@@ -8,7 +8,7 @@ use crosslane_runtime::Result;
 use super::{Aggregate, Expression, Field, OrderKey, Table};
 use crate::Side;
 use crate::expression::Subquery;
-use crate::join::hash::{HashJoin, Kind};
+use crate::join::{EquiJoin, Kind};
 
 #[derive(Debug)]
 pub(super) struct Node {
@@ -29,7 +29,7 @@ pub(super) enum Operator {
     Scan(Table),
     Filter(Expression),
     Project(Named<Expression>),
-    Join(HashJoin),
+    Join(EquiJoin),
     Group {
         keys: Named<Expression>,
         aggregates: Named<Aggregate>,
@@ -77,7 +77,7 @@ impl Node {
         Arc::new(Self { operator, inputs, fields, subqueries, depth, is_simple })
     }
 
-    pub(super) fn join(join: HashJoin, [left, right]: [Arc<Self>; 2]) -> Arc<Self> {
+    pub(super) fn join(join: EquiJoin, [left, right]: [Arc<Self>; 2]) -> Arc<Self> {
         let fields = match &join.kind {
             Kind::Pairs { .. } => [&left.fields[..], &right.fields].concat(),
             Kind::Semi | Kind::Anti => left.fields.clone(),

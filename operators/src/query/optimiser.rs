@@ -9,7 +9,7 @@ use super::estimate::Estimated;
 use super::join_order::Region;
 use super::node::Shared;
 use super::{Expression, Node, Operator};
-use crate::join::hash::Kind;
+use crate::join::Kind;
 
 /// Gives the literal that is to stand for a scalar subquery, if any.
 pub(super) type Resolve<'a> = &'a mut dyn FnMut(&Arc<Node>) -> Result<Option<Expression>>;

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use crosslane_runtime::{Error, Result};
 
 use super::node::Shared;
-use super::{Aggregate, Expression, Field, MOST_DEPTH, Node, Operator, OrderKey, Table};
+use super::totals::Totals;
+use super::{Aggregate, Expression, Field, JoinAlgorithm, MOST_DEPTH, Node, Operator, OrderKey, Table};
 use crate::Side;
-use crate::join::hash::{HashJoin, Kind, Used};
+use crate::join::{EquiJoin, Kind, Used};
 
 /// The pipelines in the order in which they run. The last gives the result.
 pub(super) struct Plan<'a> {
     pub(super) pipelines: Vec<Pipeline<'a>>,
     /// The number of the query's pipelines that come before these, which are those of its subqueries.
     pub(super) first: usize,
+    pub(super) algorithm: JoinAlgorithm,
 }
 
 pub(super) struct Pipeline<'a> {
@@ -35,7 +37,7 @@ pub(super) enum Step<'a> {
     /// Of the table that an earlier pipeline has built.
     Probe {
         build: usize,
-        join: &'a HashJoin,
+        join: &'a EquiJoin,
         used: Box<[Used; 2]>,
     },
     /// Drops the rows whose keys are not in such a table, long before they would come to its join.
@@ -47,9 +49,16 @@ pub(super) enum Step<'a> {
 
 pub(super) enum Sink<'a> {
     Collect(Window),
-    Build(&'a HashJoin, Used),
+    Build(&'a EquiJoin, Used),
     Group(&'a [(Arc<str>, Expression)], &'a [(Arc<str>, Aggregate)]),
     Sort(&'a [OrderKey], Window),
+    /// It leaves its flow, which has yet to run, to a later pipeline.
+    Defer,
+    /// Its rows are the right side of a join, whose left side an earlier pipeline has deferred.
+    Totals {
+        left: usize,
+        totals: Totals<'a>,
+    },
 }
 
 /// The rows that an offset and a limit leave.
@@ -114,6 +123,14 @@ fn read<'e>(columns: &mut [bool], fields: &[Field], expressions: impl IntoIterat
     expressions.into_iter().for_each(|it| it.columns(fields).for_each(|column| columns[column] = true));
 }
 
+/// What a grouping computes of each row.
+fn grouped<'e>(
+    keys: &'e [(Arc<str>, Expression)],
+    aggregates: &'e [(Arc<str>, Aggregate)],
+) -> impl Iterator<Item = &'e Expression> {
+    keys.iter().map(|(_, key)| key).chain(aggregates.iter().flat_map(|(_, it)| it.arguments.iter().chain(&it.filter)))
+}
+
 struct Planner<'a> {
     pipelines: Vec<Pipeline<'a>>,
     shared: Shared,
@@ -124,16 +141,39 @@ impl<'a> Plan<'a> {
     pub(super) fn of(root: &'a Node, first: usize) -> Result<Self> {
         let mut planner = Planner { pipelines: Vec::new(), shared: Shared::below(root), computed: HashMap::new() };
         planner.collect(root, Window::default())?;
-        Ok(Self { pipelines: planner.pipelines, first })
+        Ok(Self { pipelines: planner.pipelines, first, algorithm: JoinAlgorithm::Auto })
     }
 }
 
 impl Pipeline<'_> {
+    /// Those that its steps and its sink compute.
+    pub(super) fn expressions(&self) -> Vec<&Expression> {
+        let mut all = Vec::new();
+        for step in &self.steps {
+            match step {
+                Step::Filter(condition) => all.push(*condition),
+                Step::Project(columns) => all.extend(columns.iter().map(|(_, column)| column)),
+                Step::Probe { join, .. } => all.extend(join.keys_of(join.build.other()).chain(&join.condition)),
+                Step::Reduce { .. } => {}
+            }
+        }
+        match &self.sink {
+            Sink::Build(join, _) => all.extend(join.keys_of(join.build)),
+            Sink::Group(keys, aggregates) => all.extend(grouped(keys, aggregates)),
+            Sink::Sort(keys, _) => all.extend(keys.iter().map(|key| &key.expression)),
+            Sink::Totals { totals, .. } => all.extend(totals.join.keys.iter().flatten()),
+            Sink::Collect(_) | Sink::Defer => {}
+        }
+        all
+    }
+
     /// Whether it reads the result of an earlier pipeline.
     pub(super) fn reads(&self, earlier: usize) -> bool {
         let probes =
             |step: &Step| matches!(step, Step::Probe { build, .. } | Step::Reduce { build, .. } if *build == earlier);
-        matches!(&self.source, Source::Pipelines(read) if read.contains(&earlier)) || self.steps.iter().any(probes)
+        matches!(&self.source, Source::Pipelines(read) if read.contains(&earlier))
+            || matches!(self.sink, Sink::Totals { left, .. } if left == earlier)
+            || self.steps.iter().any(probes)
     }
 }
 
@@ -197,9 +237,16 @@ impl<'a> Planner<'a> {
     /// The pipelines whose results are a node's rows.
     fn earlier(&mut self, node: &'a Node, wanted: &mut Wanted) -> Result<Vec<usize>> {
         match &node.operator {
+            Operator::Group { .. } if let Some(totals) = Totals::of(node, &self.shared) => {
+                let mut open = |side: Side| {
+                    self.open(totals.node.side(side), Wanted { columns: totals.used(side).read, reducers: Vec::new() })
+                };
+                let (left, right) = (open(Side::Left)?, open(Side::Right)?);
+                let left = self.end(left, Sink::Defer);
+                Ok(vec![self.end(right, Sink::Totals { left, totals })])
+            }
             Operator::Group { keys, aggregates } => {
-                let arguments = aggregates.iter().flat_map(|(_, it)| it.arguments.iter().chain(&it.filter));
-                let input = Wanted::reading(&node.inputs[0], keys.iter().map(|(_, key)| key).chain(arguments));
+                let input = Wanted::reading(&node.inputs[0], grouped(keys, aggregates));
                 let reducers = wanted.pass_on(true, |column| keys.get(column)?.1.as_column(&node.inputs[0].fields));
                 let open = self.open(&node.inputs[0], Wanted { reducers, ..input })?;
                 Ok(vec![self.end(open, Sink::Group(keys, aggregates))])
@@ -211,7 +258,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The build side comes first, so that its table can reduce what the probe side's pipelines read.
-    fn join(&mut self, node: &'a Node, join: &'a HashJoin, wanted: &mut Wanted) -> Result<Open<'a>> {
+    fn join(&mut self, node: &'a Node, join: &'a EquiJoin, wanted: &mut Wanted) -> Result<Open<'a>> {
         let (used, [build_side, probe_side]) = (used(node, join, &wanted.columns), [join.build, join.build.other()]);
         let mut of_side = |side: Side| {
             let (first, width) =
@@ -262,14 +309,13 @@ impl<'a> Planner<'a> {
 }
 
 /// Of the left and of the right, if these columns of the join's result are read.
-fn used(node: &Node, join: &HashJoin, wanted: &[bool]) -> Box<[Used; 2]> {
+fn used(node: &Node, join: &EquiJoin, wanted: &[bool]) -> Box<[Used; 2]> {
     let (fields, width) = (node.input_fields(), node.inputs[0].fields.len());
-    let mut carried = if matches!(join.kind, Kind::Pairs { .. }) { wanted } else { &wanted[..width] }.to_vec();
+    let mut carried = if join.kind.has_pairs() { wanted } else { &wanted[..width] }.to_vec();
     carried.resize(fields.len(), false);
     read(&mut carried, &fields, &join.condition);
-    Box::new([(Side::Left, &carried[..width]), (Side::Right, &carried[width..])].map(|(side, carried)| {
-        let mut used = Used { carried: carried.to_vec(), read: carried.to_vec() };
-        read(&mut used.read, &node.side(side).fields, join.keys_of(side));
-        used
-    }))
+    Box::new(
+        [(Side::Left, &carried[..width]), (Side::Right, &carried[width..])]
+            .map(|(side, carried)| join.used(side, &node.side(side).fields, carried.to_vec())),
+    )
 }

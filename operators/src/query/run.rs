@@ -8,10 +8,8 @@ use crosslane_runtime::{Error, Result, Runtime};
 
 use super::optimiser::optimise;
 use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
-use super::{Expression, Node, Query, Table};
-use crate::Tuning;
-use crate::group::group;
-use crate::join::hash::BuildSide;
+use super::{Expression, JoinAlgorithm, Node, Query, Table, long_keys};
+use crate::join::{Built, EquiJoin};
 use crate::pipeline::{Context, DryRun, Flow};
 use crate::sort::order_by;
 
@@ -19,8 +17,8 @@ use crate::sort::order_by;
 const SMALLEST_GPU_BYTES: u64 = 2 << 20;
 
 impl Query {
-    /// Runs it. Its phases are its pipelines, which [`Query::explain`] names, and the `build`, `partition`, `merge` and
-    /// `sort` that follow some of them. [`Execution::phase`] can place them only all together, as `pipeline`.
+    /// Runs it. Its phases are its pipelines, which [`Query::explain`] names, and the `build`, `partition`, `join`,
+    /// `survey`, `merge` and `sort` that follow some of them. [`Execution::phase`] can place them only all together, as `pipeline`.
     pub fn run(&self, runtime: &Runtime, execution: &Execution) -> Result<Outcome<Table>> {
         self.tuning.check()?;
         let (tables, [execution]) = (self.node.tables(), execution.split([Context::PHASE])?);
@@ -28,14 +26,15 @@ impl Query {
         let home = self.placement.clone().unwrap_or_else(|| views().next().map_or_else(Placement::pageable, beside));
         let demand = Demand::new("query", &[Context::PHASE]).inputs(views()).smallest_gpu_bytes(SMALLEST_GPU_BYTES);
         runtime.execute(&execution, &demand.cpu_bytes_per_second(2e9), |job| {
-            Run { job, tuning: &self.tuning, home: &home, pipelines: 0 }.table(&self.node)?.bring_to(runtime, &home)
+            Run { job, query: self, home: &home, pipelines: 0 }.table(&self.node)?.bring_to(runtime, &home)
         })
     }
 }
 
 struct Run<'a> {
     job: &'a Job<'a>,
-    tuning: &'a Tuning,
+    /// For its options.
+    query: &'a Query,
     home: &'a Placement,
     /// Those that have run so far.
     pipelines: usize,
@@ -44,10 +43,10 @@ struct Run<'a> {
 impl Run<'_> {
     fn table(&mut self, node: &Arc<Node>) -> Result<Table> {
         let node = optimise(node, &mut |subquery| self.scalar(subquery).map(Some))?;
-        let plan = Plan::of(&node, self.pipelines)?;
+        let plan = Plan { algorithm: self.query.join_algorithm, ..Plan::of(&node, self.pipelines)? };
         self.pipelines += plan.pipelines.len();
         let go_through = |context: &Context| drop(plan.run(context));
-        plan.run(&Context::new(self.job, self.tuning, self.home, &DryRun::new(&go_through)))
+        plan.run(&Context::new(self.job, &self.query.tuning, self.home, &DryRun::new(&go_through)))
     }
 
     fn scalar(&mut self, subquery: &Arc<Node>) -> Result<Expression> {
@@ -62,8 +61,8 @@ impl Run<'_> {
 
 /// What a pipeline leaves for later ones.
 enum Product {
-    Rows(Flow),
-    Built(BuildSide),
+    Rows(Box<Flow>),
+    Built(Built),
 }
 
 /// The memory for a result, which is made in many parts.
@@ -77,12 +76,13 @@ fn beside(column: View<u8>) -> Placement {
 
 impl Plan<'_> {
     fn run(&self, context: &Context) -> Result<Table> {
-        let mut products = Vec::new();
+        let mut products = Vec::<Option<Product>>::new();
         let (last, earlier) = self.pipelines.split_last().expect("a plan has a pipeline");
         for (index, pipeline) in earlier.iter().enumerate() {
             let context = &context.for_pipeline(self.first + index);
+            let left = if let Sink::Totals { left, .. } = pipeline.sink { products[left].take() } else { None };
             let flow = self.open(context, pipeline, &mut products);
-            let product = flow.and_then(|flow| pipeline.sink.run(context, flow));
+            let product = flow.and_then(|flow| self.sink(context, &pipeline.sink, flow, left));
             // A dry run goes on with the pipelines that do not read one at which it has stopped.
             products.push(if context.is_dry { product.ok() } else { Some(product?) });
         }
@@ -93,7 +93,7 @@ impl Plan<'_> {
     /// A pipeline's flow, up to its sink. The product of an earlier one is freed with its last reader.
     fn open(&self, context: &Context, pipeline: &Pipeline, products: &mut [Option<Product>]) -> Result<Flow> {
         let rows = |&index: &usize| match &products[index] {
-            Some(Product::Rows(flow)) => Ok(flow.clone()),
+            Some(Product::Rows(flow)) => Ok(Flow::clone(flow)),
             _ => Err(Error::Cancelled),
         };
         let built = |index: usize| {
@@ -110,7 +110,7 @@ impl Plan<'_> {
         let flow = pipeline.steps.iter().try_fold(flow, |flow, step| match step {
             Step::Filter(condition) => flow.filter(condition),
             Step::Project(columns) => flow.project(columns),
-            Step::Probe { build, join, used } => join.probe(context, flow, built(*build)?, used),
+            Step::Probe { build, join, used } => self.as_asked(join).probe(context, flow, built(*build)?, used),
             Step::Reduce { build, keys } => built(*build)?.reduce(flow, keys),
         })?;
         let later = &self.pipelines[products.len() + 1..];
@@ -119,18 +119,29 @@ impl Plan<'_> {
         }
         Ok(flow)
     }
-}
 
-impl Sink<'_> {
-    fn run(&self, context: &Context, flow: Flow) -> Result<Product> {
-        Ok(Product::Rows(match *self {
-            Self::Build(join, ref used) => return join.build(context, flow, used).map(Product::Built),
-            Self::Collect(window) => Flow::derived(collect(context, flow, window)?),
-            Self::Group(keys, aggregates) => group(context, flow, keys, aggregates)?,
-            Self::Sort(keys, window) => {
+    fn as_asked(&self, join: &EquiJoin) -> EquiJoin {
+        let mut join = join.clone();
+        join.method.algorithm = if join.keys.is_empty() { JoinAlgorithm::Hash } else { self.algorithm };
+        join
+    }
+
+    /// `deferred` is the product that a sink of totals reads beside the flow.
+    fn sink(&self, context: &Context, sink: &Sink, flow: Flow, deferred: Option<Product>) -> Result<Product> {
+        let rows = match *sink {
+            Sink::Build(join, ref used) => return self.as_asked(join).build(context, flow, used).map(Product::Built),
+            Sink::Collect(window) => Flow::derived(collect(context, flow, window)?),
+            Sink::Group(keys, aggregates) => long_keys::group(context, flow, keys, aggregates)?,
+            Sink::Defer => flow,
+            Sink::Totals { ref totals, .. } => {
+                let Some(Product::Rows(left)) = deferred else { return Err(Error::Cancelled) };
+                totals.run(context, &self.as_asked(totals.join), &[*left, flow])?
+            }
+            Sink::Sort(keys, window) => {
                 order_by(context, flow, keys, window.end)?.slice(window.offset..window.end.unwrap_or(u64::MAX))?
             }
-        }))
+        };
+        Ok(Product::Rows(rows.into()))
     }
 }
 

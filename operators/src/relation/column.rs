@@ -102,7 +102,7 @@ impl Column {
     pub(crate) fn into_bytes(self) -> Buffer<u8> {
         let bytes = self.values().clone();
         drop(self);
-        bytes.into_buffer()
+        bytes.into_buffer().expect("nothing shares a column's buffer")
     }
 
     fn values(&self) -> &Bytes {
@@ -164,7 +164,7 @@ impl Column {
     }
 
     /// The same as numbers, which an aggregate can fold.
-    pub(crate) fn marks(&self) -> Vec<u32> {
+    pub(crate) fn validity_words(&self) -> Vec<u32> {
         (0..self.len()).map(|row| self.is_valid(row).into()).collect()
     }
 

@@ -53,23 +53,19 @@ impl Schema {
     }
 
     fn chunk<K: Value>(&self, mut columns: Vec<Buffer<u8>>) -> Result<Chunk<K>> {
-        let (keys, values) = (columns.remove(0), self.columns(columns)?);
-        match size_of::<K>() {
-            0 => Chunk::new(bytemuck::zeroed_vec::<K>(values.first().map_or(0, Column::len)), values),
-            _ => Chunk::new(keys.cast::<K>()?, values),
-        }
+        Chunk::of_bytes(columns.remove(0), self.columns(columns)?)
     }
 
-    /// Turns the marks of [`Column::marks`] behind a chunk's key and values into validity columns.
-    pub(crate) fn narrow_marks(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Buffer<u8>>> {
-        for marks in &mut columns[1 + self.value_types.len()..] {
-            *marks = Vec::from_iter(marks.view().cast::<u32>()?.to_vec()?.into_iter().map(|mark| mark as u8)).into();
+    /// Turns the [`Column::validity_words`] behind a chunk's key and values into validity columns.
+    pub(crate) fn narrow_validity(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Buffer<u8>>> {
+        for words in &mut columns[1 + self.value_types.len()..] {
+            *words = Vec::from_iter(words.view().cast::<u32>()?.to_vec()?.into_iter().map(|word| word as u8)).into();
         }
         Ok(columns)
     }
 
     /// From the values, and then the validity columns.
-    pub(crate) fn columns(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Column>> {
+    fn columns(&self, mut columns: Vec<Buffer<u8>>) -> Result<Vec<Column>> {
         let validity = columns.split_off(columns.len() - self.nullable.len());
         let values = columns.into_iter().zip(&self.value_types).enumerate().map(|(index, (bytes, &value_type))| {
             let column = Column::from_bytes(bytes, value_type);

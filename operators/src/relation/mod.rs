@@ -6,6 +6,8 @@ mod column;
 mod erased;
 mod table;
 
+use std::sync::Arc;
+
 use crosslane_runtime::memory::{Buffer, Placement, View};
 use crosslane_runtime::{Error, Result, Runtime, require};
 
@@ -66,7 +68,8 @@ impl<K: SortKey + Ord + Into<i128>> Key for K {}
 /// Some rows of a relation: a column of keys, and value columns of the same length.
 #[derive(Debug)]
 pub struct Chunk<K> {
-    keys: Buffer<K>,
+    /// An operator may share them with a table, for as long as it runs.
+    pub(crate) keys: Arc<Buffer<K>>,
     values: Vec<Column>,
 }
 
@@ -91,7 +94,7 @@ pub struct Relation<K> {
 impl<K: Value> Chunk<K> {
     /// A chunk of these keys and values, which may be vectors or buffers. Nothing is copied.
     pub fn new(keys: impl Into<Buffer<K>>, values: impl IntoIterator<Item = Column>) -> Result<Self> {
-        let (keys, values) = (keys.into(), Vec::from_iter(values));
+        let (keys, values) = (Arc::new(keys.into()), Vec::from_iter(values));
         for (index, column) in values.iter().enumerate() {
             require!(
                 column.len() == keys.len(),
@@ -101,6 +104,13 @@ impl<K: Value> Chunk<K> {
             );
         }
         Ok(Self { keys, values })
+    }
+
+    pub(crate) fn of_bytes(keys: Buffer<u8>, values: Vec<Column>) -> Result<Self> {
+        match size_of::<K>() {
+            0 => Self::new(bytemuck::zeroed_vec::<K>(values.first().map_or(0, Column::len)), values),
+            _ => Self::new(keys.cast::<K>()?, values),
+        }
     }
 
     /// The number of rows.
@@ -125,12 +135,13 @@ impl<K: Value> Chunk<K> {
 
     /// Takes it apart.
     pub fn into_parts(self) -> (Buffer<K>, Vec<Column>) {
-        (self.keys, self.values)
+        (Arc::into_inner(self.keys).expect("no operator is running on the chunk"), self.values)
     }
 
     /// The keys and then each value column.
     pub(crate) fn into_bytes(self) -> Vec<Buffer<u8>> {
-        std::iter::once(self.keys.into_bytes()).chain(self.values.into_iter().map(Column::into_bytes)).collect()
+        let (keys, values) = self.into_parts();
+        std::iter::once(keys.into_bytes()).chain(values.into_iter().map(Column::into_bytes)).collect()
     }
 
     fn value_types(&self) -> Vec<ValueType> {
@@ -196,7 +207,7 @@ impl<K: Value> Relation<K> {
     pub fn copy_to(&self, runtime: &Runtime, placement: &Placement) -> Result<Self> {
         let copy = |chunk: &Chunk<K>| {
             let mut keys = runtime.buffer(chunk.len(), placement)?;
-            keys.write(0, &chunk.keys)?;
+            keys.write(0, chunk.keys())?;
             let values = chunk.values.iter().map(|column| column.copy_to(runtime, placement));
             Chunk::new(keys, values.collect::<Result<Vec<_>>>()?)
         };
@@ -274,6 +285,6 @@ impl<K: Value> From<Chunk<K>> for Relation<K> {
 /// A relation of keys alone.
 impl<K: Value> From<Vec<K>> for Relation<K> {
     fn from(keys: Vec<K>) -> Self {
-        Chunk { keys: keys.into(), values: Vec::new() }.into()
+        Chunk { keys: Arc::new(keys.into()), values: Vec::new() }.into()
     }
 }

@@ -25,7 +25,8 @@ impl<K: Value> From<Relation<K>> for Table {
         let name = |index| if index == 0 { "value".to_owned() } else { format!("value_{index}") };
         let values = relation.value_types.iter().enumerate().map(|(index, it)| Field::new(&name(index), it.in_table()));
         let fields = key.map(|key| Field::new("key", key.in_table())).into_iter().chain(values).collect();
-        let chunk = |Chunk { keys, values }: Chunk<K>| {
+        let chunk = |chunk: Chunk<K>| {
+            let (keys, values) = chunk.into_parts();
             let (rows, keys) = (keys.len(), key.map(|key| Column::from_bytes(keys.into_bytes(), key)));
             table::Chunk {
                 rows,
@@ -100,6 +101,7 @@ fn plain(runtime: &Runtime, column: table::Column, field: &Field, value_type: Va
             copy.encoding.parts().next().expect("an encoding has a part").clone()
         }
     };
-    let plain = Column::from_bytes(bytes.into_exclusive(runtime)?.into_buffer(), value_type);
+    let own = bytes.into_buffer().or_else(|shared| shared.copied_buffer(runtime, shared.view().placement()))?;
+    let plain = Column::from_bytes(own, value_type);
     validity.into_iter().try_fold(plain, Column::with_validity)
 }

@@ -6,9 +6,9 @@ use crosslane_runtime::Result;
 use super::gpu_radix;
 use crate::Tuning;
 use crate::gpu::{Algorithm, Bundle, Carrier, Family, Keyed, Launcher, Length, Rows};
-use crate::merge::gpu::{Merges, Tiling};
 use crate::order::GpuFunction;
 use crate::row::Format;
+use crate::sorted::merge::gpu::{Merges, Tiling};
 
 pub(crate) struct GpuSort<'a> {
     /// Of the input, whose values an argsort leaves unread.
@@ -41,30 +41,35 @@ unsafe impl Algorithm for GpuSort<'_> {
         self.carrier.format.output_widths()
     }
 
-    fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
+    unsafe fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         let (carrier, length) = (&self.carrier, inputs[0].length);
         let mut bundles = Bundle::all(&carrier.format.widths, length.capacity());
         let bundle_bytes = bundles.iter().map(Bundle::bytes).max().unwrap_or(0);
         let room = launcher.scratch(bundle_bytes * length.capacity())?;
         // An argsort writes its positions last, so their column has room until then. So has the scratch for bundles.
         let unused = Some(if carrier.format.is_numbered { (output.columns[1], 8) } else { (room, bundle_bytes) });
-        let tables = Tables {
-            input: carrier.input(launcher, &inputs[0], 0)?,
-            output: Keyed { length, ..carrier.output(launcher, output)? },
-            spare: carrier.spare(launcher, length, unused)?,
-        };
-        match self.radix_bits {
-            Some(bits) => gpu_radix::sort(launcher, carrier, (bits, self.tries_buckets), &tables, self.tuning),
-            None => self.merge_sort(launcher, &tables),
-        }?;
-        let columns = [&inputs[0].columns[..], &output.columns];
-        bundles.retain(|bundle| bundle.is_aligned(columns[0]));
-        bundles.iter().try_for_each(|bundle| bundle.gather(launcher, columns, tables.output.payloads, length, room))?;
-        carrier.finish_except(launcher, inputs, tables.output, output, &bundles)?;
-        if carrier.format.is_numbered {
-            launcher.number(Some(tables.output.payloads), length, (self.first_position, 1), output.columns[1])?;
+        // SAFETY: the caller gives the columns that this algorithm asks for, and the rest is argued above.
+        unsafe {
+            let tables = Tables {
+                input: carrier.input(launcher, &inputs[0], 0)?,
+                output: Keyed { length, ..carrier.output(launcher, output)? },
+                spare: carrier.spare(launcher, length, unused)?,
+            };
+            match self.radix_bits {
+                Some(bits) => gpu_radix::sort(launcher, carrier, (bits, self.tries_buckets), &tables, self.tuning),
+                None => self.merge_sort(launcher, &tables),
+            }?;
+            let columns = [&inputs[0].columns[..], &output.columns];
+            bundles.retain(|bundle| bundle.is_aligned(columns[0]));
+            bundles
+                .iter()
+                .try_for_each(|bundle| bundle.gather(launcher, columns, tables.output.payloads, length, room))?;
+            carrier.finish_except(launcher, inputs, tables.output, output, &bundles)?;
+            if carrier.format.is_numbered {
+                launcher.number(Some(tables.output.payloads), length, (self.first_position, 1), output.columns[1])?;
+            }
+            launcher.keep_count(&inputs[0], output)
         }
-        launcher.keep_count(&inputs[0], output)
     }
 }
 
@@ -75,19 +80,24 @@ impl<'a> GpuSort<'a> {
         Self { widths, carrier, radix_bits: Some(bits), tries_buckets: true, first_position: 0, tuning }
     }
 
-    fn merge_sort(&self, launcher: &mut Launcher, tables: &Tables) -> Result<()> {
+    /// # Safety
+    /// The three tables must have the carrier's shape, and room for the same rows.
+    unsafe fn merge_sort(&self, launcher: &mut Launcher, tables: &Tables) -> Result<()> {
         let rows = tables.input.length.capacity();
         let tiling = Tiling::new(launcher, &self.carrier, Family::Merge, rows, self.tuning)?;
         let rounds = tiling.tiles.next_power_of_two().ilog2();
         let after = |round| if (rounds - round) % 2 == 0 { tables.output } else { tables.spare };
         let instance = self.carrier.instance(SORT_TILES, format_args!("{}", tiling.tile));
-        launcher.launch(instance, tiling.tile.grid(tiling.tiles), &[&tables.input, &after(0)])?;
-        (0..rounds).try_for_each(|round| {
-            let merges =
-                Merges { left: after(round), right: after(round), run_rows: (tiling.tile.rows() as u64) << round };
-            // The count is the input's, which nothing may write.
-            tiling.merge(launcher, merges, Keyed { length: Length::exactly(rows), ..after(round + 1) })
-        })
+        // SAFETY: passed on to the caller.
+        unsafe {
+            launcher.launch(instance, tiling.tile.grid(tiling.tiles), &[&tables.input, &after(0)])?;
+            (0..rounds).try_for_each(|round| {
+                let merges =
+                    Merges { left: after(round), right: after(round), run_rows: (tiling.tile.rows() as u64) << round };
+                // The count is the input's, which nothing may write.
+                tiling.merge(launcher, merges, Keyed { length: Length::exactly(rows), ..after(round + 1) })
+            })
+        }
     }
 }
 

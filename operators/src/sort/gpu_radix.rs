@@ -17,7 +17,9 @@ const COUNTS_BYTES: usize = 1024;
 /// `BucketTile::bins` in kernels/src/finish_buckets.cu.
 const BINS_BYTES: usize = 16400;
 
-pub(super) fn sort(
+/// # Safety
+/// The three tables must have the carrier's shape, and room for the same rows.
+pub(super) unsafe fn sort(
     launcher: &mut Launcher,
     carrier: &Carrier,
     (rank_bits, tries_buckets): (u32, bool),
@@ -34,11 +36,9 @@ pub(super) fn sort(
     let plan = launcher.zeroed(PLAN_BYTES + pass.count(rows) * COUNTS_BYTES)?;
     let passes = |launcher: &mut Launcher, from: &Keyed, attempt: u32| {
         let (instance, statuses) = (carrier.instance(SORT_PASSES, format_args!("{pass}")), plan + PLAN_BYTES as u64);
-        launcher.launch(
-            instance,
-            pass.resident_grid(pass.count(rows), hardware),
-            &[from, output, spare, &plan, &attempt, &statuses],
-        )
+        let grid = pass.resident_grid(pass.count(rows), hardware);
+        // SAFETY: the caller answers for the tables, and there are counts for each tile.
+        unsafe { launcher.launch(instance, grid, &[from, output, spare, &plan, &attempt, &statuses]) }
     };
 
     const THREADS: usize = 1024;
@@ -47,17 +47,18 @@ pub(super) fn sort(
     let copies = 1 << (hardware.shared_bytes.min(128 << 10) / histogram_bytes).min(most_copies).ilog2();
     let blocks = (rows * carrier.shape().key).div_ceil(THREADS * KEY_BYTES_PER_THREAD).min(hardware.multiprocessors);
     let instance = carrier.key_instance(PLAN_SORT, format_args!("{THREADS}, {copies}"));
-    launcher.launch(
-        instance,
-        Grid::new(blocks, THREADS).shared_bytes(copies * histogram_bytes),
-        &[input, &(if tries_buckets { buckets.rows() as u32 } else { 0 }), &plan],
-    )?;
+    let grid = Grid::new(blocks, THREADS).shared_bytes(copies * histogram_bytes);
+    // SAFETY: it reads the input, and writes the plan.
+    unsafe {
+        launcher.launch(instance, grid, &[input, &(if tries_buckets { buckets.rows() as u32 } else { 0 }), &plan])
+    }?;
 
     passes(launcher, input, 0)?;
     if !tries_buckets {
         return Ok(());
     }
     let instance = carrier.instance(FINISH_BUCKETS, format_args!("{buckets}"));
-    launcher.launch(instance, buckets.resident_grid(buckets.count(rows), hardware), &[output, &plan])?;
+    // SAFETY: the plan describes the rows that the passes have left in the output.
+    unsafe { launcher.launch(instance, buckets.resident_grid(buckets.count(rows), hardware), &[output, &plan]) }?;
     passes(launcher, output, 1)
 }

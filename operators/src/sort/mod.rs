@@ -27,6 +27,7 @@ use crosslane_runtime::{Result, Runtime, require};
 use self::cpu_compare::Comparator;
 use self::gpu::GpuSort;
 pub use self::order_by::OrderKey;
+pub(crate) use self::order_by::by_word;
 use self::plan::{Method, Plan};
 pub(crate) use self::top_k::order_by;
 use crate::morsel::Columns;
@@ -35,16 +36,11 @@ use crate::order::{GpuFunction, Natural, Typed};
 use crate::relation::{Erased, Schema};
 use crate::row::{Format, with_type};
 use crate::source::Source;
+use crate::stream::Queued;
 use crate::{CudaFunction, GpuRelation, Input, OnStream, Relation, SortKey, Value, ValueType};
 
 /// Sorts rows by their keys, as part of another operator. The keys' ranks differ only in so many low bits.
-pub(crate) fn within(
-    job: &Job,
-    rows: &Source,
-    order: Natural,
-    varying_bits: u32,
-    options: &Options,
-) -> Result<Vec<Columns>> {
+fn within(job: &Job, rows: &Source, order: Natural, varying_bits: u32, options: &Options) -> Result<Vec<Columns>> {
     Plan { method: Method::Radix(order), on_gpu: Some(order.raised(varying_bits)), options }.run(job, rows)
 }
 
@@ -204,14 +200,16 @@ impl<K: Value> Sort<'_, Relation<K>> {
 impl<K: Value> Sort<'_, GpuRelation<K>> {
     /// Queues it, and returns at once.
     pub fn queue(&self, on: &mut OnStream) -> Result<GpuRelation<K>> {
-        let schema =
-            if self.is_argsort { Schema::without_nulls(self.value_types()) } else { self.input.schema.clone() };
-        on.queue(&self.queued()?, &[self.input], schema)
+        on.queue(Queued::new(&self.queued()?, &[self.input], self.schema()))
     }
 
     /// The scratch that [`queue`](Self::queue) needs.
     pub fn scratch_bytes(&self) -> Result<usize> {
-        GpuRelation::scratch_bytes(&self.queued()?, &[self.input])
+        Queued::new(&self.queued()?, &[self.input], self.schema()).scratch_bytes()
+    }
+
+    fn schema(&self) -> Schema {
+        if self.is_argsort { Schema::without_nulls(self.value_types()) } else { self.input.schema.clone() }
     }
 
     fn queued(&self) -> Result<GpuSort<'_>> {

@@ -9,8 +9,8 @@ use crosslane_runtime::schedule::{Morsel, Size};
 
 use super::phase::{Cutter, Place, Sorted};
 use super::plan::Method;
-use crate::merge::path::partition_point;
 use crate::morsel;
+use crate::sorted::merge::path::partition_point;
 use crate::source::{Segment, Source};
 
 pub(super) struct Runs<'a> {

@@ -1,7 +1,7 @@
 //! The asynchronous form of the operators: queued on a stream, with no host wait between them.
 
-mod nulls;
 mod relation;
+mod validity;
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
@@ -13,9 +13,13 @@ use crosslane_runtime::{Result, Runtime, require};
 
 use self::relation::{Buffers, Check};
 pub use self::relation::{Download, GpuRelation};
-use crate::gpu::{self, Algorithm, Launcher, Length, Rows};
+#[cfg(test)]
+pub(crate) use self::validity::instances;
+pub(crate) use self::validity::{Queued, Unpacking};
+use crate::gpu::{self, Algorithm, BITMAP, Launcher, Length, Rows, column_bytes};
 use crate::relation::Schema;
-use crate::{Relation, Value};
+use crate::table::Bits;
+use crate::{Chunk, Relation, Value};
 
 /// Queues operators on one stream. Every call returns without waiting for the GPU.
 ///
@@ -71,16 +75,25 @@ impl OnStream {
         let is_here = relation.chunks().len() == 1
             && schema.nullable.is_empty()
             && relation.views().all(|view| view.location() == here && view.is_aligned_to(ALIGNMENT));
-        let mut chunks: Vec<Buffers> =
-            relation.into_chunks().into_iter().map(|chunk| schema.marked_columns(chunk)).collect();
+        let mut chunks = relation.into_chunks();
+        let bitmap = |&value: &usize| {
+            let parts = chunks.iter().map(|chunk| (chunk.values()[value].stored.validity.as_ref(), chunk.len()));
+            let mut bitmap = Bits::concatenate(parts);
+            bitmap.resize(column_bytes(BITMAP, rows), 0);
+            Buffer::from(bitmap)
+        };
+        // The bitmaps of all rows go with the first chunk.
+        let bitmaps = Vec::from_iter(schema.nullable.iter().map(bitmap));
+        let mut chunks = Vec::from_iter(chunks.drain(..).map(Chunk::into_bytes));
+        chunks.iter_mut().take(1).zip([bitmaps]).for_each(|(first, bitmaps)| first.extend(bitmaps));
         let mut buffers =
-            self.allocate(4, &schema.marked_widths::<K>(), if is_here { 0 } else { rows }, Placement::device)?;
+            self.allocate(4, &schema.stored_widths::<K>(), if is_here { 0 } else { rows }, Placement::device)?;
         if is_here {
             buffers.splice(1.., chunks.remove(0));
         }
         let pending = self.gpu.detach(&self.stream, (chunks, buffers), |queue, (chunks, buffers)| {
             for (column, target) in buffers[1..].iter().enumerate() {
-                chunks.iter().map(|chunk| chunk[column]).try_fold(0, |start, piece| {
+                chunks.iter().filter_map(|chunk| chunk.get(column).copied()).try_fold(0, |start, piece| {
                     queue.copy(&piece, &target.slice(start..start + piece.len())).map(|()| start + piece.len())
                 })?;
             }
@@ -92,7 +105,7 @@ impl OnStream {
 
     /// Copies a relation to pinned memory. Only the rows that it turns out to have cross the link.
     pub fn download<K: Value>(&mut self, relation: &GpuRelation<K>) -> Result<Download<K>> {
-        let buffers = self.copy_out(relation, CopyOut::Rows(relation.widths()))?;
+        let buffers = self.copy_out(relation, CopyOut::Rows(relation.schema.stored_widths::<K>()))?;
         let GpuRelation { capacity, schema, checks, .. } = relation.clone();
         Ok(Download { buffers, capacity, schema, checks, key: PhantomData })
     }
@@ -110,25 +123,21 @@ impl OnStream {
         bytes: usize,
         test: impl Fn(&[u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Result<GpuRelation<K>> {
-        let summary = self.copy_out(&relation, CopyOut::Summary { widths: relation.widths(), bytes })?;
+        let summary =
+            self.copy_out(&relation, CopyOut::Summary { widths: relation.schema.stored_widths::<K>(), bytes })?;
         let (event, check) = (summary.event().clone(), Arc::new(Check { summary, test: Box::new(test) }));
         self.hold(event, check.clone());
         relation.checks.push(check);
         Ok(relation)
     }
 
-    pub(crate) fn queue<K: Value, Out: Value>(
-        &mut self,
-        algorithm: &dyn Algorithm,
-        inputs: &[&GpuRelation<K>],
-        schema: Schema,
-    ) -> Result<GpuRelation<Out>> {
+    pub(crate) fn queue<K: Value, Out: Value>(&mut self, queued: Queued<K>) -> Result<GpuRelation<Out>> {
         // They stay in order, so that a download reports the earliest cause.
-        let mut checks = Vec::from_iter(inputs.iter().flat_map(|input| input.checks.clone()));
+        let mut checks = Vec::from_iter(queued.inputs.iter().flat_map(|input| input.checks.clone()));
         let mut seen = HashSet::new();
         checks.retain(|check| seen.insert(Arc::as_ptr(check)));
-        let (inputs, buffers, capacity) = self.launch(algorithm, inputs, Placement::device)?;
-        Ok(GpuRelation { checks, ..self.relation(buffers, inputs, capacity, schema) })
+        let (inputs, buffers, capacity) = self.launch(&queued, &queued.inputs, Placement::device)?;
+        Ok(GpuRelation { checks, ..self.relation(buffers, inputs, capacity, queued.schema) })
     }
 
     /// Gives what keeps the inputs alive, the output, and its capacity.
@@ -164,7 +173,7 @@ impl OnStream {
         rows: usize,
         on: fn(usize) -> Placement,
     ) -> Result<Buffers> {
-        let sizes = std::iter::once(summary_bytes).chain(widths.iter().map(|width| width * rows));
+        let sizes = std::iter::once(summary_bytes).chain(widths.iter().map(|&width| column_bytes(width, rows)));
         sizes.map(|bytes| self.runtime.buffer(bytes, &on(self.gpu.ordinal()))).collect()
     }
 
@@ -245,10 +254,14 @@ unsafe impl Algorithm for CopyOut {
         if let Self::Summary { bytes, .. } = self { *bytes } else { size_of::<u32>() }
     }
 
-    fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
+    unsafe fn launch(&self, launcher: &mut Launcher, inputs: &[Rows], output: &Rows) -> Result<()> {
         for ((&from, &to), &width) in inputs[0].columns.iter().zip(&output.columns).zip(self.input_widths(0)) {
-            launcher.copy(from, inputs[0].length, width, to)?;
+            let words = (Length::exactly(inputs[0].length.capacity().div_ceil(32)), 4);
+            let (length, width) = if width == BITMAP { words } else { (inputs[0].length, width) };
+            // SAFETY: the two columns have the same size.
+            unsafe { launcher.copy(from, length, width, to) }?;
         }
-        launcher.copy(inputs[0].length.count, Length::exactly(1), self.summary_bytes(), output.length.count)
+        // SAFETY: so have the two summaries.
+        unsafe { launcher.copy(inputs[0].length.count, Length::exactly(1), self.summary_bytes(), output.length.count) }
     }
 }

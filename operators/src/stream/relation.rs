@@ -7,13 +7,13 @@ use crosslane_runtime::Result;
 use crosslane_runtime::gpu::{Event, Gpu, Pending};
 use crosslane_runtime::memory::Buffer;
 
-use crate::gpu::{Algorithm, rehearse};
+use crate::gpu::{Algorithm, dry_run};
 use crate::kernel::Hardware;
 use crate::morsel::{count, keep_rows};
 use crate::relation::{Schema, sealed};
-use crate::{Input, Relation, Value, ValueType};
+use crate::{Chunk, Column, Input, Relation, Value, ValueType};
 
-/// A summary that starts with the number of rows, the keys, the values, and their marks.
+/// A summary that starts with the number of rows, the keys, the values, and their validity bitmaps.
 pub(super) type Buffers = Vec<Buffer<u8>>;
 
 /// A relation in one GPU's memory, whose rows and their number are known only there.
@@ -76,13 +76,14 @@ impl<K: Value> GpuRelation<K> {
         self.buffers.event()
     }
 
+    /// Of its columns as an algorithm sees them.
     pub(crate) fn widths(&self) -> Vec<usize> {
-        self.schema.marked_widths::<K>()
+        self.schema.unpacked_widths::<K>()
     }
 
-    pub(crate) fn scratch_bytes(algorithm: &dyn Algorithm, inputs: &[&Self]) -> Result<usize> {
+    pub(super) fn scratch_bytes(algorithm: &dyn Algorithm, inputs: &[&Self]) -> Result<usize> {
         let capacities: Vec<_> = inputs.iter().map(|input| input.capacity).collect();
-        Ok(rehearse(algorithm, Hardware::of(&inputs[0].gpu), &capacities)?.scratch_bytes())
+        Ok(dry_run(algorithm, Hardware::of(&inputs[0].gpu), &capacities)?.scratch_bytes())
     }
 }
 
@@ -100,7 +101,20 @@ impl<K: Value> Download<K> {
         if size_of::<K>() == 0 && schema.value_types.is_empty() {
             return Ok(bytemuck::zeroed_vec::<K>(rows).into());
         }
-        keep_rows(&mut columns, &schema.marked_widths::<K>(), 0..rows);
-        schema.relation([schema.narrow_marks(columns)?])
+        let bitmaps = columns.split_off(1 + schema.value_types.len());
+        keep_rows(&mut columns, &schema.widths::<K>(), 0..rows);
+        let keys = columns.remove(0);
+        let column = |(value, (bytes, &value_type))| {
+            let bitmap = schema
+                .nullable
+                .binary_search(&value)
+                .ok()
+                .map(|place| bitmaps[place].view().slice(0..rows.div_ceil(8)));
+            bitmap.into_iter().try_fold(Column::from_bytes(bytes, value_type), |column, bitmap| {
+                column.with_validity(bitmap.to_vec()?)
+            })
+        };
+        let values = columns.into_iter().zip(&schema.value_types).enumerate().map(column).collect::<Result<_>>()?;
+        Relation::with_types(schema.value_types.clone(), vec![Chunk::of_bytes(keys, values)?])
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use crosslane_runtime::{Result, require};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use rayon::prelude::*;
 
 use super::element::text;
@@ -35,13 +35,17 @@ const SHARD_VALUES: usize = 1 << 15;
 const MOST_SHARDS: usize = 256;
 
 /// Numbers values in the order of their first appearance.
-#[derive(Default)]
 struct Numbering<'a> {
     known: HashMap<&'a [u8], u32>,
     values: Vec<&'a [u8]>,
 }
 
 impl<'a> Numbering<'a> {
+    /// A table that grows reads each of its values again, from all over the column.
+    fn expecting(values: usize) -> Self {
+        Self { known: HashMap::with_capacity(values), values: Vec::with_capacity(values) }
+    }
+
     fn number(&mut self, value: &'a [u8]) -> u32 {
         *self.known.entry(value).or_insert_with(|| {
             self.values.push(value);
@@ -106,12 +110,20 @@ fn comparable(chunk: &Column) -> Result<Column> {
     Ok(Column { encoding: i128::store((0..chunk.rows).map(|row| chunk.number(row)).collect()).0, ..chunk })
 }
 
-/// Numbers the values of the rows from `start` on, and lists them.
+/// Numbers the values of the rows from `start` on, and lists them. If few seem to repeat, it does not look for those.
 fn number<'a>(chunk: &'a Column, start: usize, numbers: &mut [u32]) -> Vec<&'a [u8]> {
-    let mut numbering = Numbering::default();
-    for (row, number) in (start..).zip(numbers).filter(|(row, _)| chunk.is_valid(*row)) {
-        *number = numbering.number(chunk.bytes(row));
+    let (distinct, count) = (chunk.statistics.distinct as usize, numbers.len());
+    let rows = (start..).zip(numbers).filter(|(row, _)| chunk.is_valid(*row));
+    if distinct > chunk.rows / 2 {
+        let mut values = Vec::with_capacity(count);
+        for (row, number) in rows {
+            *number = values.len() as u32;
+            values.push(chunk.bytes(row));
+        }
+        return values;
     }
+    let mut numbering = Numbering::expecting(distinct.min(count));
+    rows.for_each(|(row, number)| *number = numbering.number(chunk.bytes(row)));
     numbering.values
 }
 
@@ -129,7 +141,8 @@ fn unite<'a>(pieces: &[Vec<&'a [u8]>]) -> Result<(Vec<&'a [u8]>, Vec<Translation
     };
     let members: Vec<_> = pieces.par_iter().map(split).collect();
     let number_shard = |shard: usize| {
-        let mut numbering = Numbering::default();
+        let mut numbering =
+            Numbering::expecting(members.iter().map(|piece| piece[shard].len()).sum::<usize>().min(2 * SHARD_VALUES));
         let numbers = pieces.iter().zip(&members).map(|(values, members)| {
             Vec::from_iter(members[shard].iter().map(|&own| numbering.number(values[own as usize])))
         });

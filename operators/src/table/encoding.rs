@@ -1,5 +1,7 @@
 //! The ways in which a column's values lie in memory. Each is made of shared ranges of buffers.
 
+use std::any::Any;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +13,25 @@ use super::Bounds;
 /// A range of a buffer that others may share.
 #[derive(Clone, Debug)]
 pub(crate) struct Bytes {
-    buffer: Arc<Buffer<u8>>,
+    buffer: Arc<dyn AnyBuffer>,
     range: Range<usize>,
+}
+
+/// A buffer of bytes, unless it was [lent](Bytes::lent).
+trait AnyBuffer: Any + Debug + Send + Sync {
+    fn bytes(&self) -> View<'_, u8>;
+    fn byte_locations(&self) -> Vec<(Range<usize>, Location)>;
+}
+
+impl<T: Pod> AnyBuffer for Buffer<T> {
+    fn bytes(&self) -> View<'_, u8> {
+        self.view().as_bytes()
+    }
+
+    fn byte_locations(&self) -> Vec<(Range<usize>, Location)> {
+        let in_bytes = |run: Range<usize>| run.start * size_of::<T>()..run.end * size_of::<T>();
+        self.locations().into_iter().map(|(run, location)| (in_bytes(run), location)).collect()
+    }
 }
 
 /// A bit for each row, in Arrow's order. A column's validity has this form too, with 0 for a null.
@@ -103,8 +122,7 @@ pub(crate) fn bit(bytes: &[u8], index: usize) -> bool {
 
 impl<T: Pod> From<Buffer<T>> for Bytes {
     fn from(buffer: Buffer<T>) -> Self {
-        let buffer = Arc::new(buffer.into_bytes());
-        Self { range: 0..buffer.len(), buffer }
+        Self::lent(&Arc::new(buffer.into_bytes()))
     }
 }
 
@@ -115,6 +133,11 @@ impl<T: Pod + Send + Sync> From<Vec<T>> for Bytes {
 }
 
 impl Bytes {
+    /// All of a buffer that its owner goes on using as elements of its own type.
+    pub(crate) fn lent<T: Pod>(buffer: &Arc<Buffer<T>>) -> Self {
+        Self { range: 0..buffer.view().bytes(), buffer: buffer.clone() }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.range.len()
     }
@@ -125,7 +148,7 @@ impl Bytes {
     }
 
     pub(crate) fn view(&self) -> View<'_, u8> {
-        self.buffer.view().slice(self.range.clone())
+        self.buffer.bytes().slice(self.range.clone())
     }
 
     /// Its contents, which must be on the host.
@@ -134,11 +157,13 @@ impl Bytes {
     }
 
     pub(crate) fn is_on_host(&self) -> bool {
-        self.buffer.placement().memory.is_host_accessible()
+        self.view().placement().memory.is_host_accessible()
     }
 
+    /// # Panics
+    /// If it was lent as elements of another type, which no caller's table or column is.
     pub(crate) fn buffer(&self) -> &Buffer<u8> {
-        &self.buffer
+        (&*self.buffer as &dyn Any).downcast_ref().expect("the buffer holds bytes")
     }
 
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
@@ -157,29 +182,33 @@ impl Bytes {
     }
 
     pub(crate) fn copy_to(&self, runtime: &Runtime, placement: &Placement) -> Result<Self> {
+        self.copied_buffer(runtime, placement).map(Self::from)
+    }
+
+    /// Its bytes as a buffer of their own, unless anything else shares the memory.
+    pub(crate) fn into_buffer(self) -> Result<Buffer<u8>, Self> {
+        let is_own = Arc::strong_count(&self.buffer) == 1 && (&*self.buffer as &dyn Any).is::<Buffer<u8>>();
+        if !is_own {
+            return Err(self);
+        }
+        let own = (self.buffer as Arc<dyn Any + Send + Sync>).downcast::<Buffer<u8>>().ok().and_then(Arc::into_inner);
+        let mut buffer = own.expect("nothing shares the buffer");
+        buffer.keep(self.range);
+        Ok(buffer)
+    }
+
+    pub(crate) fn copied_buffer(&self, runtime: &Runtime, placement: &Placement) -> Result<Buffer<u8>> {
         let mut copy = runtime.buffer::<u8>(self.len(), placement)?;
-        copy.write(0, self.view()).map(|()| copy.into())
-    }
-
-    /// The same bytes as the whole of a buffer that nothing else shares. They are copied if anything does.
-    pub(crate) fn into_exclusive(mut self, runtime: &Runtime) -> Result<Self> {
-        let Some(buffer) = Arc::get_mut(&mut self.buffer) else {
-            return self.copy_to(runtime, self.buffer.placement());
-        };
-        buffer.keep(self.range.clone());
-        Ok(Self { range: 0..self.range.len(), ..self })
-    }
-
-    /// # Panics
-    /// Unless it is [exclusive](Self::into_exclusive).
-    pub(crate) fn into_buffer(self) -> Buffer<u8> {
-        Arc::into_inner(self.buffer).expect("nothing shares the buffer")
+        copy.write(0, self.view()).map(|()| copy)
     }
 
     /// The stretches of its bytes that each have one location.
     pub(crate) fn locations(&self) -> impl Iterator<Item = (Range<usize>, Location)> {
         let within = |byte: usize| byte.clamp(self.range.start, self.range.end) - self.range.start;
-        self.buffer.locations().into_iter().map(move |(run, location)| (within(run.start)..within(run.end), location))
+        self.buffer
+            .byte_locations()
+            .into_iter()
+            .map(move |(run, location)| (within(run.start)..within(run.end), location))
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Statistics {
     pub(crate) bounds: Bounds,
     pub(crate) nulls: u64,
     pub(crate) distinct: u64,
+    /// Whether a sample of its numbers ascends. Only speed may depend on this.
+    pub(crate) looks_sorted: bool,
 }
 
 impl Statistics {
@@ -35,7 +37,7 @@ impl Statistics {
     }
 
     pub(crate) fn within(bounds: Bounds, rows: u64) -> Self {
-        Self { rows, bounds, nulls: 0, distinct: rows }
+        Self { rows, bounds, nulls: 0, distinct: rows, looks_sorted: false }
     }
 
     pub(super) fn of_part(self, rows: u64) -> Self {
@@ -53,6 +55,7 @@ impl Statistics {
             rows: self.rows + other.rows,
             bounds: self.bounds.union(other.bounds),
             nulls: self.nulls + other.nulls,
+            looks_sorted: self.looks_sorted && other.looks_sorted && self.bounds.max <= other.bounds.min,
             distinct: match repeats(self) && repeats(other) && !follows {
                 true => self.distinct.max(other.distinct),
                 false => self.distinct + other.distinct,
@@ -75,7 +78,17 @@ impl Statistics {
             _ => extremes(valid_rows().map(|row| column.number(row))),
         };
         let bounds = bounds.unwrap_or(Bounds::exactly(0));
-        Self { rows: column.rows as u64, bounds, nulls: nulls as u64, distinct: estimate_distinct(column) }
+        let sampled = (0..column.rows).step_by(column.rows / 64 + 1).flat_map(|row| row..column.rows.min(row + 2));
+        let mut sample = Vec::from_iter(sampled.filter(|&row| column.is_valid(row)));
+        sample.dedup();
+        let looks_sorted = column.data_type.is_whole() && sample.is_sorted_by_key(|&row| column.number(row));
+        Self {
+            rows: column.rows as u64,
+            bounds,
+            nulls: nulls as u64,
+            distinct: estimate_distinct(column),
+            looks_sorted,
+        }
     }
 }
 

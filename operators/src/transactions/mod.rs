@@ -12,6 +12,7 @@ mod planner;
 mod store;
 mod tag;
 mod transaction;
+pub(crate) mod versions;
 
 use std::borrow::Borrow;
 use std::sync::atomic::AtomicU64;

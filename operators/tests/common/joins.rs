@@ -89,8 +89,3 @@ pub(crate) fn assert_joined<K: Key + Debug>(
     assert_eq!(found.len(), expected.len(), "the rows of a {kind:?} join");
     assert_eq!(found.iter().zip(&expected).find(|(found, expected)| found != expected), None, "{kind:?}");
 }
-
-/// Keys that share a radix join's partition, under so many bits or fewer. Mirrors `Hash::Join`.
-pub(crate) fn keys_of_partition(partition: u32, bits: u32) -> impl Iterator<Item = u32> {
-    (0u32..).filter(move |key| (key ^ key >> 16).wrapping_mul(0x9e37_78c1) >> (32 - bits) == partition)
-}

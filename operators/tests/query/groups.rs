@@ -118,7 +118,26 @@ fn keys_of_every_kind_tell_their_groups_apart(devices: Devices) {
     assert_eq!(count(vec![Column::nullable([Some(""), None, Some("\0"), Some("")])]), 3);
     assert_eq!(count(vec![Column::new([0.0, -0.0, f64::NAN, -f64::NAN, f64::from_bits(u64::MAX)])]), 2);
     assert_eq!(count(vec![Column::new([-(10i128.pow(37)), 1 << 64, 0, 1 << 64])]), 3);
-    assert_eq!(count(vec![Column::new([long.clone() + "a", long.clone() + "b", huge, long + "a", String::new()])]), 4);
+    assert_eq!(
+        count(vec![Column::new([long.clone() + "a", long.clone() + "b", huge, long.clone() + "a", String::new()])]),
+        4
+    );
+
+    let comments = [Some(long.clone()), None, Some(long.clone() + "!"), Some(long.clone()), Some(long.clone() + "?")];
+    let table = Table::new([
+        ("comment", Column::nullable(comments)),
+        ("n", Column::new([1, 4, 1, 1, 8])),
+        ("short", Column::new(["x"; 5])),
+    ]);
+    let keys = ["comment", "n", "short"].map(column);
+    let query = |query: Query| query.group(keys.clone(), [("sum", Aggregate::sum(column("n")))])?.sort([column("sum")]);
+    let outcome = answer(devices, &table.unwrap(), query).unwrap();
+    assert_eq!(
+        outcome.value.to_vec("comment").unwrap(),
+        [Some(long.clone() + "!"), Some(long.clone()), None, Some(long + "?")]
+    );
+    assert_eq!(outcome.value.to_vec::<i64>("sum").unwrap(), [1, 2, 4, 8].map(Some));
+    assert_eq!(outcome.report.decisions["table"], "linear, with repeated keys");
 
     let names = ["Öz", "a name of more than eight bytes", "Ames", "Öz"];
     let table = Table::new([

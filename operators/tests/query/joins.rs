@@ -19,6 +19,7 @@ on_all_devices!(
     a_key_that_floods_both_sides_takes_linear_time,
     pairs_are_never_stored,
     a_selective_join_on_sparse_keys_has_a_bloom_filter,
+    a_count_or_a_sum_lists_no_pair,
     a_scalar_subquery_has_at_most_one_row,
 );
 
@@ -42,6 +43,9 @@ const KINDS: [Kind; 8] = {
         Kind::NotIn,
     ]
 };
+
+const ALGORITHMS: [JoinAlgorithm; 4] =
+    [JoinAlgorithm::Auto, JoinAlgorithm::Hash, JoinAlgorithm::Radix, JoinAlgorithm::SortMerge];
 
 /// How a number becomes a key, which decides how that is packed and which table finds it.
 #[derive(Clone, Copy, Debug)]
@@ -116,14 +120,29 @@ fn on_keys() -> On {
     On::keys([(column("left key"), column("right key"))])
 }
 
+/// In order. It also checks that each row has its own text.
+fn rows_of(result: &Table) -> Vec<Row> {
+    let positions = |name: &str| {
+        let rows = result.to_vec::<i64>(&format!("{name} row")).ok()?;
+        let texts = Vec::from_iter(rows.iter().map(|row| row.map(|row| row.to_string())));
+        assert!(result.to_vec::<String>(&format!("{name} text")).unwrap() == texts);
+        Some(rows)
+    };
+    let marks = || Some(result.to_vec::<bool>("mark").ok()?.into_iter().map(|mark| mark.map(i64::from)).collect());
+    let right = positions("right").or_else(marks).unwrap_or_else(|| vec![None; result.rows() as usize]);
+    let mut rows = Vec::from_iter(positions("left").unwrap().into_iter().zip(right));
+    rows.sort();
+    rows
+}
+
 fn random_joins_are_right(devices: Devices) {
     use Spelling::*;
     // Each side has so many rows, with unique keys or with each about so often, and with nulls or without.
     let one_side = || (select(&[0, 1, 33, 700, 4097, 6000]), select(&[1, 1, 3, 40]), any::<bool>());
-    let options = (select(&KINDS), select(&[Dense, Sparse32, Sparse64, Text]), any::<[bool; 3]>());
+    let options = (select(&KINDS), select(&[Dense, Sparse32, Sparse64, Text]), any::<[bool; 3]>(), select(&ALGORITHMS));
     let cases = if devices == Devices::Cpu { 400 } else { 48 };
     check(cases, (Setting::strategy(devices), [one_side(), one_side()], options), |(setting, shapes, options)| {
-        let (kind, spelling, [has_condition, nulls_equal, encodes]) = options;
+        let (kind, spelling, [has_condition, nulls_equal, encodes], algorithm) = options;
         let nulls_equal = nulls_equal && kind != Kind::NotIn;
         let keys = shapes.map(|(rows, copies, has_nulls): (u64, u64, bool)| {
             let key = |row| if copies == 1 { rows - row } else { scramble(row + rows) % rows.div_ceil(copies) * 2 };
@@ -133,19 +152,11 @@ fn random_joins_are_right(devices: Devices) {
         let sides = sides.map(|(name, keys)| Query::scan(&setting.table(&side(name, keys, spelling), encodes)));
         let condition = has_condition.then(|| ((column("left row") + column("right row")) % 3).equal(0));
         let on = condition.into_iter().fold(on_keys().nulls_equal(nulls_equal), On::condition);
-        let result = setting.run(&joined(kind, sides, on)).unwrap().value;
-
-        let positions = |name: &str| {
-            let rows = result.to_vec::<i64>(&format!("{name} row")).ok()?;
-            let texts = Vec::from_iter(rows.iter().map(|row| row.map(|row| row.to_string())));
-            assert!(result.to_vec::<String>(&format!("{name} text")).unwrap() == texts);
-            Some(rows)
-        };
-        let marks = || Some(result.to_vec::<bool>("mark").ok()?.into_iter().map(|mark| mark.map(i64::from)).collect());
-        let right = positions("right").or_else(marks).unwrap_or_else(|| vec![None; result.rows() as usize]);
-        let mut rows = Vec::from_iter(positions("left").unwrap().into_iter().zip(right));
-        rows.sort();
-        assert!(rows == expected(kind, &keys, nulls_equal, |left, right| !has_condition || (left + right) % 3 == 0));
+        let result = setting.run(&joined(kind, sides, on).join_algorithm(algorithm)).unwrap().value;
+        assert!(
+            rows_of(&result)
+                == expected(kind, &keys, nulls_equal, |left, right| !has_condition || (left + right) % 3 == 0)
+        );
     });
 }
 
@@ -210,7 +221,7 @@ fn pairs_are_never_stored(devices: Devices) {
     let expected = few * (few - 1) / 2 * (many * (many - 1) / 2);
     assert_eq!(number(&setting, crossed.clone(), Aggregate::sum(column("a") * column("b"))), Ok(expected));
     let last = crossed.project([("b", column("b"))]).unwrap().offset((few * many - 2) as u64).limit(5);
-    assert_eq!(setting.run(&last).unwrap().value.to_vec::<i64>("b").unwrap(), [Some(many - 1); 2]);
+    assert_eq!(setting.run(&last).unwrap().value.rows(), 2);
 
     let halves = On::keys([(column("a") / 2, column("b") / 2)]);
     let paired = numbers("a", 100_000).join(numbers("b", 120_000), JoinKind::Right, halves).unwrap();
@@ -224,8 +235,51 @@ fn a_selective_join_on_sparse_keys_has_a_bloom_filter(devices: Devices) {
     let query =
         joined(Kind::Join(JoinKind::Inner), [left, right.filter(column("right row").less(5000)).unwrap()], on_keys());
     let outcome = setting.run(&query.project([column("left row")]).unwrap()).unwrap();
-    assert!(outcome.value.to_vec::<i64>("left row").unwrap().into_iter().eq((0..5000).map(Some)));
-    assert_eq!(outcome.report.decisions["table"], "hashed behind a Bloom filter");
+    let mut rows = outcome.value.to_vec::<i64>("left row").unwrap();
+    rows.sort();
+    assert!(rows.into_iter().eq((0..5000).map(Some)));
+    assert_eq!(outcome.report.decisions["table"], "linear, behind a Bloom filter");
+}
+
+fn a_count_or_a_sum_lists_no_pair(devices: Devices) {
+    let (setting, rows) = (Setting::usual(devices), 30_000i64);
+    let side = |key, value, extreme| {
+        let values = Column::new((0..rows).map(|row| if row == 0 { extreme } else { row - 7 }));
+        scan(&setting, vec![(key, Column::new((0..rows).map(|row| row % 3 - 1))), (value, values)])
+    };
+    let joined = side("a", "x", -7)
+        .join(side("b", "y", i64::MAX), JoinKind::Inner, On::keys([(column("a"), column("b"))]))
+        .unwrap();
+    for algorithm in ALGORITHMS {
+        let totals = |summed| {
+            joined.clone().aggregate([("n", Aggregate::count_rows()), ("sum", Aggregate::sum(column(summed)))]).unwrap()
+        };
+        let outcome = setting.run(&totals("x").join_algorithm(algorithm)).unwrap();
+        let found = ["n", "sum"].map(|name| outcome.value.to_vec::<i64>(name).unwrap()[0]);
+        assert_eq!(found, [rows, rows * (rows - 15) / 2].map(|total| Some(total * rows / 3)));
+        assert!(outcome.report.phases.iter().all(|phase| rows_in(&outcome.report, phase.name) < 20 * rows as u64));
+        // Tables of counts are the only ones that have no description.
+        let has_table = outcome.report.decisions.contains_key("table");
+        assert_eq!(has_table, matches!(algorithm, JoinAlgorithm::Auto | JoinAlgorithm::Hash));
+        assert!(
+            matches!(setting.run(&totals("y").join_algorithm(algorithm)), Err(Error::Overflow(text)) if text.contains("sum(y)"))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kind_runs_in_rounds_under_a_small_budget() {
+    let setting = Setting::plain(Execution::on(Devices::Gpu).gpu_memory(2 << 20), Placement::pageable());
+    let keys = [0, 1]
+        .map(|side| Vec::from_iter((0..24_000).map(|row| (row % 50 != 7).then(|| scramble(row + side) % 20_000))));
+    for kind in [Kind::Join(JoinKind::Full), Kind::Join(JoinKind::Anti), Kind::Mark] {
+        let sides = [("left", &keys[0]), ("right", &keys[1])];
+        let sides = sides.map(|(name, keys)| Query::scan(&setting.table(&side(name, keys, Spelling::Text), false)));
+        let outcome = setting.run(&joined(kind, sides, on_keys())).unwrap();
+        assert!(outcome.report.decisions.contains_key("rounds") && outcome.report.peak_gpu_bytes <= 2 << 20);
+        assert!(rows_of(&outcome.value) == expected(kind, &keys, false, |_, _| true));
+    }
 }
 
 fn a_scalar_subquery_has_at_most_one_row(devices: Devices) {

@@ -9,9 +9,9 @@ use super::Morsel;
 use crate::memory::Location;
 use crate::topology::Topology;
 
-/// Where a worker sits.
+/// Where a worker runs.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Seat {
+pub(super) struct Affinity {
     pub(super) node: usize,
     pub(super) gpu: Option<usize>,
 }
@@ -47,28 +47,35 @@ pub(super) struct Offer<M> {
 }
 
 impl<M: Morsel> Dispatcher<M> {
-    pub(super) fn new(work: Vec<M>, seats: &[Seat], topology: &Topology) -> Self {
+    pub(super) fn new(work: Vec<M>, affinities: &[Affinity], topology: &Topology) -> Self {
         let mut by_location = BTreeMap::new();
         for piece in work {
             let queue = by_location.entry(piece.location()).or_insert(WorkQueue { work: VecDeque::new(), rows: 0 });
             queue.rows += piece.rows();
             queue.work.push_back(piece);
         }
-        let worker = |seat: &Seat| {
+        let worker = |affinity: &Affinity| {
             let distance = |location: &Location| match *location {
-                Location::Gpu(gpu) if seat.gpu == Some(gpu) => Some(0),
+                Location::Gpu(gpu) if affinity.gpu == Some(gpu) => Some(0),
                 // A GPU computes on its own memory faster than anyone could copy it out.
-                Location::Gpu(gpu) => seats.iter().all(|other| other.gpu != Some(gpu)).then_some(u64::MAX),
-                Location::Node(node) => Some(2 * topology.distance(seat.node, node)),
-                Location::Host => Some(2 * topology.distance(seat.node, seat.node) + 1),
+                Location::Gpu(gpu) => affinities.iter().all(|other| other.gpu != Some(gpu)).then_some(u64::MAX),
+                Location::Node(node) => Some(2 * topology.distance(affinity.node, node)),
+                Location::Host => Some(2 * topology.distance(affinity.node, affinity.node) + 1),
             };
             let mut queues: Vec<_> =
                 by_location.keys().zip(0..).filter_map(|(at, index)| Some((distance(at)?, index))).collect();
             queues.sort_unstable();
             let queues = queues.into_iter().map(|(_, index)| index).collect();
-            WorkerState { is_gpu: seat.gpu.is_some(), queues, rate: None, backlog: 0, busy_since: 0.0, active: true }
+            WorkerState {
+                is_gpu: affinity.gpu.is_some(),
+                queues,
+                rate: None,
+                backlog: 0,
+                busy_since: 0.0,
+                active: true,
+            }
         };
-        Self { workers: seats.iter().map(worker).collect(), queues: by_location.into_values().collect() }
+        Self { workers: affinities.iter().map(worker).collect(), queues: by_location.into_values().collect() }
     }
 
     /// The worker's next work, or `None` if it should stop. Follow it with [`Dispatcher::accept`].

@@ -151,7 +151,7 @@ impl Execution {
 
     /// The CPUs that it allows on a machine.
     pub fn chosen_cpus(&self, topology: &Topology) -> Result<Vec<usize>> {
-        Ok(super::crew::cpus(topology, self)?.iter().map(|cpu| cpu.id).collect())
+        Ok(super::workers::cpus(topology, self)?.iter().map(|cpu| cpu.id).collect())
     }
 
     /// Lets this switch stop the work.

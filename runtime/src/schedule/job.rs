@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use super::choose::Call;
-use super::crew::{self, GpuSeat};
+use super::workers::{self, GpuLease};
 use super::{Demand, Devices, Execution, Outcome, Phase, Report, run};
 use crate::gpu::Gpu;
 use crate::memory::{Memory, Numa, Placement};
@@ -17,8 +17,10 @@ pub struct Job<'a> {
     pub(super) runtime: &'a Runtime,
     pub(super) execution: &'a Execution,
     devices: Devices,
+    /// Whether phases go where the caller has placed them, as they do outside [`Job::on_cpus`].
+    follows_placements: bool,
     pub(super) cpus: &'a [Cpu],
-    gpus: Vec<GpuSeat>,
+    gpus: Vec<GpuLease>,
     report: Mutex<Report>,
 }
 
@@ -36,7 +38,7 @@ impl Runtime {
     ) -> Result<Outcome<R>> {
         execution.check_phases(demand.phases)?;
         require!(execution.morsel_rows != Some(0), "a morsel needs at least one row");
-        let cpus = crew::cpus(self.topology(), execution)?;
+        let cpus = workers::cpus(self.topology(), execution)?;
         let attempt = |devices| {
             let job = Job::new(self, execution, demand, devices, &cpus)?;
             Ok(Outcome { value: operator(&job)?, report: job.into_report() })
@@ -60,7 +62,7 @@ impl Runtime {
             outcome.report.fallback = Some(error.to_string());
             Ok(outcome)
         };
-        let ordinals = match crew::gpu_ordinals(self, execution) {
+        let ordinals = match workers::gpu_ordinals(self, execution) {
             Err(error @ Error::Unavailable { .. }) if is_auto => return on_cpus_after(error),
             ordinals => ordinals?,
         };
@@ -75,7 +77,7 @@ impl Runtime {
             if !is_auto && call.is_shareable { execution.devices } else { self.timings().fastest(demand, call) };
         if !is_auto && devices == Devices::Cpu {
             // What the caller asked of the GPUs must hold even when they turn out to have no work.
-            crew::gpus(self, execution, demand)?;
+            workers::gpus(self, execution, demand)?;
         }
         let start = Instant::now();
         match attempt(devices) {
@@ -104,20 +106,23 @@ impl<'a> Job<'a> {
         devices: Devices,
         cpus: &'a [Cpu],
     ) -> Result<Self> {
-        let mut job = Self { runtime, execution, devices, cpus, gpus: Vec::new(), report: Mutex::default() };
+        let (gpus, report) = (Vec::new(), Mutex::default());
+        let mut job = Self { runtime, execution, devices, follows_placements: true, cpus, gpus, report };
         if demand.phases.iter().any(|phase| job.devices(phase) != Devices::Cpu) {
-            job.gpus = crew::gpus(runtime, execution, demand)?;
+            job.gpus = workers::gpus(runtime, execution, demand)?;
         }
         let may_use_all_cpus = execution.devices != Devices::Gpu && cpus.len() == runtime.topology().cpus().len();
         if may_use_all_cpus && demand.phases.iter().all(|phase| job.devices(phase) == Devices::Gpu) {
             let host_bytes = demand.bytes_where(|memory| matches!(memory, Memory::Pageable | Memory::Pinned));
-            job.gpus.iter_mut().for_each(|seat| seat.transfer = seat.transfer.with_spare_cpus(&seat.gpu, host_bytes));
+            job.gpus
+                .iter_mut()
+                .for_each(|lease| lease.transfer = lease.transfer.with_spare_cpus(&lease.gpu, host_bytes));
         }
         let mut transfers = Vec::new();
-        for (seat, (placement, _)) in
-            job.gpus.iter().flat_map(|seat| demand.inputs.iter().map(move |input| (seat, input)))
+        for (lease, (placement, _)) in
+            job.gpus.iter().flat_map(|lease| demand.inputs.iter().map(move |input| (lease, input)))
         {
-            let transfer = seat.transfer.resolve(&seat.gpu, placement);
+            let transfer = lease.transfer.resolve(&lease.gpu, placement);
             if placement.memory.is_host_accessible() && !transfers.contains(&transfer) {
                 transfers.push(transfer);
             }
@@ -127,7 +132,7 @@ impl<'a> Job<'a> {
     }
 
     fn devices(&self, phase: &str) -> Devices {
-        self.execution.placed(phase).unwrap_or(self.devices)
+        self.execution.placed(phase).filter(|_| self.follows_placements).unwrap_or(self.devices)
     }
 
     /// The runtime.
@@ -142,10 +147,10 @@ impl<'a> Job<'a> {
 
     /// The GPU workers that run the phases of this name, each with its budget in bytes.
     pub fn gpus(&self, phase: &str) -> impl ExactSizeIterator<Item = (&Gpu, u64)> + Clone {
-        self.seats(phase).iter().map(|seat| (&seat.gpu, seat.budget.limit()))
+        self.leases(phase).iter().map(|lease| (&lease.gpu, lease.budget.limit()))
     }
 
-    pub(super) fn seats(&self, phase: &str) -> &[GpuSeat] {
+    pub(super) fn leases(&self, phase: &str) -> &[GpuLease] {
         if self.devices(phase) == Devices::Cpu { &[] } else { &self.gpus }
     }
 
@@ -156,8 +161,8 @@ impl<'a> Job<'a> {
 
     /// The least that any GPU worker of these phases has left of its budget.
     pub fn unused_gpu_bytes(&self, phases: &[&str]) -> Option<u64> {
-        let seats = phases.iter().flat_map(|phase| self.seats(phase));
-        seats.map(|seat| seat.budget.limit() - seat.budget.current()).min()
+        let leases = phases.iter().flat_map(|phase| self.leases(phase));
+        leases.map(|lease| lease.budget.limit() - lease.budget.current()).min()
     }
 
     /// Refuses at once if the host cannot provide so many more bytes.
@@ -191,7 +196,18 @@ impl<'a> Job<'a> {
     pub fn run_preferring<P: Phase>(&self, preferred: Devices, phase: &P) -> Result<P::Output> {
         let is_free = self.devices == Devices::CpuAndGpu && !self.execution.places(phase.name());
         let cpus = if is_free && preferred == Devices::Gpu { &[] } else { self.cpus(phase.name()) };
-        let gpus = if is_free && preferred == Devices::Cpu { &[] } else { self.seats(phase.name()) };
+        let gpus = if is_free && preferred == Devices::Cpu { &[] } else { self.leases(phase.name()) };
+        self.run_with(cpus, gpus, phase)
+    }
+
+    /// Runs a phase that has no code for a CPU. The job must have [GPUs](Self::gpus) for it.
+    pub fn run_on_gpus<P: Phase>(&self, phase: &P) -> Result<P::Output> {
+        let gpus = self.leases(phase.name());
+        require!(!gpus.is_empty(), "the phase `{}` needs a GPU, and has none", phase.name());
+        self.run_with(&[], gpus, phase)
+    }
+
+    fn run_with<P: Phase>(&self, cpus: &[Cpu], gpus: &[GpuLease], phase: &P) -> Result<P::Output> {
         let (_span, start) = (tracing::info_span!("phase", name = phase.name()).entered(), Instant::now());
         let (finished, rows) = run::all_morsels(self, phase, cpus, gpus)?;
         let output = phase.combine(finished)?;
@@ -201,10 +217,12 @@ impl<'a> Job<'a> {
 
     /// Runs phases that have no code for a GPU on the allowed CPUs, whichever devices the job has.
     pub fn on_cpus<R>(&self, phases: impl FnOnce(&Job) -> Result<R>) -> Result<R> {
-        let job = Job { devices: Devices::Cpu, gpus: Vec::new(), report: Mutex::default(), ..*self };
-        let result = phases(&job)?;
+        let (gpus, report) = (Vec::new(), Mutex::default());
+        let job = Job { devices: Devices::Cpu, follows_placements: false, gpus, report, ..*self };
+        let (result, own) = (phases(&job)?, job.into_report());
         let mut report = lock(&self.report);
-        job.into_report().phases.into_iter().for_each(|phase| report.add_phase(phase.name, phase.time, phase.rows));
+        own.phases.into_iter().for_each(|phase| report.add_phase(phase.name, phase.time, phase.rows));
+        report.decisions.extend(own.decisions);
         Ok(result)
     }
 
@@ -215,14 +233,14 @@ impl<'a> Job<'a> {
 
     /// Host memory on a node. It is pinned if a GPU may come to read it.
     pub(super) fn host_placement(&self, node: usize) -> Placement {
-        let nearest = self.gpus.iter().min_by_key(|seat| self.runtime.topology().distance(node, seat.gpu.node()));
+        let nearest = self.gpus.iter().min_by_key(|lease| self.runtime.topology().distance(node, lease.gpu.node()));
         nearest
-            .map_or_else(Placement::pageable, |seat| Placement::pinned().gpu(seat.gpu.ordinal()))
+            .map_or_else(Placement::pageable, |lease| Placement::pinned().gpu(lease.gpu.ordinal()))
             .numa(Numa::Node(node))
     }
 
     fn into_report(self) -> Report {
-        let peak_gpu_bytes = self.gpus.iter().map(|seat| seat.budget.peak()).max().unwrap_or(0);
+        let peak_gpu_bytes = self.gpus.iter().map(|lease| lease.budget.peak()).max().unwrap_or(0);
         Report { peak_gpu_bytes, ..std::mem::take(&mut lock(&self.report)) }
     }
 }

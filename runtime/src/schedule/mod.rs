@@ -6,7 +6,6 @@
 
 mod choose;
 mod cpu_worker;
-mod crew;
 mod dispatch;
 mod execution;
 mod gpu_worker;
@@ -22,6 +21,7 @@ mod simulation;
 mod threads;
 mod timeline;
 mod transfer;
+mod workers;
 
 pub use choose::Demand;
 pub use execution::{Cancel, Devices, Execution};

@@ -53,8 +53,8 @@ impl Job<'_> {
             if !is_first(location) || reached.is_some_and(|whole| whole.location() == location || !copies_freely) {
                 continue;
             }
-            let budgets = self.seats(phase).iter().filter(|seat| seat.gpu.ordinal() == gpu.ordinal());
-            let budgets = budgets.map(|seat| &seat.budget);
+            let budgets = self.leases(phase).iter().filter(|lease| lease.gpu.ordinal() == gpu.ordinal());
+            let budgets = budgets.map(|lease| &lease.budget);
             let has_room = budgets
                 .clone()
                 .all(|budget| budget.current() + charged + (budget.limit() / 2).min(1 << 30) <= budget.limit());

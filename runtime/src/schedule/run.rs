@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use super::crew::GpuSeat;
-use super::dispatch::{Dispatcher, Seat};
+use super::dispatch::{Affinity, Dispatcher};
+use super::workers::GpuLease;
 use super::{Finished, Job, Morsel, Phase, Processor, Progress, Size, Worker, cpu_worker, gpu_worker};
 use crate::memory::Buffer;
 use crate::topology::Cpu;
@@ -121,7 +121,7 @@ pub(super) fn all_morsels<P: Phase>(
     job: &Job,
     phase: &P,
     cpus: &[Cpu],
-    gpus: &[GpuSeat],
+    gpus: &[GpuLease],
 ) -> Result<Outcome<P::Morsel>> {
     let (topology, work, mut cpus) = (job.runtime.topology(), phase.work(), cpus.to_vec());
     let is_tiny = gpus.is_empty() && is_one_small_morsel(job, phase, &work, cpus[0]);
@@ -129,13 +129,13 @@ pub(super) fn all_morsels<P: Phase>(
         cpus.truncate(1);
     }
     let feeders: Vec<_> =
-        gpus.iter().map(|seat| reserve_feeder(topology.cpus_near(seat.gpu.node()), &mut cpus)).collect();
+        gpus.iter().map(|lease| reserve_feeder(topology.cpus_near(lease.gpu.node()), &mut cpus)).collect();
 
-    let cpu_seats = cpus.iter().map(|cpu| Seat { node: cpu.node, gpu: None });
-    let gpu_seats = gpus.iter().map(|seat| Seat { node: seat.gpu.node(), gpu: Some(seat.gpu.ordinal()) });
-    let seats: Vec<_> = cpu_seats.chain(gpu_seats).collect();
-    let dispatcher = Dispatcher::new(work, &seats, topology);
-    let (latest, rows) = (vec![0; seats.len()], vec![0; seats.len()]);
+    let of_cpus = cpus.iter().map(|cpu| Affinity { node: cpu.node, gpu: None });
+    let of_gpus = gpus.iter().map(|lease| Affinity { node: lease.gpu.node(), gpu: Some(lease.gpu.ordinal()) });
+    let affinities: Vec<_> = of_cpus.chain(of_gpus).collect();
+    let dispatcher = Dispatcher::new(work, &affinities, topology);
+    let (latest, rows) = (vec![0; affinities.len()], vec![0; affinities.len()]);
     let shared = Mutex::new(Shared { dispatcher, finished: Vec::new(), latest, rows, failure: None });
     let (start, span) = (Instant::now(), tracing::Span::current());
     let shift = |index, worker| Shift { job, phase, worker, index, start, shared: &shared };
@@ -144,18 +144,18 @@ pub(super) fn all_morsels<P: Phase>(
         span.in_scope(|| shift(index, Worker::Cpu { node: cpu.node }).guard(|shift| cpu_worker::work(shift, cpu)));
     };
     let on_gpu = |index: usize| {
-        let (seat, ordinal) = (&gpus[index], gpus[index].gpu.ordinal());
+        let (lease, ordinal) = (&gpus[index], gpus[index].gpu.ordinal());
         let earlier = gpus[..index].iter().filter(|other| other.gpu.ordinal() == ordinal).count();
         let name = if earlier == 0 { format!("gpu:{ordinal}") } else { format!("gpu:{ordinal}.{earlier}") };
         span.in_scope(|| {
-            shift(cpus.len() + index, Worker::Gpu(&seat.gpu)).guard(|shift| gpu_worker::work(shift, seat, &name))
+            shift(cpus.len() + index, Worker::Gpu(&lease.gpu)).guard(|shift| gpu_worker::work(shift, lease, &name))
         });
     };
 
     // Waking another thread takes longer than a small phase does, so the caller works if it can.
     if is_tiny {
         on_cpu(0);
-    } else if let [only] = &seats[..]
+    } else if let [only] = &affinities[..]
         && only.gpu.is_some()
         && only.node == topology.current_node()
     {
@@ -178,9 +178,9 @@ pub(super) fn all_morsels<P: Phase>(
     let mut shared = lock(&shared);
     shared.failure.take().map_or(Ok(()), Err)?;
     shared.finished.sort_by_key(|finished| finished.morsel.position());
-    let processors = seats.iter().enumerate().map(|(index, seat)| match seat.gpu {
+    let processors = affinities.iter().enumerate().map(|(index, affinity)| match affinity.gpu {
         Some(ordinal) => Processor::Gpu { ordinal, worker: index - cpus.len() },
-        None => Processor::Cpu { node: seat.node },
+        None => Processor::Cpu { node: affinity.node },
     });
     let rows = processors.zip(shared.rows.iter().copied()).collect();
     Ok((std::mem::take(&mut shared.finished), rows))

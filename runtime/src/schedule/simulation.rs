@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::dispatch::{Dispatcher, Seat};
+use super::dispatch::{Affinity, Dispatcher};
 use super::{Morsel, RowRange, Size};
 use crate::memory::Location;
 use crate::topology::Topology;
@@ -10,7 +10,7 @@ use crate::topology::Topology;
 const CPU_RATE: f64 = 1e8;
 
 struct Simulated {
-    seat: Seat,
+    affinity: Affinity,
     rate: f64,
     /// Each morsel in flight, with when it ends.
     in_flight: VecDeque<(f64, RowRange)>,
@@ -29,7 +29,7 @@ fn two_sockets() -> Topology {
 }
 
 fn worker(node: usize, gpu: Option<usize>, rate: f64) -> Simulated {
-    Simulated { seat: Seat { node, gpu }, rate, in_flight: VecDeque::new(), has_stopped: false }
+    Simulated { affinity: Affinity { node, gpu }, rate, in_flight: VecDeque::new(), has_stopped: false }
 }
 
 fn cpus(topology: &Topology) -> Vec<Simulated> {
@@ -39,13 +39,13 @@ fn cpus(topology: &Topology) -> Vec<Simulated> {
 /// Runs chunks of these sizes to the end, and checks that each row was taken exactly once.
 fn simulate(topology: &Topology, mut workers: Vec<Simulated>, chunks: &[(Location, usize)]) -> Outcome {
     let work = chunks.iter().enumerate().map(|(chunk, &(location, rows))| RowRange { chunk, rows: 0..rows, location });
-    let seats = Vec::from_iter(workers.iter().map(|worker| worker.seat));
-    let mut dispatcher = Dispatcher::new(work.collect(), &seats, topology);
+    let affinities = Vec::from_iter(workers.iter().map(|worker| worker.affinity));
+    let mut dispatcher = Dispatcher::new(work.collect(), &affinities, topology);
     let (mut now, mut done, mut local_rows, mut rows_by_worker) = (0.0, Vec::new(), 0, vec![0; workers.len()]);
     loop {
         for (index, worker) in workers.iter_mut().enumerate() {
             let (depth, sizes) =
-                if worker.seat.gpu.is_some() { (3, 1 << 19..=1 << 24) } else { (1, 1 << 15..=1 << 22) };
+                if worker.affinity.gpu.is_some() { (3, 1 << 19..=1 << 24) } else { (1, 1 << 15..=1 << 22) };
             while !worker.has_stopped && worker.in_flight.len() < depth {
                 let Some(offer) = dispatcher.offer(index, now, |_| sizes.clone()) else {
                     worker.has_stopped = true;
@@ -65,7 +65,7 @@ fn simulate(topology: &Topology, mut workers: Vec<Simulated>, chunks: &[(Locatio
         now = end;
         dispatcher.finish(index, now, morsel.rows());
         rows_by_worker[index] += morsel.rows();
-        local_rows += if morsel.location == Location::Node(workers[index].seat.node) { morsel.rows() } else { 0 };
+        local_rows += if morsel.location == Location::Node(workers[index].affinity.node) { morsel.rows() } else { 0 };
         done.push(morsel);
     }
 
@@ -128,7 +128,7 @@ fn an_idle_worker_steals_from_the_nearest_node_first() {
     let topology =
         Topology::synthetic("numa:4 pu:1").unwrap().with_distances([((0, 1), 30), ((0, 2), 40), ((0, 3), 12)]);
     let work = (0..4).map(|node| RowRange { chunk: node, rows: 0..1, location: Location::Node(node) });
-    let mut dispatcher = Dispatcher::new(work.collect(), &[Seat { node: 0, gpu: None }], &topology);
+    let mut dispatcher = Dispatcher::new(work.collect(), &[Affinity { node: 0, gpu: None }], &topology);
     let order = std::iter::from_fn(|| Some(dispatcher.offer(0, 0.0, |_| 1..=1)?.work.chunk));
     assert_eq!(Vec::from_iter(order), [0, 3, 1, 2]);
 }

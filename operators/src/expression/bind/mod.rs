@@ -89,6 +89,10 @@ impl Value {
         let data = match values.encoding {
             Encoding::Text { offset_width: 4, .. } => program.apply(Primitive::LookUpText, &arguments, bounds),
             Encoding::Text { .. } => program.apply(Primitive::LookUpLargeText, &arguments, bounds),
+            Encoding::Records { width, .. } => {
+                let [offset, width] = [program.times(self.data, width as i128), program.constant(width as i128)];
+                program.apply(Primitive::Slice, &[arguments[0], offset, width], bounds)
+            }
             _ => {
                 let number = program.apply(Primitive::LookUpWide, &arguments, bounds);
                 program.assume(number, bounds)

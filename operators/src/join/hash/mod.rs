@@ -1,238 +1,182 @@
-//! The hash join of a query. One side is a pipeline's sink, and probing it is a step in the other side's pipeline.
+//! The hash join: one table, which all workers build and probe. Its phases are `build` and `probe`.
 //!
-//! ```text
-//! build side ─▶ keys.rs: a word for each key ─▶ table.rs: from a key to one of its rows, and on to the others
-//! probe side ─▶ keys.rs ─▶ probe.rs: instructions that find that row and fetch its columns ─▶ any sink
-//!                             └ where build keys repeat ─▶ expand.rs: a new flow, with a row for each pair
-//! ```
-//!
-//! A join without keys is the same, with all build rows under one key.
+//! A table holds each key once, with the first row that came with it as its representative. If keys repeat, a second pass
+//! lists the other *members* of each representative.
 
 mod cpu;
-mod expand;
-mod gpu;
-mod keys;
-mod probe;
-mod table;
+pub(super) mod gpu;
 
-use std::sync::Arc;
-
-use crosslane_runtime::{Result, require};
+use crosslane_runtime::memory::Placement;
+use crosslane_runtime::{Result, Runtime};
 
 #[cfg(test)]
 pub(super) use self::gpu::instances;
-use self::keys::{Packed, Packing};
-use self::table::{Lookup, MOST_ROWS, Shape, Table};
-use super::Side;
-use crate::expression::{Expression, Program, Register, Value};
-use crate::pipeline::{Context, Flow, Stored};
-use crate::table::{Codes, Type};
+use super::build::{Finder, Lookup};
+use super::choose::suits_gpu;
+use crate::expression::{Primitive, Program, Register};
+use crate::pipeline::{Context, Stored, fetch_u32};
+use crate::table::{Bounds, Bytes};
 
-#[derive(Clone, Debug)]
-pub(crate) struct HashJoin {
-    pub(crate) kind: Kind,
-    /// Each over its own side's columns. The two have the same type.
-    pub(crate) keys: Vec<[Expression; 2]>,
-    pub(crate) nulls_equal: bool,
-    /// Over the left's columns, followed by the right's.
-    pub(crate) condition: Option<Expression>,
-    pub(crate) build: Side,
-    /// A guess at the rows that probe, which says how much memory is worth spending on a faster table.
-    pub(crate) probe_rows: u64,
-    /// Whether most of those are expected to find no match.
-    pub(crate) is_selective: bool,
+/// Each has two parts. Mirrors kernels/src/thread/join_table.cuh.
+///
+/// An *entry* has a tag in its upper half, and one more than a row's number in its lower. The tag is the key if that has 32
+/// bits. Else it is a part of the hash, and the row has the key.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Layout {
+    /// A bit for each possible key, and perhaps an array of their representatives. That is written and read only where
+    /// a bit is set, so most of it may never be touched.
+    Direct { range: usize, has_rows: bool },
+    /// Slots that are probed linearly, each with an entry or zero. Where most probes are expected to miss, a Bloom filter
+    /// of so many words stops them before the slots.
+    Linear { slots: usize, filter_words: usize },
+    /// The number that begins each chain, and an entry for each row: its own tag, and the number that comes next.
+    Chained { rows: usize },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Kind {
-    /// A row for each match, and for each unmatched row of the sides that it keeps.
-    Pairs {
-        keeps: [bool; 2],
-    },
-    Semi,
-    Anti,
-    /// Each left row, with a further column of this name that says whether it has a match.
-    Mark(Arc<str>),
+/// A build side's words, and how they are to be laid out.
+struct Keys {
+    words: Bytes,
+    /// Of each word, which is 4 or 8 bytes.
+    width: usize,
+    layout: Layout,
+    seed: u64,
 }
 
-impl Kind {
-    pub(crate) const INNER: Self = Self::Pairs { keeps: [false; 2] };
+pub(super) struct Table {
+    keys: Keys,
+    parts: [Bytes; 2],
+    has_repeats: bool,
+    /// They are there if keys repeat and the join needs them. Both are arrays of `u32`: for each row where its members
+    /// begin, followed by the number of all, and then those members.
+    members: Option<[Bytes; 2]>,
+}
 
-    /// Whether a row of this side can be in the result without a match.
-    pub(crate) fn keeps(&self, side: Side) -> bool {
+impl Layout {
+    pub(super) fn bytes(self) -> [usize; 2] {
         match self {
-            Self::Pairs { keeps } => keeps[side as usize],
-            Self::Semi => false,
-            Self::Anti | Self::Mark(_) => side == Side::Left,
-        }
-    }
-}
-
-/// Which columns of one side a join uses.
-#[derive(Clone, Debug)]
-pub(crate) struct Used {
-    /// By its condition, or by whatever reads its result.
-    pub(crate) carried: Vec<bool>,
-    /// Those, and the ones in its keys.
-    pub(crate) read: Vec<bool>,
-}
-
-/// The rows of a join's build side, and the table that finds them.
-pub(crate) struct BuildSide {
-    /// Their extras are the key's word, followed by the key's columns if that word is a hash.
-    rows: Stored,
-    packing: Packing,
-    /// There is none if there are no rows.
-    table: Option<Table>,
-}
-
-impl HashJoin {
-    pub(crate) fn keys_of(&self, side: Side) -> impl Iterator<Item = &Expression> {
-        self.keys.iter().map(move |pair| &pair[side as usize])
-    }
-
-    /// Whether it must go through the rows of a key, and not only know that there are some.
-    fn lists_matches(&self) -> bool {
-        matches!(self.kind, Kind::Pairs { .. }) || self.condition.is_some()
-    }
-
-    /// The sink of the build side's pipeline.
-    pub(crate) fn build(&self, context: &Context, input: Flow, used: &Used) -> Result<BuildSide> {
-        let mut flow = input.clone();
-        let mut keys = keys::bind(&mut flow, self.keys_of(self.build))?;
-        if !self.nulls_equal && !self.kind.keeps(self.build) {
-            keys.iter_mut().for_each(|key| flow.keep(std::mem::replace(&mut key.valid, Register::ONE)));
-        }
-        let packing = Packing::new(&keys, self.nulls_equal, context.seed);
-        let word = packing.pack(&mut flow.program, &keys).word;
-        let word = Value::new(if word.bounds.width() <= 4 { Type::UInt32 } else { Type::UInt64 }, word);
-        let extras = std::iter::once(word).chain(keys.into_iter().filter(|_| packing.range.is_none()));
-        let mut rows = Stored::new(context, flow, &used.carried, extras.collect())?;
-        context.needs_rows()?;
-        require!(rows.table.rows() <= MOST_ROWS, "the smaller side of a join may have at most {MOST_ROWS} rows");
-        rows.table = rows.table.contiguous(context.job.runtime())?;
-        encode_small_text(&mut rows)?;
-
-        let finds_rows = self.lists_matches() || self.build == Side::Left && !matches!(self.kind, Kind::Pairs { .. });
-        let shape = Shape {
-            range: packing.range,
-            probe_rows: self.probe_rows,
-            is_selective: self.is_selective && !self.kind.keeps(self.build.other()),
-            finds_rows,
-            lists_rows: self.lists_matches(),
-        };
-        let words = rows.table.column(rows.kept().end).next();
-        let table = words.map(|words| Table::build(context, words, shape)).transpose()?;
-        let side = BuildSide { rows, packing, table };
-        match side.has_collision(context)? {
-            false => Ok(side),
-            true => self.build(&context.reseeded(), input, used),
-        }
-    }
-}
-
-/// Many probe rows share each row of a small build side. With codes for its text, they group and sort as numbers do.
-fn encode_small_text(rows: &mut Stored) -> Result<()> {
-    const MOST_ENCODED_ROWS: u64 = 1024;
-    for column in rows.kept().filter(|_| (1..=MOST_ENCODED_ROWS).contains(&rows.table.rows())).collect::<Vec<_>>() {
-        let field = &rows.table.fields[column];
-        if field.data_type.is_text_or_bytes() && field.dictionary.is_none() {
-            rows.table = rows.table.with_dictionary(column, Codes::Sorted)?;
-        }
-    }
-    Ok(())
-}
-
-impl BuildSide {
-    /// Finds the representative of each row's key. Where a row has none, the look-up says so, or else the row is dropped.
-    fn look_up<'a>(
-        &self,
-        flow: &mut Flow,
-        keys: impl IntoIterator<Item = &'a Expression>,
-        drops_misses: bool,
-    ) -> Result<Lookup> {
-        let mut lookup = Lookup { found: Register::ZERO, row: Register::ZERO };
-        if let Some(table) = &self.table {
-            let keys = keys::bind(flow, keys)?;
-            let Packed { word, is_possible } = self.packing.pack(&mut flow.program, &keys);
-            let may_have = if drops_misses { table.may_have(&mut flow.program, word) } else { Register::ONE };
-            flow.keep(may_have);
-            let (Lookup { found, row }, program) = (table.look_up(&mut flow.program, word), &mut flow.program);
-            let (found, is_same) = (program.and(is_possible, found), self.has_key(program, row, &keys));
-            lookup = Lookup { found: program.and(found, is_same), row };
-        }
-        if drops_misses {
-            flow.keep(std::mem::replace(&mut lookup.found, Register::ONE));
-        }
-        Ok(lookup)
-    }
-
-    /// Keeps the rows whose keys are here.
-    pub(crate) fn reduce<'a>(&self, mut flow: Flow, keys: impl IntoIterator<Item = &'a Expression>) -> Result<Flow> {
-        self.look_up(&mut flow, keys, true).map(|_| flow)
-    }
-
-    /// Whether a row, whose word is that of these keys, has the very keys.
-    fn has_key(&self, program: &mut Program, row: Register, keys: &[Value]) -> Register {
-        match self.packing.range {
-            Some(_) => Register::ONE,
-            None => {
-                let (_, extras) = self.rows.fetch(program, row);
-                keys::are_equal(program, keys, &extras[1..])
+            Self::Direct { range, has_rows } => {
+                [8 * range.div_ceil(64), if has_rows { 8 * range.div_ceil(2) } else { 0 }]
             }
+            Self::Linear { slots, filter_words } => [8 * slots, 8 * filter_words],
+            Self::Chained { rows } => [8 * rows, 8 * rows],
         }
     }
 
-    /// Whether two different keys have the same hash, which happens for about one seed in 2^65 / rows².
-    fn has_collision(&self, context: &Context) -> Result<bool> {
-        let Some(table) = self.table.as_ref().filter(|table| table.has_repeats && self.packing.range.is_none()) else {
-            return Ok(false);
-        };
-        let (mut flow, extras) = self.rows.scan();
-        let representative = table.look_up(&mut flow.program, extras[0].data).row;
-        let is_same = self.has_key(&mut flow.program, representative, &extras[1..]);
-        let differs = flow.program.not(is_same);
-        flow.keep(differs);
-        Ok(Stored::new(context, flow, &[], Vec::new())?.table.rows() > 0)
+    pub(super) fn scheme(self) -> &'static str {
+        match self {
+            Self::Direct { .. } => "perfect",
+            Self::Linear { .. } => "linear",
+            Self::Chained { .. } => "chaining",
+        }
+    }
+
+    /// How many of its parts must start as zero.
+    fn zeroed_parts(self) -> usize {
+        if matches!(self, Self::Linear { .. }) { 2 } else { 1 }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use crosslane_runtime::Runtime;
-    use crosslane_runtime::memory::Placement;
-    use crosslane_runtime::schedule::{Demand, Devices, Execution};
+impl Keys {
+    fn rows(&self) -> usize {
+        self.words.len() / self.width
+    }
+}
 
-    use super::*;
-    use crate::Tuning;
-    use crate::expression::{column, hash_words};
-    use crate::pipeline::DryRun;
-    use crate::table::Column;
+impl Table {
+    /// Of some rows in one chunk. If they are partitioned into stretches of a linear table, it is given their `bounds`.
+    pub(super) fn build(
+        context: &Context,
+        rows: &Stored,
+        layout: Layout,
+        bounds: Option<&Bytes>,
+        lists_rows: bool,
+    ) -> Result<Self> {
+        /// For each row: its count, representative, rank, start and place among the members.
+        const MEMBER_BYTES: usize = 20;
+        let words = rows.pieces(0).next().expect("there are rows");
+        let bytes = words.len()
+            + layout.bytes().iter().sum::<usize>()
+            + rows.rows() * if lists_rows { MEMBER_BYTES } else { 1 };
+        let is_on_gpu = suits_gpu(context, rows.rows(), words.is_on_host(), bytes);
+        let words = if is_on_gpu { words.clone() } else { words.to_host()? };
+        let keys = Keys { words, width: rows.widths()[0], layout, seed: context.seed };
+        let (parts, has_repeats) =
+            if is_on_gpu { gpu::insert(context, &keys, bounds) } else { cpu::insert(context, &keys) }?;
+        let list = if is_on_gpu { gpu::list_members } else { cpu::list_members };
+        let members = (has_repeats && lists_rows).then(|| list(context, &keys, &parts)).transpose()?;
+        let filter =
+            if matches!(layout, Layout::Linear { filter_words: 1.., .. }) { ", behind a Bloom filter" } else { "" };
+        let repeats = if has_repeats { ", with repeated keys" } else { "" };
+        context.job.note("table", format!("{}{filter}{repeats}", layout.scheme()));
+        Ok(Self { keys, parts, has_repeats, members })
+    }
 
-    #[test]
-    fn keys_whose_hashes_collide_get_another_seed() {
-        const SEED: u64 = 0x1234_5678_9abc_def1;
-        let hash = |word| hash_words([word].into_iter(), SEED);
-        let (first, second) = ([0, u64::MAX], [0, hash(0) ^ hash(u64::MAX)]);
-        let rows = crate::table::Table::new([("a", Column::new(first)), ("b", Column::new(second))]).unwrap();
-        let keys = ["a", "b"].map(|name| [column(name), column(name)]).into();
-        let join = HashJoin {
-            kind: Kind::INNER,
-            keys,
-            nulls_equal: false,
-            condition: None,
-            build: Side::Right,
-            probe_rows: 0,
-            is_selective: false,
+    pub(super) fn placed(mut self, runtime: &Runtime, memory: &Placement) -> Result<Self> {
+        let wide_keys = (self.keys.width == 8).then_some(&mut self.keys.words);
+        for part in self
+            .parts
+            .iter_mut()
+            .chain(self.members.iter_mut().flatten())
+            .chain(wide_keys)
+            .filter(|part| part.len() > 0)
+        {
+            *part = part.copy_to(runtime, memory)?;
+        }
+        Ok(self)
+    }
+
+    fn start_of_members(&self, program: &mut Program, row: Register) -> Register {
+        let [starts, _] = self.members.as_ref().expect("the join lists matches");
+        fetch_u32(program, starts, self.keys.rows() - 1, row)
+    }
+}
+
+impl Finder for Table {
+    fn has_repeats(&self) -> bool {
+        self.has_repeats
+    }
+
+    fn may_have(&self, program: &mut Program, word: Register) -> Register {
+        let Layout::Linear { filter_words: 1.., .. } = self.keys.layout else { return Register::ONE };
+        let [filter, seed] = [program.memory(self.parts[1].clone()), program.literal(self.keys.seed.into())];
+        let filter_word = program.apply(Primitive::HomeEntry, &[filter, word, seed], Bounds::U64);
+        program.test(Primitive::MayHave, &[filter_word, word, seed])
+    }
+
+    fn look_up(&self, program: &mut Program, word: Register) -> Lookup {
+        let (first, rows) = (program.memory(self.parts[0].clone()), self.keys.rows());
+        if let Layout::Direct { has_rows, .. } = self.keys.layout {
+            let row = if has_rows { fetch_u32(program, &self.parts[1], rows - 1, word) } else { Register::ZERO };
+            return Lookup { found: program.test(Primitive::LookUpBit, &[first, word]), row };
+        }
+        let wide_keys = if self.keys.width == 8 { program.memory(self.keys.words.clone()) } else { program.text(&[]) };
+        let (seed, numbers) = (program.literal(self.keys.seed.into()), Bounds::new(0, rows as i128));
+        let number = if let Layout::Chained { .. } = self.keys.layout {
+            let links = program.memory(self.parts[1].clone());
+            program.apply(Primitive::FindInChain, &[first, links, wide_keys, word, seed], numbers)
+        } else {
+            // In an instruction of their own, the first reads of many rows are in flight together.
+            let entry = program.apply(Primitive::HomeEntry, &[first, word, seed], Bounds::U64);
+            program.apply(Primitive::FindRow, &[first, wide_keys, word, seed, entry], numbers)
         };
-        let demand = Demand::new("query", &[Context::PHASE]);
-        let outcome = Runtime::new().unwrap().execute(&Execution::on(Devices::Cpu), &demand, |job| {
-            let (tuning, home, dry_run) = (Tuning::default(), Placement::pageable(), DryRun::new(&|_| {}));
-            let mut context = Context::new(job, &tuning, &home, &dry_run);
-            context.seed = SEED;
-            join.build(&context, Flow::scan(rows.clone()), &Used { carried: vec![false; 2], read: vec![true; 2] })
-        });
-        let side = outcome.unwrap().value;
-        assert!(side.packing.seed != SEED && !side.table.unwrap().has_repeats);
+        let row = program.subtract(number, Register::ONE);
+        Lookup { found: program.is_not_zero(number), row: program.assume(row, Bounds::new(0, rows as i128 - 1)) }
+    }
+
+    fn count(&self, program: &mut Program, representative: Register) -> Register {
+        let next = program.plus(representative, 1);
+        let [start, end] = [representative, next].map(|row| self.start_of_members(program, row));
+        let others = program.subtract(end, start);
+        let count = program.plus(others, 1);
+        program.assume(count, Bounds::new(1, self.keys.rows() as i128))
+    }
+
+    fn member(&self, program: &mut Program, representative: Register, rank: Register) -> Register {
+        let (start, [_, members]) =
+            (self.start_of_members(program, representative), self.members.as_ref().expect("it has them"));
+        let (after, is_other) = (program.add(start, rank), program.is_not_zero(rank));
+        let place = program.subtract(after, Register::ONE);
+        let other = fetch_u32(program, members, self.keys.rows() - 1, place);
+        program.select(is_other, other, representative)
     }
 }

@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use self::outputs::Output;
-use super::crew::GpuSeat;
 use super::run::Shift;
 use super::timeline::GpuClock;
 use super::transfer::Mover;
+use super::workers::GpuLease;
 use super::{Activity, Destination, Finished, GpuTask, Morsel, Needs, Phase, Transfer};
 use crate::gpu::{Event, Gpu, Ledger, Lent, Queue, Stream};
 use crate::memory::{ALIGNMENT, Buffer, Location, Placement, View, prefetch};
@@ -21,18 +21,18 @@ const ROLES: [&str; 3] = ["copy in", "compute", "copy out"];
 /// One morsel for each stream, and one more so that a late copy out does not stall the copies in.
 const MOST_IN_FLIGHT: usize = ROLES.len() + 1;
 
-pub(super) fn work<P: Phase>(shift: &Shift<P>, seat: &GpuSeat, name: &str) -> Result<()> {
-    let _current = seat.gpu.context().enter()?;
-    let [copy_in, compute, copy_out] = ROLES.map(|role| seat.gpu.take_stream(role));
+pub(super) fn work<P: Phase>(shift: &Shift<P>, lease: &GpuLease, name: &str) -> Result<()> {
+    let _current = lease.gpu.context().enter()?;
+    let [copy_in, compute, copy_out] = ROLES.map(|role| lease.gpu.take_stream(role));
     let mut worker = GpuWorker {
-        streams: Streams { gpu: &seat.gpu, copy_in: copy_in?, compute: compute?, copy_out: copy_out?, idle: false },
-        mover: Mover::new(shift.job.runtime, &seat.gpu, seat.transfer),
-        scratch: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
-        state: shift.job.runtime.buffer(0, &Placement::device(seat.gpu.ordinal()))?,
+        streams: Streams { gpu: &lease.gpu, copy_in: copy_in?, compute: compute?, copy_out: copy_out?, idle: false },
+        mover: Mover::new(shift.job.runtime, &lease.gpu, lease.transfer),
+        scratch: shift.job.runtime.buffer(0, &Placement::device(lease.gpu.ordinal()))?,
+        state: shift.job.runtime.buffer(0, &Placement::device(lease.gpu.ordinal()))?,
         in_flight: VecDeque::new(),
         clock: None,
         shift,
-        seat,
+        lease,
         name,
     };
     if shift.job.runtime.timeline().is_recording() {
@@ -70,7 +70,7 @@ struct GpuWorker<'a, P: Phase> {
     /// Present while the runtime records a timeline.
     clock: Option<GpuClock>,
     shift: &'a Shift<'a, P>,
-    seat: &'a GpuSeat,
+    lease: &'a GpuLease,
     name: &'a str,
 }
 
@@ -132,21 +132,21 @@ impl<P: Phase> GpuWorker<'_, P> {
     }
 
     fn unused_bytes(&self) -> u64 {
-        self.seat.budget.limit() - self.seat.budget.current()
+        self.lease.budget.limit() - self.lease.budget.current()
     }
 
     /// The part of the budget that this morsel takes, with its neighbours if copies should overlap it.
     fn share(&self, morsel: &P::Morsel, needs: &Needs) -> f64 {
         let (inputs, outputs) = self.morsel_bytes(needs);
-        let is_here = morsel.location() == Location::Gpu(self.seat.gpu.ordinal());
+        let is_here = morsel.location() == Location::Gpu(self.lease.gpu.ordinal());
         let at_once = if is_here || needs.is_alone { 1 } else { MOST_IN_FLIGHT as u64 };
         let state = if self.state.is_empty() { charged(needs.state) } else { 0 };
         (state + charged(needs.scratch) + at_once * (inputs + outputs)) as f64 / self.working_bytes().max(1) as f64
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
-        let charge = self.seat.budget.charge(charged(bytes))?;
-        Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.seat.gpu.ordinal()))?.charged(charge))
+        let charge = self.lease.budget.charge(charged(bytes))?;
+        Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.lease.gpu.ordinal()))?.charged(charge))
     }
 
     /// Finishes earlier morsels until the budget has room for this one.
@@ -213,7 +213,7 @@ impl<P: Phase> GpuWorker<'_, P> {
                 // SAFETY: the phase's inputs outlive this worker, and the copy is new.
                 unsafe { self.mover.upload(stream, pieces, copy.view()) }?;
             } else if self.sole_method(pieces) == Some(Transfer::Prefetch) {
-                let to = Location::Gpu(self.seat.gpu.ordinal());
+                let to = Location::Gpu(self.lease.gpu.ordinal());
                 // SAFETY: the phase's inputs outlive this worker.
                 unsafe { prefetch(stream.context(), stream.handle(), (pieces[0].address, pieces[0].len()), to) }?;
             }
@@ -223,7 +223,7 @@ impl<P: Phase> GpuWorker<'_, P> {
     }
 
     fn queue_kernels(&self, needs: &Needs, is_new_state: bool) -> Result<()> {
-        let (gpu, newest) = (&self.seat.gpu, &self.in_flight[self.in_flight.len() - 1]);
+        let (gpu, newest) = (&self.lease.gpu, &self.in_flight[self.in_flight.len() - 1]);
         let ledger = Ledger::new(gpu);
         // SAFETY: all of this memory outlives the streams' work, and events order them.
         let lend = |view| unsafe { Lent::new(gpu, view, None) };

@@ -16,7 +16,7 @@ pub(super) struct Output {
 impl<P: Phase> GpuWorker<'_, P> {
     /// Where a result must be copied to, if the budget would have so many bytes left should it stay.
     fn leaves_for(&self, destination: &Destination, left_if_kept: u64) -> Option<Placement> {
-        let (job, gpu) = (self.shift.job, &self.seat.gpu);
+        let (job, gpu) = (self.shift.job, &self.lease.gpu);
         match destination {
             Destination::Worker { headroom } if left_if_kept >= *headroom => None,
             Destination::Placed(placement) if placement.memory == Memory::Device && placement.gpu == gpu.ordinal() => {
@@ -99,7 +99,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         if copies.is_empty() {
             return Ok(());
         }
-        let (stream, mover) = (self.seat.gpu.take_stream("stage out")?, &mut self.mover);
+        let (stream, mover) = (self.lease.gpu.take_stream("stage out")?, &mut self.mover);
         let mut copy = |stream: &Stream| {
             // SAFETY: the targets are new, and the stream is waited for below, even after an error.
             let queued = copies.iter().try_for_each(|&(from, to)| unsafe { mover.download(stream, from, to) });
@@ -107,7 +107,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         };
         let worker = format_args!("{} staged copy out", self.name);
         self.shift.job.runtime.activity(worker, self.shift.phase.name(), rows, || copy(&stream))?;
-        self.seat.gpu.return_stream("stage out", stream);
+        self.lease.gpu.return_stream("stage out", stream);
         Ok(())
     }
 }

@@ -61,7 +61,13 @@ impl Header {
         let mut below = dialect.reader(&text[*end..], *delimiter);
         below.records().take(dialect.rows_after_header.unwrap_or(0)).for_each(drop);
         let end = end + below.position().byte() as usize;
-        Ok(Self { delimiter: *delimiter, names: cells.iter().enumerate().map(name).collect(), is_padded, end, quotes_all })
+        Ok(Self {
+            delimiter: *delimiter,
+            names: cells.iter().enumerate().map(name).collect(),
+            is_padded,
+            end,
+            quotes_all,
+        })
     }
 
     /// With no names to go by, the delimiter is the one that the first row has.

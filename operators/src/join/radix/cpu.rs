@@ -1,0 +1,71 @@
+//! Partitions stored rows on all CPUs, in one pass. Blocks of rows first count their digits, which tells each where it
+//! may write, and then move one column after another.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+
+use crosslane_runtime::Result;
+
+use super::Digits;
+use crate::cpu::prefetch_far;
+use crate::join::parallel::{Atomic, allocate, for_blocks, shared};
+use crate::pipeline::{Context, Stored};
+use crate::row::{Payload, with_type};
+use crate::table::{Bytes, starts, typed};
+
+/// The cache lines that are being filled then still fit the L2 cache.
+const MOST_BITS: u32 = 12;
+
+/// Gives the columns. The rows must be on the host.
+pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<Vec<Bytes>> {
+    let (widths, digits) = (rows.widths(), Digits { bits: digits.bits.min(MOST_BITS), ..digits });
+    // A block's run in each partition should be many cache lines long.
+    let (fanout, block_rows) = (1 << digits.bits, (128 << digits.bits).max(1 << 14));
+    let blocks_of = |column: usize| {
+        Vec::from_iter(rows.pieces(column).flat_map(|it| it.host().chunks(block_rows * widths[column])))
+    };
+    let words = blocks_of(0);
+    let first_rows = starts(words.iter().map(|block| block.len() / widths[0]));
+
+    let mut all_digits = allocate(context, 2 * rows.rows())?;
+    let (noted, counts) =
+        (shared::<AtomicU16>(&mut all_digits)?, Vec::from_iter((0..words.len() * fanout).map(|_| AtomicUsize::new(0))));
+    for_blocks(context, &first_rows, &|block| {
+        let mut own = vec![0; fanout];
+        with_type!(key K = widths[0], for (word, noted) in typed::<K>(words[block]).iter().zip(&noted[first_rows[block]..]) {
+            let digit = digits.of(word.widen());
+            own[digit] += 1;
+            noted.store(digit as u16, Relaxed);
+        });
+        counts[block * fanout..].iter().zip(own).for_each(|(count, own)| count.store(own, Relaxed));
+    })?;
+    // Each count becomes that of the blocks before it.
+    let (mut counts, mut totals) = (Vec::from_iter(counts.into_iter().map(AtomicUsize::into_inner)), vec![0; fanout]);
+    for block in counts.chunks_mut(fanout) {
+        block.iter_mut().zip(&mut totals).for_each(|(count, total)| *total += std::mem::replace(count, *total));
+    }
+
+    let (bounds, all_digits) = (starts(totals), typed::<u16>(all_digits.as_slice()?));
+    let moved = |(column, &width): (usize, &usize)| {
+        let (blocks, mut output) = (blocks_of(column), allocate(context, width * rows.rows())?);
+        with_type!(A = width, {
+            let output = shared::<A>(&mut output)?;
+            for_blocks(context, &first_rows, &|block| {
+                let cursors = counts[block * fanout..][..fanout].iter().zip(&bounds).map(|(before, start)| start + before);
+                scatter(typed(blocks[block]), &all_digits[first_rows[block]..], cursors.collect(), output);
+            })
+        }, 1 => AtomicU8, 2 => AtomicU16, 4 => AtomicU32, _ => AtomicU64)?;
+        Ok(output.into())
+    };
+    widths.iter().enumerate().map(moved).collect()
+}
+
+fn scatter<A: Atomic>(values: &[A::Plain], digits: &[u16], mut cursors: Vec<usize>, output: &[A]) {
+    for (&value, &digit) in values.iter().zip(digits) {
+        let cursor = &mut cursors[usize::from(digit)];
+        // The hardware cannot follow so many streams, and a store that misses holds up those behind it.
+        prefetch_far(output.as_ptr().wrapping_add(*cursor + 64 / size_of::<A>()), 1);
+        output[*cursor].set(value.into());
+        *cursor += 1;
+    }
+}

@@ -1,0 +1,5 @@
+//! The operators on sorted relations.
+
+pub(crate) mod by_key;
+pub(crate) mod merge;
+pub(crate) mod select;
