@@ -17,10 +17,20 @@ from typing import Any
 import duckdb
 
 TPCDS_QUERIES = Path(__file__).resolve().parent / "tpcds"
-TPCDS_TABLES = (
-    "catalog_sales customer customer_address customer_demographics date_dim household_demographics item promotion store "
-    "store_returns store_sales time_dim"
-).split()
+TPCDS_TABLES = [
+    "catalog_sales",
+    "customer",
+    "customer_address",
+    "customer_demographics",
+    "date_dim",
+    "household_demographics",
+    "item",
+    "promotion",
+    "store",
+    "store_returns",
+    "store_sales",
+    "time_dim",
+]
 REPETITIONS = 5
 
 Row = tuple[Any, ...]
@@ -31,7 +41,10 @@ def are_alike(ours: list[Row], theirs: list[Row]) -> bool:
 
     def plain(rows: list[Row]) -> list[list[Any]]:
         cells = [[float(cell) if isinstance(cell, int | Decimal) else cell for cell in row] for row in rows]
-        return sorted(cells, key=lambda row: [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] + [str(row)])
+        return sorted(
+            cells,
+            key=lambda row: [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] + [str(row)],
+        )
 
     def is_close(own: object, other: object) -> bool:
         if isinstance(own, float) and isinstance(other, float):
@@ -120,7 +133,7 @@ class Suite:
                         sys.exit(f"{self.name} {name} did not run on the {devices}: {ours['reason']}")
                     if not are_alike(duckdb.read_parquet(str(folder / f"{devices}-{name}.parquet")).fetchall(), answer):
                         sys.exit(f"{self.name} {name} has another answer on the {devices} than in DuckDB")
-                    all_times.append((ours["seconds"]["median"], ours["setup"]["plan"], seconds))
+                    all_times.append((ours["seconds"]["median"], ours["setup_seconds"]["plan"], seconds))
                     yield line(name, *all_times[-1])
                 yield line("all", *map(sum, zip(*all_times, strict=True)))
 

@@ -16,8 +16,8 @@ __device__ inline void store_value(u8* column, int width, u32 row, const u64* wo
   if (width == 16) reinterpret_cast<i128*>(column)[row] = wide(words[0], words[1]);
 }
 
-// The columns' addresses follow the pipeline's own arguments. There are statuses only if rows are dropped and the others
-// keep their order. Otherwise a tile claims its places with one atomic, and waits for no other.
+// The columns' addresses follow the pipeline's own arguments. There are statuses only if rows are dropped and the
+// others keep their order. Otherwise a tile claims its places with one atomic, and waits for no other.
 template <class Pipeline, class Widths, bool KEEPS_ORDER, u32 THREADS>
 __global__ __launch_bounds__(THREADS) void collect_rows(const __grid_constant__ Arguments arguments, u32 rows,
                                                         u64* summary, TileStatus<u32>* statuses) {

@@ -5,10 +5,12 @@
 
 // The counts must start as zero. A representative's own rank is 0, and takes no atomic.
 template <class Table, class Key>
-__global__ void count_members(const Key* keys, Length length, Table table, u32* counts, u32* representatives,
-                              u32* ranks) {
+__global__ void count_members(const Key* keys, Length length, const Found* found, Table table, u32* counts,
+                              u32* representatives, u32* ranks) {
   for (u32 first = blockIdx.x * blockDim.x, rows = length.get(); first < rows; first += gridDim.x * blockDim.x) {
-    const u32 row = first + threadIdx.x, representative = row < rows ? table.find(keys[row]) : row;
+    u32 row = first + threadIdx.x, representative = row;
+    if (row < rows)
+      representative = Found::is_known(found, row) ? found[row].representative_of(row) : table.find(keys[row]);
     // The lanes that agree with the first take one atomic together, or a frequent key would make them all queue.
     const bool is_counted = representative != row, is_like_first = representative == from_lane(representative, 0);
     const u32 together = __ballot_sync(ALL_LANES, is_counted && is_like_first), leader = __ffs(together) - 1;

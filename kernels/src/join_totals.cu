@@ -8,7 +8,7 @@
 #include "warp/segments.cuh"
 #include "warp/totals.cuh"
 
-// One side's partitioned chunks. Mirrors `RawSide` in operators/src/join/count/gpu.rs.
+// One side's partitioned chunks. Mirrors `RawSide` in operators/src/join/totals/gpu.rs.
 template <class Row>
 struct Side {
   const Row* chunks[LANES];  // Each starts at its first bound.

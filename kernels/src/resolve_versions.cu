@@ -18,7 +18,7 @@ struct Writes {
   __device__ static Writes combine(Writes a, Writes b) { return {max(a.end, b.end), a.slots + b.slots}; }
 };
 
-// Mirrors `Summary` in operators/src/versions/phase.rs.
+// Mirrors `Summary` in operators/src/transactions/versions/phase.rs.
 struct Summary {
   u32 slots;
   u32 has_faults;

@@ -10,7 +10,7 @@ enum Mode { REDUCE, INCLUSIVE, EXCLUSIVE };
 // Where a total did not fit the output. One in a run that another morsel may share is not final.
 enum Overflow : u32 { AT_EDGE = 1, INSIDE = 2 };
 
-// What the neighbouring morsels need. It must start as zero. Mirrors `Ends` in operators/src/by_key/ends.rs.
+// What the neighbouring morsels need. It must start as zero. Mirrors `Ends` in operators/src/sorted/by_key/ends.rs.
 struct Ends {
   Total first_total;
   Total last_total;

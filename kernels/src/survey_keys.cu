@@ -2,7 +2,7 @@
 #include "common/order.cuh"
 #include "warp/exchange.cuh"
 
-// It must start as zero. Mirrors `Survey` in operators/src/join/survey.rs.
+// It must start as zero. Mirrors `Survey` in operators/src/join/sort_merge/survey.rs.
 struct Survey {
   u64 inverted_lowest;
   u64 highest;

@@ -37,7 +37,6 @@ mod stream;
 mod table;
 mod transactions;
 mod tuning;
-mod whole;
 
 pub use crosslane_runtime as runtime;
 pub use crosslane_runtime::{Error, Result};

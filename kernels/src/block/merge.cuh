@@ -61,7 +61,7 @@ class Merger {
   Key left_key = at(left_), right_key = at(right_);
 };
 
-// Mirrored by `Tiling::new` in operators/src/merge/gpu.rs.
+// Mirrored by `Tiling::new` in operators/src/sorted/merge/gpu.rs.
 template <class Key, class Payload, class Tile>
 struct MergeTile {
   // As many as a thread could reach beyond a side, if it took steps without checks on unsorted input.

@@ -3,7 +3,7 @@
 
 #include "warp/exchange.cuh"
 
-// Mirrors `RawSide` in operators/src/join/count/tiled.rs.
+// Mirrors `RawSide` in operators/src/join/totals/bitmaps/gpu.rs.
 template <class Row>
 struct TiledRows {
   const Row* rows;

@@ -1,11 +1,11 @@
-// What reduce and scan apply to values. Mirrors operators/src/by_key/monoid.rs.
+// What reduce and scan apply to values. Mirrors operators/src/sorted/by_key/monoid.rs.
 //
 // An aggregate lifts each `Input` to a `Value`, over which it is a monoid, and narrows the total to an `Output`.
 #pragma once
 
 #include "common/order.cuh"
 
-// A running total of any aggregate, as the host sees it. Mirrors `Total` in operators/src/by_key/monoid.rs.
+// A running total of any aggregate, as the host sees it. Mirrors `Total` in operators/src/sorted/by_key/monoid.rs.
 struct Total {
   u64 words[3];
 };

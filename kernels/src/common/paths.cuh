@@ -1,5 +1,5 @@
 // Where to cut two sorted sequences so that the parts are independent. Mirrors
-// operators/src/merge/path.rs. Whatever the keys and the order do, every read is in bounds.
+// operators/src/sorted/merge/path.rs. Whatever the keys and the order do, every read is in bounds.
 #pragma once
 
 #include "common/integers.cuh"

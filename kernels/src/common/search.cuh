@@ -1,5 +1,5 @@
 // The order in which tables of counts try their slots. Mirrors `next_in_search` in
-// operators/src/join/count/table.rs, which gives the reasons.
+// operators/src/join/totals/table.rs, which gives the reasons.
 #pragma once
 
 #include "common/integers.cuh"

@@ -1,4 +1,4 @@
-// A plan of versions. Mirrors operators/src/versions/mod.rs.
+// A plan of versions. Mirrors operators/src/transactions/versions/mod.rs.
 #pragma once
 
 #include "common/integers.cuh"

@@ -17,7 +17,7 @@ struct Merge {
   }
 };
 
-// Mirrors `Merges` in operators/src/merge/gpu.rs.
+// Mirrors `Merges` in operators/src/sorted/merge/gpu.rs.
 template <class Key, class Payload>
 struct Merges {
   Keyed<Key, Payload> left, right;

@@ -1,4 +1,4 @@
-// The layouts of a hash join's table. Mirrors operators/src/join/hash/table.rs, which describes them.
+// The layouts of a hash join's table. Mirrors operators/src/join/hash/mod.rs, which describes them.
 //
 // `insert` says whether the key is new, and `find` gives the representative of a key that is there.
 #pragma once
@@ -54,6 +54,16 @@ struct Sought {
     const u64 entry = *static_cast<volatile u64*>(slot);
     return entry != 0 ? entry : atomicCAS(slot, 0ull, tagged(row + 1));
   }
+};
+
+// What `insert_partitions` knows of a row's representative, which is near it. It is zero for a row that was left out.
+struct Found {
+  static constexpr u32 NEAR = 1 << 14;
+  u16 distance;
+
+  __device__ static Found of(u32 row, u32 representative) { return {u16(NEAR + representative - row)}; }
+  __device__ static bool is_known(const Found* found, u32 row) { return found && found[row].distance != 0; }
+  __device__ u32 representative_of(u32 row) const { return row + distance - NEAR; }
 };
 
 // The bits that a hash sets in its word of a Bloom filter.

@@ -3,6 +3,7 @@
 mod bundle;
 mod carrier;
 mod launcher;
+mod prefix_sums;
 mod rows;
 mod tiles;
 
@@ -13,6 +14,7 @@ use crosslane_runtime::{Result, require};
 pub(crate) use self::bundle::Bundle;
 pub(crate) use self::carrier::Carrier;
 pub(crate) use self::launcher::{Launcher, STATUS_BYTES};
+pub(crate) use self::prefix_sums::PrefixSums;
 pub(crate) use self::rows::{Keyed, Length, Rows};
 pub(crate) use self::tiles::{Family, Tile};
 use crate::kernel::Hardware;

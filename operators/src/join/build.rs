@@ -11,7 +11,7 @@ use super::keys::{self, KeyColumn, Packed, Packing};
 use super::radix::{self, Digits};
 use super::rounds::Rounds;
 use super::sort_merge::SortedWords;
-use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase, step};
+use super::{EquiJoin, JoinAlgorithm, JoinScheme, Kind, Side, Used, phase};
 use crate::expression::{Expression, Program, Register, Value};
 use crate::pipeline::{Context, Flow, Kept, Restored, Stored};
 
@@ -64,13 +64,13 @@ pub(super) trait Finder {
 }
 
 impl EquiJoin {
-    pub(crate) fn build(&self, context: &Context, flow: Flow, used: &Used) -> Result<Built> {
+    pub(crate) fn build(&self, context: &Context, mut flow: Flow, used: &Used) -> Result<Built> {
         let is_radix = self.method.algorithm == JoinAlgorithm::Radix;
         let context = &context.for_pipeline_of(if is_radix { phase::PARTITION } else { phase::BUILD });
         context.job.note("build", self.build.name());
-        Ok(match Rounds::plan(self, context, flow, used)? {
-            Ok(rounds) => Built::InRounds(rounds.into()),
-            Err(flow) => Built::Whole(self.build_whole(context, flow, used)?.into()),
+        Ok(match Rounds::plan(self, context, &mut flow, used)? {
+            Some(rounds) => Built::InRounds(rounds.into()),
+            None => Built::Whole(self.build_whole(context, flow, used)?.into()),
         })
     }
 
@@ -80,8 +80,7 @@ impl EquiJoin {
         if !self.nulls_equal && !self.kind.keeps(self.build) {
             keys::drop_nulls(&mut flow, &mut keys);
         }
-        let packing =
-            Packing::new(keys.iter().map(|key| KeyColumn::of(&mut flow.program, key)).collect(), self, context.seed);
+        let packing = Packing::new(KeyColumn::all(&mut flow, &keys), self, context.seed);
         let words = &[packing.pack(&mut flow.program, &keys).word];
         let extras = if packing.range.is_none() { &keys[..] } else { &[] };
         let mut rows = Stored::new(context, flow, Kept { columns: &used.carried, words, extras })?;
@@ -104,15 +103,17 @@ impl EquiJoin {
             context.job.note("algorithm", "sort-merge");
             return SortedWords::new(self, building, rows).map(Index::SortMerge);
         }
-        context.job.note("scheme", layout.scheme());
         if algorithm == JoinAlgorithm::Radix {
             context.job.note("algorithm", "radix");
+            // A GPU fills a linear table in shared memory, and probes it with one access fewer than a direct one.
+            let is_linear = self.method.scheme == JoinScheme::Auto && !rows.is_on_host();
+            let layout = if is_linear { self.choose_layout(rows.rows(), None)? } else { layout };
             return radix::build(self, context, rows, layout).map(|(table, digits)| Index::Radix(table, digits));
         }
         context.job.note("algorithm", "hash");
-        *rows = step::contiguous(building, rows)?;
+        *rows = rows.contiguous(building)?;
         if self.fetches_records(rows) {
-            rows.records = step::contiguous(building, &rows.interleaved(context)?)?.pieces(0).next().cloned();
+            rows.records = rows.interleaved(context)?.contiguous(building)?.pieces(0).next().cloned();
             context.job.note("values", "a row at a time");
         }
         let table = Table::build(building, rows, layout, None, self.lists_matches())?;
@@ -167,14 +168,6 @@ impl BuildSide {
         self.finder().filter(|finder| finder.has_repeats())
     }
 
-    pub(super) fn pack<'a>(
-        &self,
-        flow: &mut Flow,
-        keys: impl IntoIterator<Item = &'a Expression>,
-    ) -> Result<(Packed, Vec<Value>)> {
-        keys::bind(flow, keys).map(|keys| (self.packing.pack(&mut flow.program, &keys), keys))
-    }
-
     /// Finds the representative of each row's key. Where a row has none, the look-up says so, or else the row is dropped.
     pub(super) fn look_up<'a>(
         &self,
@@ -184,7 +177,8 @@ impl BuildSide {
     ) -> Result<Lookup> {
         let mut lookup = Lookup { found: Register::ZERO, row: Register::ZERO };
         if let Some(finder) = self.finder() {
-            let (Packed { word, is_possible }, keys) = self.pack(flow, keys)?;
+            let keys = keys::bind(flow, keys)?;
+            let Packed { word, is_possible } = self.packing.pack(&mut flow.program, &keys);
             let may_have = if drops_misses { finder.may_have(&mut flow.program, word) } else { Register::ONE };
             flow.keep(may_have);
             let (Lookup { found, row }, program) = (finder.look_up(&mut flow.program, word), &mut flow.program);

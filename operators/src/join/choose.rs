@@ -4,7 +4,7 @@ use crosslane_runtime::{Result, require};
 
 use super::hash::Layout;
 use super::{EquiJoin, JoinAlgorithm, JoinScheme, Kind, Profile, Side, phase};
-use crate::pipeline::{Context, MOST_TINY_ROWS, Stored};
+use crate::pipeline::{Context, Stored};
 
 /// With fewer rows on both sides, looking at their keys takes longer than it could save.
 pub(super) const FEWEST_SAMPLED_ROWS: u64 = 1 << 18;
@@ -15,8 +15,8 @@ pub(super) const MOST_ENCODED_ROWS: usize = 1024;
 /// A table has a row's number in 32 bits, and a kernel counts past the last row in as many.
 pub(super) const MOST_BUILD_ROWS: usize = 1 << 31;
 
-/// For each build row at most: its slots, and its count, representative, rank, start and place among the members.
-const TABLE_ROW_BYTES: u64 = 36;
+/// For each build row at most: its slots, and what listing the members takes.
+const TABLE_ROW_BYTES: u64 = 38;
 
 pub(crate) fn build_side(kind: &Kind, profiles: [Profile; 2]) -> Side {
     /// A build side whose unmatched rows count is read again. One whose keys repeat has them listed, and the probe rows stored.
@@ -26,25 +26,17 @@ pub(crate) fn build_side(kind: &Kind, profiles: [Profile; 2]) -> Side {
         let is_preserved = kind.keeps(side) || side == Side::Left && *kind == Kind::Semi;
         rows as f64 * PENALTY.powi(i32::from(is_preserved) + i32::from(has_repeats && kind.has_pairs()))
     };
-    if cost(Side::Left) < cost(Side::Right) { Side::Left } else { Side::Right }
+    if cost(Side::Right) < cost(Side::Left) { Side::Right } else { Side::Left }
 }
 
 /// Whether a build side is sure to get one table, on any device.
-pub(super) fn is_small(rows: u64) -> bool {
+fn is_small(rows: u64) -> bool {
     rows <= 1 << 16
 }
 
 /// Whether the `perfect` scheme takes keys that have so many possible values.
 pub(super) fn is_dense(range: u128, rows: u64) -> bool {
     range <= (8 * u128::from(rows)).clamp(1024, 1 << 32)
-}
-
-/// Whether a GPU should do a phase's work on some rows, for which it needs so many bytes. The CPUs do what it has no room
-/// for, and it then reads their result over the link.
-pub(super) fn suits_gpu(context: &Context, rows: usize, is_on_host: bool, bytes: usize) -> bool {
-    let unused = context.job.unused_gpu_bytes(&[context.phase]);
-    let fits = unused.is_some_and(|unused| bytes as u64 + context.headroom() <= unused) && rows <= MOST_BUILD_ROWS;
-    fits && (!is_on_host || context.job.cpus(context.phase).is_empty() && rows as u64 > MOST_TINY_ROWS)
 }
 
 /// The bytes of a partition's table and rows. They should fit the L2 cache beside the rows that stream through it.
@@ -78,6 +70,16 @@ impl EquiJoin {
                 self.method.scheme == JoinScheme::Auto && self.profiles.iter().all(|side| side.is_sorted)
             }
             named => named == JoinAlgorithm::SortMerge,
+        }
+    }
+
+    /// What the scheduler should expect, before it is known which devices there are.
+    pub(super) fn likely_algorithm(&self) -> JoinAlgorithm {
+        match self.method.algorithm {
+            JoinAlgorithm::Auto if is_small(self.profile(self.build).rows) => JoinAlgorithm::Hash,
+            JoinAlgorithm::Auto if self.may_merge() => JoinAlgorithm::SortMerge,
+            JoinAlgorithm::Auto => JoinAlgorithm::Radix,
+            named => named,
         }
     }
 
@@ -120,11 +122,12 @@ impl EquiJoin {
         let (is_direct, is_on_host) = (matches!(layout, Layout::Direct { .. }), rows.is_on_host());
         // Up to these sizes, the misses in the last cache cost less than moving both sides.
         let most_bytes: u64 = match (is_on_host, is_direct) {
-            (false, false) => 96 << 20,
+            (false, false) => 64 << 20,
             (true, false) => 48 << 20,
-            (_, true) => 192 << 20,
+            (_, true) => 128 << 20,
         };
-        let is_cached = footprint(rows, layout) <= most_bytes;
+        let is_seldom_read = (rows.rows() as u64).max(self.profile(self.build.other()).rows) <= 1 << 22;
+        let is_cached = footprint(rows, layout) <= most_bytes || is_seldom_read;
         let is_read_in_order = is_direct && self.profile(self.build.other()).is_sorted;
         // Over the link, a GPU gets rows more slowly than it can probe any table.
         let waits_for_link = is_on_host && context.has_gpus();

@@ -9,11 +9,9 @@ use std::sync::atomic::AtomicU64;
 use crosslane_runtime::Result;
 
 use super::build::{Finder, Lookup};
-use super::parallel;
-use super::step::{PrefixSums, Step, contiguous};
 use crate::expression::{Primitive, Register, Value};
-use crate::gpu::Launcher;
-use crate::pipeline::{Context, Flow, Kept, Restored, Stored};
+use crate::gpu::{Launcher, PrefixSums};
+use crate::pipeline::{Context, Flow, Kept, Restored, Step, Stored, parallel};
 use crate::table::{Bounds, Bytes, Type, typed};
 
 /// A flow with the probe side's columns.
@@ -51,7 +49,7 @@ impl Matches {
     /// From each probe row's representative to each of the rows that it stands for.
     pub(super) fn expand(mut self, context: &Context, carried: &[bool], index: &dyn Finder) -> Result<Self> {
         let (weight, keeps_order) = (self.weight(index), self.flow.keeps_order);
-        let probes = contiguous(context, &self.store(context, carried, &[weight])?)?;
+        let probes = self.store(context, carried, &[weight])?.contiguous(context)?;
         let offsets =
             probes.pieces(0).next().map_or_else(|| Ok(vec![0u64].into()), |counts| offsets(context, counts))?;
         let total = typed::<u64>(offsets.slice(offsets.len() - 8..offsets.len()).to_host()?.host())[0];
@@ -108,7 +106,7 @@ fn find_probe_row(context: &Context, pairs: &mut Flow, offsets: &Bytes) -> Resul
     let block = blocks.position();
     let first_pair = blocks.program.shift_left(block, BLOCK_BITS);
     let words = &[search(&mut blocks, first_pair, Register::ZERO, probe_rows)];
-    let first_rows = contiguous(context, &Stored::new(context, blocks, Kept { words, ..Kept::default() })?)?;
+    let first_rows = Stored::new(context, blocks, Kept { words, ..Kept::default() })?.contiguous(context)?;
     let block = pairs.program.shift_right(position, BLOCK_BITS);
     let first_row = first_rows.fetch(&mut pairs.program, block).words[0];
     Ok(search(pairs, position, first_row, 1 << BLOCK_BITS))

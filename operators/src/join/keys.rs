@@ -5,9 +5,9 @@
 
 use crosslane_runtime::Result;
 
-use super::{EquiJoin, JoinScheme};
+use super::{EquiJoin, JoinScheme, Used};
 use crate::expression::{Class, Expression, Primitive, Program, Register, Value};
-use crate::pipeline::Flow;
+use crate::pipeline::{Context, Flow, Kept, Stored};
 use crate::table::Bounds;
 
 /// Longer text and its length would not fit a word.
@@ -70,14 +70,12 @@ pub(super) fn are_equal(program: &mut Program, keys: &[Value], others: &[Value])
 }
 
 impl KeyColumn {
-    pub(super) fn of(program: &mut Program, key: &Value) -> Self {
-        let Value { data, valid, .. } = key.decoded(program);
-        Self {
-            bounds: data.bounds,
-            is_text: data.class == Class::Text,
-            has_nulls: !valid.is(Register::ONE),
-            is_word: false,
-        }
+    pub(super) fn all(flow: &mut Flow, keys: &[Value]) -> Vec<Self> {
+        let column = |Value { data, valid, .. }| {
+            let (is_text, has_nulls) = (data.class == Class::Text, !Register::ONE.is(valid));
+            Self { bounds: data.bounds, is_text, has_nulls, is_word: false }
+        };
+        keys.iter().map(|key| key.decoded(&mut flow.program)).map(column).collect()
     }
 
     /// With room for the other side's values too.
@@ -133,6 +131,21 @@ impl Packing {
             .filter(|_| !self.columns.iter().any(|it| it.is_word))
             .map_or(Bounds::U64, |range| Bounds::new(0, range as i128 - 1));
         packed
+    }
+
+    /// Stores what a join reads of a side, with each row's word.
+    pub(super) fn store<'a>(
+        &self,
+        context: &Context,
+        mut flow: Flow,
+        keys: impl Iterator<Item = &'a Expression>,
+        used: &Used,
+    ) -> Result<Stored> {
+        let keys = bind(&mut flow, keys)?;
+        let Packed { word, is_possible } = self.pack(&mut flow.program, &keys);
+        // A sort relies on the bounds of its words.
+        let words = &[if flow.keeps_order { flow.program.select(is_possible, word, Register::ZERO) } else { word }];
+        Stored::new(context, flow, Kept { columns: &used.read, words, extras: &[] })
     }
 
     fn append_to_hash(&self, program: &mut Program, hash: Register, column: &KeyColumn, key: &Value) -> Register {

@@ -19,12 +19,10 @@ mod hash;
 mod keys;
 mod operator;
 mod options;
-mod parallel;
 mod probe;
 mod radix;
 mod rounds;
 mod sort_merge;
-mod step;
 mod totals;
 
 use std::sync::Arc;

@@ -7,7 +7,6 @@ use crosslane_runtime::Result;
 
 use super::build::{BuildSide, Built, Index, Lookup};
 use super::expand::Matches;
-use super::keys::Packed;
 use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase, radix, sort_merge};
 use crate::expression::{Register, Value};
 use crate::pipeline::{Context, Flow, Kept, Marks, Stored};
@@ -129,24 +128,18 @@ impl Probe<'_> {
     }
 
     /// The probe rows in the order that suits the index. Any order gives the same result.
-    fn arranged(&self, mut flow: Flow) -> Result<Flow> {
-        let is_merge = matches!(self.build.index, Index::SortMerge(_));
-        // Under `auto`, a merge was chosen because the rows seem to be in order already.
-        let sorts = is_merge && self.join.method.algorithm == JoinAlgorithm::SortMerge;
-        let digits = if let Index::Radix(_, digits) = self.build.index { Some(digits) } else { None };
-        flow.keeps_order = is_merge;
-        if digits.is_none() && !sorts {
-            return Ok(flow);
-        }
-        let (Packed { word, is_possible }, _) = self.build.pack(&mut flow, self.join.keys_of(self.side()))?;
-        let words = &[if sorts { flow.program.select(is_possible, word, Register::ZERO) } else { word }];
-        let context = &if sorts { *self.context } else { self.context.for_pipeline_of(phase::PARTITION) };
-        let mut rows = Stored::new(context, flow, Kept { columns: &self.used(self.side()).read, words, extras: &[] })?;
-        match digits {
-            _ if rows.rows() == 0 => {}
-            Some(digits) => rows = radix::partition(context, &rows, digits)?.0,
-            None => drop(sort_merge::sort(self.join, self.side(), context, &mut rows)?),
-        }
+    fn arranged(&self, flow: Flow) -> Result<Flow> {
+        let (side, is_merge) = (self.side(), matches!(self.build.index, Index::SortMerge(_)));
+        let store = |context, flow| self.build.packing.store(context, flow, self.join.keys_of(side), self.used(side));
+        let (flow, partitioning) = (flow.keeping_order(is_merge), &self.context.for_pipeline_of(phase::PARTITION));
+        let rows = match self.build.index {
+            Index::Radix(_, digits) => radix::partition(partitioning, &store(partitioning, flow)?, digits)?.0,
+            // Under `auto`, a merge was chosen because the rows seem to be in order already.
+            Index::SortMerge(_) if self.join.method.algorithm == JoinAlgorithm::SortMerge => {
+                sort_merge::sort(self.join, side, self.context, store(self.context, flow)?)?.0
+            }
+            _ => return Ok(flow),
+        };
         Ok(rows.scan().0.keeping_order(is_merge))
     }
 

@@ -7,10 +7,10 @@ use crosslane_runtime::memory::Buffer;
 
 use super::keys::{self, KeyColumn, Packing};
 use super::probe::{Deliver, Wanted};
-use super::{EquiJoin, Side, Used, phase};
+use super::{EquiJoin, Used, phase};
 use crate::partition::phase::{PartitionPhase, Piece, Target};
 use crate::partition::radix::Radix;
-use crate::pipeline::{Context, Flow, Kept, Stored};
+use crate::pipeline::{Context, Flow, Stored};
 use crate::table::{Bytes, Table};
 
 pub(crate) struct Rounds {
@@ -20,24 +20,25 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
-    /// Gives the build side's rows back if one round will do.
-    pub(super) fn plan(join: &EquiJoin, context: &Context, mut flow: Flow, used: &Used) -> Result<Result<Self, Flow>> {
+    /// There are none if one will do. If that was in doubt, the flow has then been stored.
+    pub(super) fn plan(join: &EquiJoin, context: &Context, flow: &mut Flow, used: &Used) -> Result<Option<Self>> {
         let most_row_bytes = 8 * (1 + used.read.iter().filter(|&&is_read| is_read).count());
         if join.round_bits(context, flow.table.rows(), most_row_bytes) == 0 {
-            return Ok(Err(flow));
+            return Ok(None);
         }
-        let keys = keys::bind(&mut flow, join.keys_of(join.build))?;
-        let packing =
-            Packing::new(keys.iter().map(|key| KeyColumn::of(&mut flow.program, key)).collect(), join, context.seed);
-        let rows = store(join, join.build, context, flow, &packing, used)?;
+        let keys = keys::bind(flow, join.keys_of(join.build))?;
+        let packing = Packing::new(KeyColumn::all(flow, &keys), join, context.seed);
+        let rows =
+            packing.store(context, flow.clone().keeping_order(join.may_merge()), join.keys_of(join.build), used)?;
         context.needs_rows()?;
         let bits = join.round_bits(context, rows.rows() as u64, rows.widths().iter().sum());
         if bits == 0 {
-            return Ok(Err(rows.scan().0));
+            *flow = rows.scan().0;
+            return Ok(None);
         }
         context.job.note("rounds", 1u64 << bits);
         let radix = Radix::spreading(context.seed, 8 * rows.widths()[0] as u32, bits);
-        Ok(Ok(Self { packing, radix, build: spill(context, &rows, radix)? }))
+        Ok(Some(Self { packing, radix, build: spill(context, &rows, radix)? }))
     }
 
     pub(super) fn probe(
@@ -50,30 +51,21 @@ impl Rounds {
     ) -> Result<()> {
         let (side, context) = (join.build.other(), &context.for_pipeline_of(phase::PARTITION).reseeded());
         let probes =
-            spill(context, &store(join, side, context, flow, &self.packing, &wanted.used[side as usize])?, self.radix)?;
-        self.build.iter().zip(probes).try_for_each(|(build, probe)| {
-            let built = join.build_whole(
-                &context.for_pipeline_of(phase::JOIN),
-                build.scan().0,
-                &wanted.used[join.build as usize],
-            )?;
-            join.probe_whole(context, probe.scan().0, &built, wanted, deliver)
+            self.packing.store(context, flow.keeping_order(false), join.keys_of(side), &wanted.used[side as usize])?;
+        // Partitioning has shuffled the rows.
+        let (join, used) = (&mut join.clone(), &wanted.used[join.build as usize]);
+        (join.method.is_sorted, join.profiles) = Default::default();
+        let building = &context.for_pipeline_of(phase::JOIN);
+        self.build.iter().zip(spill(context, &probes, self.radix)?).try_for_each(|(build, probe)| {
+            join.probe_whole(
+                context,
+                probe.scan().0,
+                &join.build_whole(building, build.scan().0, used)?,
+                wanted,
+                deliver,
+            )
         })
     }
-}
-
-/// A side's rows with their words. That of a row which can have no match is any number.
-fn store(
-    join: &EquiJoin,
-    side: Side,
-    context: &Context,
-    mut flow: Flow,
-    packing: &Packing,
-    used: &Used,
-) -> Result<Stored> {
-    let keys = keys::bind(&mut flow, join.keys_of(side))?;
-    let words = &[packing.pack(&mut flow.program, &keys).word];
-    Stored::new(context, flow, Kept { columns: &used.read, words, extras: &[] })
 }
 
 /// The rows of each round.

@@ -267,7 +267,11 @@ impl Partitioner {
     /// The threads of a block, and the rows of each. A tile should give every digit a long run. If
     /// a small one does, two blocks share a multiprocessor, and one loads while the other reorders.
     fn tile(&self, bits: u32) -> (usize, usize) {
-        let (threads, bytes) = if bits <= 7 { (WIDE_BLOCK / 2, 64 << 10) } else { (WIDE_BLOCK, 160 << 10) };
+        let (threads, bytes) = if bits <= 7 && self.follower_widths.is_empty() {
+            (WIDE_BLOCK / 2, 64 << 10)
+        } else {
+            (WIDE_BLOCK, 160 << 10)
+        };
         let (threads, bytes) =
             (self.threads.unwrap_or(threads), (self.hardware.shared_bytes - (8 << MOST_PASS_BITS)).min(bytes));
         // A row with followers also keeps its two places in registers.

@@ -153,7 +153,7 @@ impl Collect<'_> {
 
     /// The rows that each thread takes, so that their words fit its registers.
     fn items(&self) -> usize {
-        (24 / (self.outputs.len() + self.texts()).max(1)).clamp(1, 8)
+        (16 / (self.outputs.len() + self.texts()).max(1)).clamp(1, 8)
     }
 
     fn tiles(&self, rows: usize) -> usize {
@@ -175,6 +175,8 @@ impl Sink for Collect<'_> {
     fn needs<'a>(&self, needs: Needs<'a>, morsel: &Slice, worker: Worker, text_bytes: usize) -> Needs<'a> {
         /// For the text of literals and dictionaries, until a morsel has shown how long that is.
         const USUAL_BYTES: usize = 32;
+        /// A few long texts should not cost a second try.
+        const FEWEST_BYTES: usize = 32 << 10;
         let rows = morsel.range.rows.len();
         let page = |needs: Needs<'a>, bytes| needs.page(bytes, self.destination.clone());
         let needs = self.outputs.iter().fold(needs, |needs, output| match *output {
@@ -183,7 +185,8 @@ impl Sink for Collect<'_> {
             Output::Text(register) => {
                 let most =
                     usize::try_from(register.bounds.max).map_or(usize::MAX, |longest| longest.saturating_mul(rows));
-                page(page(needs, 8 * (rows + 1)), most.min(text_bytes + rows * morsel.room.max(USUAL_BYTES)))
+                let likely = text_bytes + rows * morsel.room.max(USUAL_BYTES);
+                page(page(needs, 8 * (rows + 1)), most.min(likely.max(FEWEST_BYTES)))
             }
         });
         let of_texts = [16 * rows, rows.div_ceil(TEXT_THREADS) * STATUS_BYTES].repeat(self.texts());

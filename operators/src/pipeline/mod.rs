@@ -16,8 +16,10 @@ mod fetch;
 mod flow;
 mod marks;
 mod memories;
+pub(crate) mod parallel;
 mod reduction;
 mod scan;
+mod step;
 mod stored;
 
 pub(crate) use self::collect::{Output, collect};
@@ -29,6 +31,7 @@ pub(crate) use self::flow::{Flow, MOST_TINY_ROWS};
 pub(crate) use self::marks::Marks;
 pub use self::reduction::{Batch, MorselKernel, Pipeline};
 pub(crate) use self::scan::{Launch, Sink, SinkKernel, SinkMemory, Slice, scan};
+pub(crate) use self::step::{Step, suits_gpu};
 pub(crate) use self::stored::{Kept, Restored, Stored};
 #[cfg(test)]
 pub(crate) use self::{collect::instances, cuda::sample_instance};

@@ -53,12 +53,7 @@ impl<'a> Totals<'a> {
     }
 
     pub(super) fn used(&self, side: Side) -> Used {
-        let fields = &self.node.side(side).fields;
-        self.join.used(
-            side,
-            fields,
-            (0..fields.len()).map(|column| self.summed == Some(Summed { side, column })).collect(),
-        )
+        self.join.used_to_sum(side, &self.node.side(side).fields, self.summed)
     }
 
     /// Gives the grouping's one row, from a join like its own.

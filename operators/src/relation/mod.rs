@@ -69,7 +69,7 @@ impl<K: SortKey + Ord + Into<i128>> Key for K {}
 #[derive(Debug)]
 pub struct Chunk<K> {
     /// An operator may share them with a table, for as long as it runs.
-    pub(crate) keys: Arc<Buffer<K>>,
+    keys: Arc<Buffer<K>>,
     values: Vec<Column>,
 }
 

@@ -1,9 +1,10 @@
 //! A relation as a table, and a table as a relation. Their columns are the same, so neither way needs a copy.
 
+use crosslane_runtime::memory::Placement;
 use crosslane_runtime::{Error, Result, Runtime, require};
 
-use super::{Chunk, Column, Relation, Value, ValueType};
-use crate::table::{self, Bits, Encoding, Field, Frame, Table, Type, concatenate, count_ones};
+use super::{Chunk, Column, Key, Relation, Value, ValueType};
+use crate::table::{self, Bits, Bounds, Bytes, Encoding, Field, Frame, Table, Type, concatenate, count_ones};
 
 /// The columns are `key`, unless that is `()`, and then `value`, `value_1` and so on.
 ///
@@ -34,6 +35,42 @@ impl<K: Value> From<Relation<K>> for Table {
             }
         };
         Self::of_chunks(fields, relation.chunks.into_iter().map(chunk).collect())
+    }
+}
+
+impl<K: Key> Relation<K> {
+    /// A table in its own memory, which must be gone before the relation is taken apart. It has no statistics.
+    ///
+    /// Plain data that fits a register and is aligned like one moves as a number, and any other by its position.
+    pub(crate) fn lend(&self) -> Table {
+        let is_number = |value: usize, width: usize| {
+            let is_aligned =
+                self.chunks().iter().all(|chunk| chunk.values()[value].bytes().view().is_aligned_to(width));
+            matches!(width, 1 | 2 | 4 | 8) && is_aligned
+        };
+        let field = |(value, &value_type): (usize, &ValueType)| match value_type {
+            ValueType::Bytes(width) if is_number(value, width) => Field::new("value", Type::UInt64),
+            other => Field::new("value", other.in_table()),
+        };
+        let fields = Vec::from_iter(
+            [Field::new("key", K::TYPE.in_table())].into_iter().chain(self.value_types().iter().enumerate().map(field)),
+        );
+        let column = |(Column { stored, .. }, field): (&Column, &Field)| match &stored.encoding {
+            Encoding::Records { width, bytes } if field.data_type == Type::UInt64 => {
+                let mut numbers = table::Column::of_words(*width, bytes.clone(), Bounds::of_width(*width, false));
+                (numbers.validity, numbers.statistics.nulls) = (stored.validity.clone(), stored.statistics.nulls);
+                numbers
+            }
+            _ => stored.clone(),
+        };
+        let chunk = |chunk: &Chunk<K>| {
+            let keys = table::Column::of_words(size_of::<K>(), Bytes::lent(&chunk.keys), fields[0].data_type.bounds());
+            table::Chunk {
+                rows: chunk.len(),
+                columns: [keys].into_iter().chain(chunk.values().iter().zip(&fields[1..]).map(column)).collect(),
+            }
+        };
+        Table::of_chunks(fields.clone(), self.chunks().iter().map(chunk).collect())
     }
 }
 
@@ -89,9 +126,6 @@ fn value_type(Field { name, data_type, .. }: &Field) -> Result<ValueType> {
 
 fn plain(runtime: &Runtime, column: table::Column, field: &Field, value_type: ValueType) -> Result<Column> {
     let (rows, frame) = (column.rows, Frame::plain(value_type.width(), field.data_type.bounds()));
-    let validity = column.validity.as_ref().map(|bits| Ok::<_, Error>(Bits { bytes: bits.bytes.to_host()?, ..*bits }));
-    let validity = validity.transpose()?.map(|bits| Bits::concatenate([(Some(&bits), rows)]));
-    let validity = validity.filter(|bits| count_ones(bits) < rows);
     let bytes = match column.encoding {
         Encoding::Numbers(own, bytes) if (own.width, own.base) == (frame.width, 0) => bytes,
         encoding => {
@@ -101,7 +135,25 @@ fn plain(runtime: &Runtime, column: table::Column, field: &Field, value_type: Va
             copy.encoding.parts().next().expect("an encoding has a part").clone()
         }
     };
-    let own = bytes.into_buffer().or_else(|shared| shared.copied_buffer(runtime, shared.view().placement()))?;
-    let plain = Column::from_bytes(own, value_type);
-    validity.into_iter().try_fold(plain, Column::with_validity)
+    let placement = bytes.view().placement().clone();
+    Column::taking(bytes, column.validity, value_type, runtime, &placement)
+}
+
+impl Column {
+    /// From the plain values of a table's column. If anything shares them, they are copied to this placement.
+    pub(crate) fn taking(
+        values: Bytes,
+        validity: Option<Bits>,
+        value_type: ValueType,
+        runtime: &Runtime,
+        placement: &Placement,
+    ) -> Result<Self> {
+        let column = Self::from_bytes(
+            values.into_buffer().or_else(|shared| shared.copied_buffer(runtime, placement))?,
+            value_type,
+        );
+        let Some(bits) = validity else { return Ok(column) };
+        let bitmap = Bits::concatenate([(Some(&Bits { bytes: bits.bytes.to_host()?, ..bits }), column.len())]);
+        if count_ones(&bitmap) < column.len() { column.with_validity(bitmap) } else { Ok(column) }
+    }
 }

@@ -34,6 +34,9 @@ const PIECE_ROWS: usize = 1 << 17;
 const SHARD_VALUES: usize = 1 << 15;
 const MOST_SHARDS: usize = 256;
 
+/// Waking other threads takes longer than going through fewer values does.
+const FEWEST_SHARED: usize = 1 << 12;
+
 /// Numbers values in the order of their first appearance.
 struct Numbering<'a> {
     known: HashMap<&'a [u8], u32>,
@@ -67,7 +70,9 @@ impl Dictionary {
         let (mut distinct, mut translations) = unite(&local)?;
         if codes == Codes::Sorted {
             let ranks = sort(&mut distinct, data_type);
-            translations.par_iter_mut().flatten_iter().for_each(|code| *code = ranks[*code as usize]);
+            translations
+                .par_iter_mut()
+                .for_each(|codes| codes.iter_mut().for_each(|code| *code = ranks[*code as usize]));
         }
         pieces.into_par_iter().zip(translations).for_each(|((.., own), translation)| {
             // A piece of nulls alone has no values.
@@ -174,10 +179,11 @@ fn sort(values: &mut Vec<&[u8]>, data_type: &Type) -> Vec<u32> {
         first.iter_mut().zip(value).for_each(|(place, byte)| *place = *byte);
         u128::from_be_bytes(first)
     };
-    let mut order: Vec<_> = values.par_iter().enumerate().map(|(code, value)| (prefix(value), code)).collect();
+    let mut order: Vec<_> =
+        values.par_iter().with_min_len(FEWEST_SHARED).enumerate().map(|(code, value)| (prefix(value), code)).collect();
     order.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| values[a.1].cmp(values[b.1])));
     let mut ranks = vec![0; values.len()];
     order.iter().zip(0..).for_each(|(&(_, code), rank)| ranks[code] = rank);
-    *values = order.par_iter().map(|&(_, code)| values[code]).collect();
+    *values = order.par_iter().with_min_len(FEWEST_SHARED).map(|&(_, code)| values[code]).collect();
     ranks
 }

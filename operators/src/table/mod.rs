@@ -243,6 +243,10 @@ impl Table {
         Ok(self)
     }
 
+    pub(crate) fn is_on_gpus(&self) -> bool {
+        self.views().all(|view| !view.placement().memory.is_host_accessible())
+    }
+
     pub(crate) fn to_host(&self) -> Result<Self> {
         self.clone().map_parts(Bytes::to_host)
     }

@@ -9,8 +9,8 @@ use crosslane_runtime::Result;
 use super::{Keys, Layout};
 use crate::cpu::prefetch_far;
 use crate::expression::Sought;
-use crate::join::parallel::{allocate, for_ranges, prefix_sums, shared, zeroed};
 use crate::pipeline::Context;
+use crate::pipeline::parallel::{allocate, for_ranges, prefix_sums, shared, zeroed};
 use crate::row::{Payload, with_type};
 use crate::table::{Bytes, typed};
 

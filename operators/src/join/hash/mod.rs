@@ -12,9 +12,8 @@ use crosslane_runtime::{Result, Runtime};
 #[cfg(test)]
 pub(super) use self::gpu::instances;
 use super::build::{Finder, Lookup};
-use super::choose::suits_gpu;
 use crate::expression::{Primitive, Program, Register};
-use crate::pipeline::{Context, Stored, fetch_u32};
+use crate::pipeline::{Context, Stored, fetch_u32, suits_gpu};
 use crate::table::{Bounds, Bytes};
 
 /// Each has two parts. Mirrors kernels/src/thread/join_table.cuh.
@@ -91,22 +90,28 @@ impl Table {
         bounds: Option<&Bytes>,
         lists_rows: bool,
     ) -> Result<Self> {
-        /// For each row: its count, representative, rank, start and place among the members.
-        const MEMBER_BYTES: usize = 20;
+        /// For each row: its count, representative, rank, start, place among the members, and what was found of it.
+        const MEMBER_BYTES: usize = 22;
         let words = rows.pieces(0).next().expect("there are rows");
         let bytes = words.len()
             + layout.bytes().iter().sum::<usize>()
-            + rows.rows() * if lists_rows { MEMBER_BYTES } else { 1 };
+            + rows.rows() * if lists_rows { MEMBER_BYTES } else { 2 };
         let is_on_gpu = suits_gpu(context, rows.rows(), words.is_on_host(), bytes);
         let words = if is_on_gpu { words.clone() } else { words.to_host()? };
         let keys = Keys { words, width: rows.widths()[0], layout, seed: context.seed };
-        let (parts, has_repeats) =
-            if is_on_gpu { gpu::insert(context, &keys, bounds) } else { cpu::insert(context, &keys) }?;
-        let list = if is_on_gpu { gpu::list_members } else { cpu::list_members };
-        let members = (has_repeats && lists_rows).then(|| list(context, &keys, &parts)).transpose()?;
+        let (parts, has_repeats, members) = if is_on_gpu {
+            let (all, has_repeats) = gpu::insert(context, &keys, bounds)?;
+            let members = (has_repeats && lists_rows).then(|| gpu::list_members(context, &keys, &all)).transpose()?;
+            ([all[0].clone(), all[1].clone()], has_repeats, members)
+        } else {
+            let (parts, has_repeats) = cpu::insert(context, &keys)?;
+            let members = (has_repeats && lists_rows).then(|| cpu::list_members(context, &keys, &parts)).transpose()?;
+            (parts, has_repeats, members)
+        };
         let filter =
             if matches!(layout, Layout::Linear { filter_words: 1.., .. }) { ", behind a Bloom filter" } else { "" };
         let repeats = if has_repeats { ", with repeated keys" } else { "" };
+        context.job.note("scheme", layout.scheme());
         context.job.note("table", format!("{}{filter}{repeats}", layout.scheme()));
         Ok(Self { keys, parts, has_repeats, members })
     }

@@ -11,8 +11,8 @@ use crate::join::{Built, EquiJoin, JoinAlgorithm, JoinScheme, Profile, Side, Sum
 use crate::order::Natural;
 use crate::pipeline::{Context, Flow};
 use crate::source::Source;
-use crate::table::{self, Bounds, Bytes, Encoding, Field, Frame, Table, Type};
-use crate::{Column, Key, Relation, ValueType};
+use crate::table::{Bounds, Encoding, Field, Frame, Table, Type};
+use crate::{Key, Relation, ValueType};
 
 #[derive(Clone)]
 pub(super) struct Inputs<'a> {
@@ -44,38 +44,6 @@ fn sample<K: Key>(keys: &Source, is_worthwhile: bool) -> Result<(Profile, bool)>
     // Sorted keys go on beyond the block.
     let is_dense = choose::is_dense(range, if is_sorted { sample.len() as u64 } else { rows });
     Ok((Profile { is_sorted, has_repeats: sample.windows(2).any(|pair| pair[0] == pair[1]), ..profile }, is_dense))
-}
-
-/// Plain data that fits a register and is aligned like one moves as a number, and any other by its position.
-fn table_of<K: Key>(relation: &Relation<K>) -> Table {
-    let is_number = |value: usize, width: usize| {
-        let is_aligned =
-            relation.chunks().iter().all(|chunk| chunk.values()[value].bytes().view().is_aligned_to(width));
-        matches!(width, 1 | 2 | 4 | 8) && is_aligned
-    };
-    let field = |(value, &value_type): (usize, &ValueType)| match value_type {
-        ValueType::Bytes(width) if is_number(value, width) => Field::new("value", Type::UInt64),
-        other => Field::new("value", other.in_table()),
-    };
-    let fields = Vec::from_iter(
-        [Field::new("key", K::TYPE.in_table())].into_iter().chain(relation.value_types().iter().enumerate().map(field)),
-    );
-    let column = |(Column { stored, .. }, field): (&Column, &Field)| match &stored.encoding {
-        Encoding::Records { width, bytes } if field.data_type == Type::UInt64 => {
-            let mut numbers = table::Column::of_words(*width, bytes.clone(), Bounds::of_width(*width, false));
-            (numbers.validity, numbers.statistics.nulls) = (stored.validity.clone(), stored.statistics.nulls);
-            numbers
-        }
-        _ => stored.clone(),
-    };
-    let chunk = |chunk: &crate::Chunk<K>| {
-        let keys = table::Column::of_words(size_of::<K>(), Bytes::lent(&chunk.keys), fields[0].data_type.bounds());
-        table::Chunk {
-            rows: chunk.len(),
-            columns: [keys].into_iter().chain(chunk.values().iter().zip(&fields[1..]).map(column)).collect(),
-        }
-    };
-    Table::of_chunks(fields.clone(), relation.chunks().iter().map(chunk).collect())
 }
 
 impl<'a> Inputs<'a> {
@@ -113,9 +81,9 @@ impl<'a> Inputs<'a> {
         });
         join.build = join.method.build.unwrap_or_else(|| choose::build_side(&join.kind, join.profiles));
 
-        let is_on_gpu = keys.iter().flat_map(Source::views).all(|view| !view.placement().memory.is_host_accessible());
+        let tables = call.sides.map(Relation::lend);
         let has_table = join.method.algorithm != JoinAlgorithm::SortMerge
-            && (writes_rows || !join.counts_in_partitions(is_on_gpu, true));
+            && (writes_rows || !join.counts_in_partitions(tables.iter().all(Table::is_on_gpus), true));
         let candidates = match join.method.scheme {
             _ if call.built.is_some() => Vec::new(),
             _ if is_perfect && join.method.build.is_none() => vec![join.build, join.build.other()],
@@ -125,15 +93,7 @@ impl<'a> Inputs<'a> {
         // A side's rows move with a value even if a total needs none, so that timings compare with those of other joins.
         let is_word = |it: &ValueType| !matches!(it, ValueType::I128 | ValueType::Bytes(_));
         let ballast = call.sides.map(|side| side.value_types().iter().position(is_word).map(|value| 1 + value));
-        Ok(Self {
-            join,
-            built: call.built,
-            tables: call.sides.map(table_of),
-            keys,
-            key_type: K::TYPE,
-            candidates,
-            ballast,
-        })
+        Ok(Self { join, built: call.built, tables, keys, key_type: K::TYPE, candidates, ballast })
     }
 
     /// Builds from the first candidate whose keys are dense, and gives that side its true bounds.
@@ -147,10 +107,9 @@ impl<'a> Inputs<'a> {
                 survey.map_or([0; 2], |it| [it.lowest(), it.highest].map(|rank| of_type.min + i128::from(rank)));
             if choose::is_dense(max.abs_diff(min) + 1, keys.rows()) {
                 self.join.build = side;
-                self.tables[side as usize]
-                    .chunks
-                    .iter_mut()
-                    .for_each(|chunk| chunk.columns[0].statistics.bounds = Bounds::new(min, max));
+                for chunk in &mut self.tables[side as usize].chunks {
+                    chunk.columns[0].statistics.bounds = Bounds::new(min, max);
+                }
                 return Ok(self);
             }
         }
@@ -181,18 +140,6 @@ impl<'a> Inputs<'a> {
         match self.built {
             None => self.join.total(context, sides, summed, self.ballast),
             built => self.join.total_by_probe(context, sides, summed, built),
-        }
-    }
-
-    /// What the scheduler should expect, before it is known which devices there are.
-    pub(super) fn likely_algorithm(&self) -> JoinAlgorithm {
-        match self.join.method.algorithm {
-            JoinAlgorithm::Auto if choose::is_small(self.join.profiles[self.join.build as usize].rows) => {
-                JoinAlgorithm::Hash
-            }
-            JoinAlgorithm::Auto if self.join.may_merge() => JoinAlgorithm::SortMerge,
-            JoinAlgorithm::Auto => JoinAlgorithm::Radix,
-            named => named,
         }
     }
 

@@ -203,24 +203,20 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
         self.check()?;
         let (inputs, tuning) = (Inputs::new(self, execution, writes_rows)?, &self.options.tuning);
         // Calls that write rows take longer than those that do not.
-        let named = |names: [&'static str; 2]| Demand::new(names[usize::from(writes_rows)], &phase::ALL);
-        let row_bytes = size_of::<K>() + self.value_types().iter().map(|it| it.width()).sum::<usize>();
-        let budget = smallest_gpu_bytes(0, if writes_rows { row_bytes as u64 } else { 0 }.max(WORKING_ROW_BYTES));
-        let demand = match inputs.likely_algorithm() {
-            JoinAlgorithm::SortMerge => named(["merge totals", "merge join"])
-                .cpu_bytes_per_second(0.5e9)
-                .exchanges_data()
-                .smallest_gpu_bytes(budget),
-            JoinAlgorithm::Radix => {
-                let budget =
-                    budget.max(totals::smallest_budget(self.sides.iter().map(|side| side.bytes()).sum(), tuning)?);
-                named(["radix totals", "radix join"])
-                    .cpu_bytes_per_second(0.8e9)
-                    .exchanges_data()
-                    .smallest_gpu_bytes(budget)
-            }
-            _ => named(["hash totals", "hash join"]).cpu_bytes_per_second(2e9).smallest_gpu_bytes(budget),
+        let named = |names: [&'static str; 2], rate| {
+            Demand::new(names[usize::from(writes_rows)], &phase::ALL).cpu_bytes_per_second(rate)
         };
+        let (demand, budget) = match inputs.join.likely_algorithm() {
+            JoinAlgorithm::SortMerge => (named(["merge totals", "merge join"], 0.5e9).exchanges_data(), 0),
+            JoinAlgorithm::Radix => {
+                let bytes = self.sides.iter().map(|side| side.bytes()).sum();
+                (named(["radix totals", "radix join"], 0.8e9).exchanges_data(), totals::smallest_budget(bytes, tuning)?)
+            }
+            _ => (named(["hash totals", "hash join"], 2e9), 0),
+        };
+        let row_bytes = size_of::<K>() + self.value_types().iter().map(|it| it.width()).sum::<usize>();
+        let for_rows = smallest_gpu_bytes(0, WORKING_ROW_BYTES.max(if writes_rows { row_bytes as u64 } else { 0 }));
+        let demand = demand.smallest_gpu_bytes(budget.max(for_rows));
         let home = self.options.placement().cloned().unwrap_or_else(|| inputs.beside());
         runtime.execute(execution, &demand.inputs(self.sides.iter().flat_map(|side| side.views())), |job| {
             in_context(job, tuning, &home, |context| run(&context, &inputs.clone().surveyed(&context)?))

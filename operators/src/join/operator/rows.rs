@@ -11,7 +11,7 @@ use crate::join::probe::Wanted;
 use crate::join::totals::add_up;
 use crate::join::{Side, Used, phase};
 use crate::pipeline::{Context, Flow, Output, collect};
-use crate::table::{self, Bits, Encoding};
+use crate::table::{self, Encoding};
 use crate::{Chunk, Column, Key, Relation, ValueType};
 
 /// With fewer rows at a time, starting the pipeline would take longer than running it.
@@ -138,39 +138,27 @@ impl<'a> Writer<'a> {
             });
             outputs.extend((!value.valid.is(Register::ONE)).then_some(Output::Bits(value.valid)));
         }
-        let chunk = |chunk: table::Chunk| {
-            let (mut stored, runtime) = (chunk.columns.into_iter(), context.job.runtime());
-            let mut columns = Vec::new();
-            for (value, &(value_type, _)) in values.iter().zip(&self.columns) {
-                let bytes = stored
-                    .next()
-                    .and_then(|column| column.encoding.parts().last().cloned())
-                    .expect("each output has a column");
-                // A column that passes through unchanged shares its memory with an input.
-                let own = bytes.into_buffer().or_else(|shared| shared.copied_buffer(runtime, context.home));
-                let mut column = Column::from_bytes(own?, value_type);
-                if let Some(Encoding::Bits(bits)) =
-                    (!value.valid.is(Register::ONE)).then(|| stored.next()).flatten().map(|it| it.encoding)
-                {
-                    let bits = Bits { bytes: bits.bytes.to_host()?, ..bits };
-                    column = column.with_validity(Bits::concatenate([(Some(&bits), chunk.rows)]))?;
-                }
-                columns.push(column);
-            }
-            Chunk::of_bytes(columns.remove(0).into_bytes(), columns)
+        let mut deliver = |stored: Vec<table::Column>| {
+            let mut encodings = stored.into_iter().map(|column| column.encoding);
+            let column = |(value, &(value_type, _)): (&Value, &(_, _))| {
+                let values =
+                    encodings.next().and_then(|it| it.parts().last().cloned()).expect("each output has a column");
+                let validity = (!value.valid.is(Register::ONE)).then(|| encodings.next()).flatten();
+                let validity = if let Some(Encoding::Bits(bits)) = validity { Some(bits) } else { None };
+                Column::taking(values, validity, value_type, context.job.runtime(), context.home)
+            };
+            let mut columns = values.iter().zip(&self.columns).map(column).collect::<Result<Vec<_>>>()?;
+            each(Chunk::of_bytes(columns.remove(0).into_bytes(), columns)?)
         };
-        for whole in collect(&context.last(), &flow, &outputs, Register::ZERO)? {
-            if whole.rows as u64 <= most_rows {
-                each(chunk(whole)?)?;
-                continue;
+        for table::Chunk { rows, columns } in collect(&context.last(), &flow, &outputs, Register::ZERO)? {
+            let mut slices = Vec::new();
+            for start in (0..rows).step_by(most_rows as usize) {
+                let end = rows.min(start.saturating_add(most_rows as usize));
+                slices.push(columns.iter().map(|column| column.slice(start..end)).collect::<Result<_>>()?);
             }
-            for rows in (0..whole.rows)
-                .step_by(most_rows as usize)
-                .map(|start| start..whole.rows.min(start + most_rows as usize))
-            {
-                let columns = whole.columns.iter().map(|column| column.slice(rows.clone())).collect::<Result<_>>()?;
-                each(chunk(table::Chunk { rows: rows.len(), columns })?)?;
-            }
+            // A batch takes over the memory that nothing else shares, and copies the rest.
+            drop(columns);
+            slices.into_iter().try_for_each(&mut deliver)?;
         }
         Ok(())
     }

@@ -7,10 +7,9 @@ use crosslane_runtime::{Result, require};
 
 use super::Join;
 use crate::gather::Gather;
-use crate::gpu::{Algorithm, Launcher, Length, Rows, check_rows};
+use crate::gpu::{Algorithm, Launcher, Length, PrefixSums, Rows, check_rows};
 use crate::join::hash::Layout;
 use crate::join::hash::gpu::OnGpu;
-use crate::join::step::PrefixSums;
 use crate::join::{JoinAlgorithm, JoinScheme, Kind, Profile, Side, choose};
 use crate::kernel::Instance;
 use crate::pipeline::random_seed;
@@ -48,7 +47,7 @@ impl<K: Key> Join<'_, GpuRelation<K>> {
         self.check().and(check_rows(capacity))?;
         let is_linear = matches!(self.method.scheme, JoinScheme::Auto | JoinScheme::Linear);
         require!(
-            self.method.algorithm != JoinAlgorithm::Radix && is_linear && self.method.table_memory.is_none(),
+            self.method.algorithm != JoinAlgorithm::Radix && is_linear,
             "a join on a stream has one linear table in its scratch; use `run` for anything else"
         );
         let kind = Kind::from(self.kind);
@@ -110,7 +109,15 @@ impl GpuJoin {
         let (layout, keeps_build) =
             (Layout::Linear { slots: 2 * build_rows + 1, filter_words: 0 }, self.kind.keeps(self.build));
         let parts = [launcher.zeroed(layout.bytes()[0])?, 0];
-        let table = OnGpu { layout, parts, words: build.columns[0], width, length: build.length, seed: random_seed() };
+        let table = OnGpu {
+            layout,
+            parts,
+            words: build.columns[0],
+            width,
+            length: build.length,
+            seed: random_seed(),
+            found: 0,
+        };
         let sums = PrefixSums { counts: probe_rows + if keeps_build { build_rows } else { 0 }, sum_width: 8 };
         let (counts, offsets) = (launcher.zeroed(4 * sums.counts)?, launcher.scratch(8 * (sums.counts + 1))?);
         let is_matched = if keeps_build { launcher.zeroed(build_rows.next_multiple_of(4))? } else { 0 };
@@ -126,7 +133,7 @@ impl GpuJoin {
         let yields = Yield { most_if_matched, if_unmatched: self.kind.keeps(self.build.other()).into() };
         // SAFETY: each array above has a place for every row that its kernels take.
         unsafe {
-            table.insert(launcher, 0, has_repeats)?;
+            table.insert(launcher, has_repeats)?;
             let representatives = table.list_members(launcher, [starts, members])?;
             launcher.launch(
                 Instance::new(COUNT_MATCHES, format_args!("{}", cuda_word(width))),

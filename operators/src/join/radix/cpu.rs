@@ -8,7 +8,7 @@ use crosslane_runtime::Result;
 
 use super::Digits;
 use crate::cpu::prefetch_far;
-use crate::join::parallel::{Atomic, allocate, for_blocks, shared};
+use crate::pipeline::parallel::{Atomic, allocate, for_blocks, shared};
 use crate::pipeline::{Context, Stored};
 use crate::row::{Payload, with_type};
 use crate::table::{Bytes, starts, typed};

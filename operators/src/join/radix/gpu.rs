@@ -5,11 +5,10 @@ use crosslane_runtime::gpu::Gpu;
 use crosslane_runtime::schedule::GpuTask;
 
 use super::Digits;
-use crate::join::step::Step;
 use crate::kernel::Hardware;
 use crate::partition::gpu::{Follower, MOST_FOLLOWERS, Memory, Partitioner, Table};
 use crate::partition::radix::Radix;
-use crate::pipeline::{Context, Stored};
+use crate::pipeline::{Context, Step, Stored};
 use crate::row::Shape;
 use crate::table::Bytes;
 

@@ -59,10 +59,13 @@ pub(super) fn build(
     Ok((Table::build(&context.in_phase(phase::JOIN), rows, layout, bounds.as_ref(), join.lists_matches())?, digits))
 }
 
-/// Gives at least one row in one chunk, in the order of their first word's digits. A GPU also says where each partition
+/// Gives the rows in one chunk, in the order of their first word's digits. A GPU also says where each partition
 /// starts, and the last one ends.
 pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<(Stored, Option<Bytes>)> {
     let context = &context.in_phase(phase::PARTITION);
+    if rows.rows() == 0 {
+        return Ok((rows.clone(), None));
+    }
     Ok(match gpu::partition(context, rows, digits)? {
         Some((columns, bounds)) => (rows.moved([columns]), Some(bounds)),
         None => (rows.moved([cpu::partition(context, &rows.with_table(rows.table.to_host()?), digits)?]), None),

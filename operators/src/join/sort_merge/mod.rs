@@ -11,7 +11,7 @@ use crosslane_runtime::{Result, require};
 pub(super) use self::gpu::instance;
 pub(super) use self::survey::Survey;
 use super::build::{Finder, Lookup};
-use super::{EquiJoin, Side, step};
+use super::{EquiJoin, Side};
 use crate::expression::{Primitive, Program, Register};
 use crate::order::Natural;
 use crate::pipeline::{Context, Stored};
@@ -30,21 +30,22 @@ fn survey(context: &Context, rows: &Stored) -> Result<Survey> {
     Survey::of(context, &rows.source(0), order)
 }
 
-/// Sorts at least one row of a side, unless they are in order. In that case it gives their survey.
-pub(super) fn sort(join: &EquiJoin, side: Side, context: &Context, rows: &mut Stored) -> Result<Option<Survey>> {
-    let survey = Some(survey(context, rows)?).filter(|survey| survey.is_sorted());
-    if survey.is_none() {
-        require!(!join.method.is_sorted[side as usize], "the {} side was declared sorted, and is not", side.name());
-        *rows = sort::by_word(context, rows.clone(), 0)?;
+/// Sorts a side's rows, unless a survey finds them in order. In that case it gives the survey too.
+pub(super) fn sort(join: &EquiJoin, side: Side, context: &Context, rows: Stored) -> Result<(Stored, Option<Survey>)> {
+    let survey = (rows.rows() > 0).then(|| survey(context, &rows)).transpose()?;
+    if survey.is_none_or(Survey::is_sorted) {
+        return Ok((rows, survey));
     }
-    Ok(survey)
+    require!(!join.method.is_sorted[side as usize], "the {} side was declared sorted, and is not", side.name());
+    Ok((sort::by_word(context, rows, 0)?, None))
 }
 
 impl SortedWords {
     /// Puts the rows in order, and in one chunk.
     pub(super) fn new(join: &EquiJoin, context: &Context, rows: &mut Stored) -> Result<Self> {
-        let survey = sort(join, join.build, context, rows)?.map_or_else(|| survey(context, rows), Ok)?;
-        *rows = step::contiguous(context, rows)?;
+        let (sorted, known) = sort(join, join.build, context, rows.clone())?;
+        *rows = sorted.contiguous(context)?;
+        let survey = known.map_or_else(|| survey(context, rows), Ok)?;
         let words = rows.pieces(0).next().expect("there are rows").clone();
         Ok(Self { words, width: rows.widths()[0], has_repeats: !survey.rises_strictly() })
     }

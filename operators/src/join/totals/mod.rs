@@ -24,11 +24,11 @@ use self::sides::Sides;
 use self::sums::Totals;
 use super::keys::{self, KeyColumn, Packing};
 use super::probe::Wanted;
-use super::{Built, EquiJoin, JoinScheme, Side, choose};
+use super::{Built, EquiJoin, JoinScheme, Side, Used, choose};
 use crate::expression::{Class, Expression, Register, Value};
 use crate::group::{Aggregate, group};
 use crate::pipeline::{Context, Flow, Kept, Stored};
-use crate::table::{Bounds, Type};
+use crate::table::{Bounds, Field, Type};
 
 type Shapes = Sides<crate::row::Shape>;
 
@@ -64,6 +64,10 @@ impl EquiJoin {
         }
     }
 
+    pub(crate) fn used_to_sum(&self, side: Side, fields: &[Field], summed: Option<Summed>) -> Used {
+        self.used(side, fields, (0..fields.len()).map(|column| summed == Some(Summed { side, column })).collect())
+    }
+
     /// The build side may be built already.
     pub(super) fn total_by_probe(
         &self,
@@ -72,10 +76,7 @@ impl EquiJoin {
         summed: Option<Summed>,
         built: Option<&Built>,
     ) -> Result<Sum> {
-        let used = &Side::BOTH.map(|side| {
-            let fields = &sides[side as usize].fields;
-            self.used(side, fields, (0..fields.len()).map(|column| summed == Some(Summed { side, column })).collect())
-        });
+        let used = &Side::BOTH.map(|side| self.used_to_sum(side, &sides[side as usize].fields, summed));
         let (build, probe) = (self.build as usize, self.build.other() as usize);
         let own = built.is_none().then(|| self.build(context, sides[build].clone(), &used[build])).transpose()?;
         let built = built.or(own.as_ref()).expect("one of them is there");
@@ -90,18 +91,13 @@ impl EquiJoin {
         let column =
             summed.map(|Summed { side, column }| column + if side == Side::Left { 0 } else { sides[0].fields.len() });
         let mut all = Sum { rows: 0, sum: None };
-        self.probe_in_parts(
-            context,
-            sides[probe].clone(),
-            built,
-            Wanted { used, takes_weights: true },
-            &mut |context, flow, weight| {
-                let own = add_up(context, flow, weight, column)?;
-                let rows = Totals { matches: all.rows, sum: 0 }.add(Totals { matches: own.rows, sum: 0 })?.matches;
-                all = Sum { rows, sum: all.sum.into_iter().chain(own.sum).reduce(|a, b| a + b) };
-                Ok(())
-            },
-        )?;
+        let add = &mut |context: &Context, flow, weight| {
+            let own = add_up(context, flow, weight, column)?;
+            let rows = Totals { matches: all.rows, sum: 0 }.add(Totals { matches: own.rows, sum: 0 })?.matches;
+            all = Sum { rows, sum: all.sum.into_iter().chain(own.sum).reduce(|a, b| a + b) };
+            Ok(())
+        };
+        self.probe_in_parts(context, sides[probe].clone(), built, Wanted { used, takes_weights: true }, add)?;
         Ok(all)
     }
 
@@ -118,15 +114,14 @@ impl EquiJoin {
             let flow = &mut flows[side as usize];
             let mut keys = keys::bind(flow, self.keys_of(side))?;
             keys::drop_nulls(flow, &mut keys);
-            Ok::<_, Error>((Vec::from_iter(keys.iter().map(|key| KeyColumn::of(&mut flow.program, key))), keys))
+            Ok::<_, Error>((KeyColumn::all(flow, &keys), keys))
         };
         let [(of_left, left_keys), (of_right, right_keys)] = [bind(Side::Left)?, bind(Side::Right)?];
         let range = Packing::new(if self.build == Side::Left { &of_left } else { &of_right }.clone(), self, 0).range;
         let packing =
             Packing::new(of_left.into_iter().zip(of_right).map(|(left, right)| left.and(right)).collect(), self, 0);
         let is_dense = range.is_some_and(|range| choose::is_dense(range, self.profile(self.build).rows));
-        let is_on_gpu =
-            sides.iter().flat_map(|side| side.table.views()).all(|view| !view.placement().memory.is_host_accessible());
+        let is_on_gpu = sides.iter().all(|side| side.table.is_on_gpus());
         let value = summed.map(|Summed { side, column }| &sides[side as usize].columns[column]);
         let is_plain = value.is_none_or(|value| value.valid.is(Register::ONE) && value.dictionary.is_none());
         let is_allowed = packing.range.is_some() && is_plain && self.method.build.is_none_or(|side| side == build);
@@ -150,19 +145,17 @@ impl EquiJoin {
         if stored.into_iter().any(|side| side.rows() == 0) {
             return Ok(Some(Sum { rows: 0, sum: None }));
         }
-        [("algorithm", "radix"), ("scheme", "linear"), ("build", build.name())]
-            .into_iter()
-            .for_each(|(name, value)| context.job.note(name, value));
+        for (name, value) in [("algorithm", "radix"), ("scheme", "linear"), ("build", build.name())] {
+            context.job.note(name, value);
+        }
         // With its sign flipped, a number is its distance from the least of its width.
         let is_signed = stored.probe.word_bounds.get(1).is_some_and(|bounds| bounds.min < 0);
         let sign = if is_signed { 1 << (8 * stored.probe.widths()[1] - 1) } else { 0 };
         let totals =
             plan::count(context, stored.map(|side| side.source(0)).as_ref(), sign, self.profile(build).has_repeats)?;
         Ok(totals.map(|Totals { matches, sum }| {
-            let sum = summed
-                .filter(|_| matches > 0)
-                .map(|_| (sum as i128).wrapping_sub(i128::from(sign) * i128::from(matches)));
-            Sum { rows: matches, sum }
+            let signed = (sum as i128).wrapping_sub(i128::from(sign) * i128::from(matches));
+            Sum { rows: matches, sum: summed.filter(|_| matches > 0).map(|_| signed) }
         }))
     }
 }

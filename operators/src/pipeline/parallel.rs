@@ -8,14 +8,14 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::{Buffer, Location, Numa, Placement};
 use crosslane_runtime::schedule::{CpuTask, Finished, Needs, Phase, RowRange, Size, Worker};
 
-use crate::pipeline::Context;
+use super::Context;
 use crate::table::{Bytes, starts, typed, typed_mut};
 
 /// An atomic integer.
 ///
 /// # Safety
 /// It must have the size of `Plain`, be aligned to no more than that size, and allow any bits.
-pub(super) unsafe trait Atomic: Sync {
+pub(crate) unsafe trait Atomic: Sync {
     type Plain: bytemuck::Pod + Into<u64>;
 
     fn set(&self, value: u64);
@@ -36,7 +36,7 @@ macro_rules! atomics {
 }
 atomics!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64);
 
-pub(super) fn shared<A: Atomic>(buffer: &mut Buffer<u8>) -> Result<&[A]> {
+pub(crate) fn shared<A: Atomic>(buffer: &mut Buffer<u8>) -> Result<&[A]> {
     let plain = typed_mut::<A::Plain>(buffer.as_mut_slice()?);
     if plain.is_empty() {
         return Ok(&[]);
@@ -47,12 +47,12 @@ pub(super) fn shared<A: Atomic>(buffer: &mut Buffer<u8>) -> Result<&[A]> {
 }
 
 /// Its contents are unspecified. Every node reads it at random.
-pub(super) fn allocate(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
+pub(crate) fn allocate(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
     context.job.expect_host_bytes(bytes as u64)?;
     context.job.runtime().buffer(bytes, &Placement::pageable().numa(Numa::Interleave))
 }
 
-pub(super) fn zeroed(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
+pub(crate) fn zeroed(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
     let mut buffer = allocate(context, bytes)?;
     let words = shared::<AtomicU32>(&mut buffer)?;
     // SAFETY: atomics may be written through a shared reference, and no other worker has these.
@@ -61,7 +61,7 @@ pub(super) fn zeroed(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
 }
 
 /// From counts of 32 bits to the sum of those before each, and then of all.
-pub(super) fn prefix_sums<Sum: Atomic>(context: &Context, counts: &Bytes) -> Result<Bytes> {
+pub(crate) fn prefix_sums<Sum: Atomic>(context: &Context, counts: &Bytes) -> Result<Bytes> {
     let blocks = Vec::from_iter(typed::<u32>(counts.host()).chunks(1 << 12));
     let (starts, totals) =
         (starts(blocks.iter().map(|block| block.len())), Vec::from_iter(blocks.iter().map(|_| AtomicU64::new(0))));
@@ -82,13 +82,13 @@ pub(super) fn prefix_sums<Sum: Atomic>(context: &Context, counts: &Bytes) -> Res
 }
 
 /// Shares out blocks of rows, which are given by their [`starts`]. Each belongs to the morsel that has its first row.
-pub(super) fn for_blocks(context: &Context, starts: &[usize], work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+pub(crate) fn for_blocks(context: &Context, starts: &[usize], work: &(dyn Fn(usize) + Sync)) -> Result<()> {
     let block_from = |row: usize| starts.partition_point(|&start| start < row);
     for_ranges(context, starts[starts.len() - 1], &|rows| (block_from(rows.start)..block_from(rows.end)).for_each(work))
 }
 
 /// Shares out the numbers below `count` among the CPUs, as the context's phase.
-pub(super) fn for_ranges(context: &Context, count: usize, work: &(dyn Fn(Range<usize>) + Sync)) -> Result<()> {
+pub(crate) fn for_ranges(context: &Context, count: usize, work: &(dyn Fn(Range<usize>) + Sync)) -> Result<()> {
     let ranges = Ranges { name: context.phase, count, work };
     if count == 0 { Ok(()) } else { context.on_cpus_if(true, |context| context.job.run(&ranges)) }
 }
