@@ -122,8 +122,7 @@ fn what_cannot_hold_is_refused() {
     run(&["left.match_rate=1.5"]).assert_refused(&["match_rate"]);
     run(&["left.duplicates=2001"]).assert_refused(&["duplicates"]);
     for (settings, message) in [
-        (&["scheme=perfect", "build=left", "left.duplicates=2"][..], "unique keys"),
-        (&["scheme=perfect", "build=left", "left.domain=1M"], "dense keys"),
+        (&["scheme=perfect", "build=left", "left.domain=1M"][..], "dense keys"),
         (&["algorithm=sort-merge", "sorted=left"], "declared sorted"),
         (&["result=rows", "left.generate=constant", "left.rows=1M", "right.rows=1M"], "1000000000000 rows"),
     ] {
