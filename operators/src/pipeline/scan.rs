@@ -121,7 +121,8 @@ pub(crate) fn scan(
     }
 
     // Compiling takes as long as the CPUs need for a great many rows, so where they may, they begin meanwhile.
-    let may_begin = context.job.is_auto() && work.iter().all(|piece| !matches!(piece.location(), Location::Gpu(_)));
+    let may_begin =
+        context.job.is_auto(context.phase) && work.iter().all(|piece| !matches!(piece.location(), Location::Gpu(_)));
     let mut finished = Vec::new();
     while may_begin && !work.is_empty() && !is_ready() {
         let portion = take_portion(&mut work, context.job.runtime().topology().cpus().len() << 21);

@@ -226,9 +226,9 @@ impl<'a> Job<'a> {
         Ok(result)
     }
 
-    /// Whether the caller left the choice of devices to the scheduler.
-    pub fn is_auto(&self) -> bool {
-        self.execution.devices == Devices::Auto
+    /// Whether the caller left it to the scheduler to choose the devices for the phases of this name.
+    pub fn is_auto(&self, phase: &str) -> bool {
+        self.execution.devices == Devices::Auto && !self.execution.places(phase)
     }
 
     /// Host memory on a node. It is pinned if a GPU may come to read it.
