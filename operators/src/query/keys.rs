@@ -5,7 +5,7 @@ use crosslane_runtime::{Result, Runtime, require};
 use rayon::prelude::*;
 
 use super::{Expression, Query};
-use crate::table::{Bounds, Codes, Column, Dictionary, Table, Type};
+use crate::table::{Bounds, Codes, Column, Table, Type, assign_codes};
 
 /// The rows whose first column has a value, and those in which it is null. In the latter it then holds zeros, so that
 /// both can [become relations](Table::into_relation). It runs on the CPUs.
@@ -83,14 +83,20 @@ fn ordered(chunk: &Column) -> Column {
     }
     let all = chunk.data_type.bounds().max as u64;
     let rank = |bits: u64| if bits > all / 2 { all - bits } else { bits + all / 2 + 1 };
-    let ranks = Vec::from_iter((0..chunk.rows).map(|row| rank(chunk.number(row) as u64)));
+    let ranks = Vec::from_iter((0..chunk.rows).map(chunk.numbers()).map(|bits| rank(bits as u64)));
     Column { validity: chunk.validity.clone(), ..Column::of_words(8, ranks, Bounds::U64) }
 }
 
 fn column_numbers(chunks: &[Column], codes: Codes, nulls_first: bool) -> Result<Vec<u32>> {
-    let (dictionary, coded) = Dictionary::encode(chunks.first().map_or(&Type::Null, Column::data_type), chunks, codes)?;
-    let has_nulls = chunks.iter().any(|chunk| chunk.validity.is_some());
-    let (of_null, first) = if nulls_first { (0, u32::from(has_nulls)) } else { (dictionary.values.rows as u32, 0) };
-    let rank = |chunk: &Column, row| if chunk.is_valid(row) { first + chunk.number(row) as u32 } else { of_null };
-    Ok(coded.par_iter().flat_map_iter(|chunk| (0..chunk.rows).map(move |row| rank(chunk, row))).collect())
+    let data_type = chunks.first().map_or(&Type::Null, Column::data_type);
+    let (mut numbers, distinct) = assign_codes(data_type, chunks, codes, |values| values.len() as u32)?;
+    if chunks.iter().any(|chunk| chunk.validity.is_some()) {
+        let (of_null, first) = if nulls_first { (0, 1) } else { (distinct, 0) };
+        numbers.par_iter_mut().zip(chunks).for_each(|(numbers, chunk)| {
+            (0..)
+                .zip(numbers)
+                .for_each(|(row, number)| *number = if chunk.is_valid(row) { first + *number } else { of_null });
+        });
+    }
+    Ok(numbers.concat())
 }

@@ -60,8 +60,9 @@ fn keep_candidates(
         .run(context, flow, false)?
         .select([2])
         .to_host()?;
-    let mut minima =
-        Vec::from_iter(groups.column(0).flat_map(|chunk| (0..chunk.rows).map(|row| !(chunk.number(row) as u64))));
+    let mut minima = Vec::from_iter(
+        groups.column(0).flat_map(|chunk| (0..chunk.rows).map(chunk.numbers()).map(|number| !(number as u64))),
+    );
     let has_enough = minima.len() as u64 >= limit;
     let threshold = if has_enough { *minima.select_nth_unstable(limit as usize - 1).1 } else { u64::MAX };
     let threshold = flow.program.literal(threshold.into());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crosslane_runtime::{Result, require};
 
-use super::encoding::text_at;
+use super::encoding::{bit, text_at};
 use super::{Bits, Bounds, Bytes, Element, Encoding, Frame, Statistics, Type};
 
 /// Some values of one type, in any memory. Clones share that memory.
@@ -121,21 +121,33 @@ impl Column {
     }
 
     pub(crate) fn number(&self, row: usize) -> i128 {
-        match &self.encoding {
-            Encoding::Numbers(frame, bytes) => frame.get(bytes.host(), row),
-            Encoding::Bits(bits) => bits.get(row).into(),
-            _ => self.bytes(row).len() as i128,
-        }
+        self.numbers()(row)
     }
 
     /// A row's text, or else the bytes in which its number is stored.
     pub(crate) fn bytes(&self, row: usize) -> &[u8] {
-        match &self.encoding {
-            Encoding::Text { offset_width, offsets, heap } => text_at(*offset_width, offsets.host(), heap.host(), row),
-            Encoding::Numbers(Frame { width, .. }, bytes) | Encoding::Records { width, bytes } => {
-                &bytes.host()[row * width..][..*width]
+        self.byte_strings()(row)
+    }
+
+    /// This and the next do the same for many rows, and find the column's memory only once.
+    pub(crate) fn numbers(&self) -> impl Fn(usize) -> i128 + Copy {
+        let bytes = self.byte_strings();
+        move |row| match &self.encoding {
+            Encoding::Numbers(frame, _) => frame.get(bytes(row), 0),
+            Encoding::Bits(_) => bytes(row)[0].into(),
+            _ => bytes(row).len() as i128,
+        }
+    }
+
+    pub(crate) fn byte_strings<'a>(&'a self) -> impl Fn(usize) -> &'a [u8] + Copy {
+        let mut parts = self.encoding.parts().map(Bytes::host);
+        let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());
+        move |row| match self.encoding {
+            Encoding::Text { offset_width, .. } => text_at(offset_width, first, second, row),
+            Encoding::Numbers(Frame { width, .. }, _) | Encoding::Records { width, .. } => {
+                &first[row * width..][..width]
             }
-            Encoding::Bits(bits) => [&[0], &[1]][usize::from(bits.get(row))],
+            Encoding::Bits(ref bits) => [&[0], &[1]][usize::from(bit(first, bits.first + row))],
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Replaces a column's values by codes, and keeps each value once.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use crosslane_runtime::{Result, require};
 use foldhash::{HashMap, HashMapExt};
@@ -38,18 +38,18 @@ const MOST_SHARDS: usize = 256;
 const FEWEST_SHARED: usize = 1 << 12;
 
 /// Numbers values in the order of their first appearance.
-struct Numbering<'a> {
-    known: HashMap<&'a [u8], u32>,
-    values: Vec<&'a [u8]>,
+struct Numbering<T> {
+    known: HashMap<T, u32>,
+    values: Vec<T>,
 }
 
-impl<'a> Numbering<'a> {
-    /// A table that grows reads each of its values again, from all over the column.
+impl<T: Copy + Eq + Hash> Numbering<T> {
+    /// A table that grows hashes each of its values again.
     fn expecting(values: usize) -> Self {
         Self { known: HashMap::with_capacity(values), values: Vec::with_capacity(values) }
     }
 
-    fn number(&mut self, value: &'a [u8]) -> u32 {
+    fn number(&mut self, value: T) -> u32 {
         *self.known.entry(value).or_insert_with(|| {
             self.values.push(value);
             self.values.len() as u32 - 1
@@ -57,49 +57,73 @@ impl<'a> Numbering<'a> {
     }
 }
 
+/// A value that is read only where its hash is another's, since a shard's values lie all over the column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Hashed<'a, 'v> {
+    hash: u32,
+    value: &'a &'v [u8],
+}
+
+impl Hash for Hashed<'_, '_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
+}
+
+/// Gives the codes of each chunk's rows, and what `keep` makes of the distinct values. It runs on the host.
+pub(crate) fn assign_codes<R>(
+    data_type: &Type,
+    chunks: &[Column],
+    codes: Codes,
+    keep: impl FnOnce(&[&[u8]]) -> R,
+) -> Result<(Vec<Vec<u32>>, R)> {
+    let chunks = chunks.par_iter().map(comparable).collect::<Result<Vec<_>>>()?;
+    let mut numbered = Vec::from_iter(chunks.iter().map(|chunk| vec![0u32; chunk.rows]));
+    let pieces = chunks.iter().zip(&mut numbered).flat_map(|(chunk, numbers)| {
+        (0..).step_by(PIECE_ROWS).zip(numbers.chunks_mut(PIECE_ROWS)).map(move |(start, own)| (chunk, start, own))
+    });
+    let mut pieces = Vec::from_iter(pieces);
+    let local: Vec<_> = pieces.par_iter_mut().map(|(chunk, start, own)| number(chunk, *start, own)).collect();
+    let (mut distinct, mut translations) = unite(&local)?;
+    if codes == Codes::Sorted {
+        let ranks = sort(&mut distinct, data_type);
+        translations.par_iter_mut().for_each(|codes| codes.iter_mut().for_each(|code| *code = ranks[*code as usize]));
+    }
+    pieces.into_par_iter().zip(translations).for_each(|((.., own), translation)| {
+        // A piece of nulls alone has no values.
+        own.iter_mut().for_each(|code| *code = translation.get(*code as usize).copied().unwrap_or(0));
+    });
+    Ok((numbered, keep(&distinct)))
+}
+
 impl Dictionary {
     /// Gives the dictionary of all these chunks, and the codes of each. It runs on the host.
     pub(crate) fn encode(data_type: &Type, chunks: &[Column], codes: Codes) -> Result<(Self, Vec<Column>)> {
-        let chunks = chunks.par_iter().map(comparable).collect::<Result<Vec<_>>>()?;
-        let mut numbered = Vec::from_iter(chunks.iter().map(|chunk| vec![0u32; chunk.rows]));
-        let pieces = chunks.iter().zip(&mut numbered).flat_map(|(chunk, numbers)| {
-            (0..).step_by(PIECE_ROWS).zip(numbers.chunks_mut(PIECE_ROWS)).map(move |(start, own)| (chunk, start, own))
-        });
-        let mut pieces = Vec::from_iter(pieces);
-        let local: Vec<_> = pieces.par_iter_mut().map(|(chunk, start, own)| number(chunk, *start, own)).collect();
-        let (mut distinct, mut translations) = unite(&local)?;
-        if codes == Codes::Sorted {
-            let ranks = sort(&mut distinct, data_type);
-            translations
-                .par_iter_mut()
-                .for_each(|codes| codes.iter_mut().for_each(|code| *code = ranks[*code as usize]));
-        }
-        pieces.into_par_iter().zip(translations).for_each(|((.., own), translation)| {
-            // A piece of nulls alone has no values.
-            own.iter_mut().for_each(|code| *code = translation.get(*code as usize).copied().unwrap_or(0));
-        });
-
-        let bounds = Bounds::new(0, distinct.len().saturating_sub(1) as i128);
-        let coded = chunks.iter().zip(numbered).map(|(chunk, numbers)| Column {
-            encoding: Encoding::Numbers(Frame::plain(4, bounds), numbers.into()),
-            statistics: Statistics { bounds, distinct: distinct.len().min(chunk.rows) as u64, ..chunk.statistics },
-            ..chunk.clone()
-        });
-        let encoding = match data_type.is_text_or_bytes() {
-            true => text(distinct.iter().copied()),
-            false => i128::store(distinct.iter().map(|value| bytemuck::pod_read_unaligned(value)).collect()).0,
+        let (numbered, values) = assign_codes(data_type, chunks, codes, |distinct| {
+            let encoding = match data_type.is_text_or_bytes() {
+                true => text(distinct.iter().copied()),
+                false => i128::store(distinct.iter().map(|value| bytemuck::pod_read_unaligned(value)).collect()).0,
+            };
+            Column::measured(data_type.clone(), distinct.len(), encoding, None)
+        })?;
+        let bounds = Bounds::new(0, values.rows.saturating_sub(1) as i128);
+        let coded = |(chunk, numbers): (&Column, Vec<u32>)| {
+            let statistics = Statistics { bounds, distinct: values.rows.min(chunk.rows) as u64, ..chunk.statistics };
+            Column { encoding: Encoding::Numbers(Frame::plain(4, bounds), numbers.into()), statistics, ..chunk.clone() }
+                .to_host()
         };
-        let values = Column::measured(data_type.clone(), distinct.len(), encoding, None);
-        Ok((Self { values, codes }, coded.collect()))
+        let coded = chunks.iter().zip(numbered).map(coded).collect::<Result<_>>()?;
+        Ok((Self { values, codes }, coded))
     }
 
     /// The plain column that some codes on the host stand for.
     pub(crate) fn decode(&self, codes: &Column) -> Result<Column> {
         let values = self.values.to_host()?;
-        let rows = (0..codes.rows).map(|row| codes.is_valid(row).then(|| codes.number(row) as usize));
+        let (code, bytes, number) = (codes.numbers(), values.byte_strings(), values.numbers());
+        let rows = (0..codes.rows).map(|row| codes.is_valid(row).then(|| code(row) as usize));
         let encoding = match values.data_type.is_text_or_bytes() {
-            true => text(rows.map(|code| code.map_or(&[][..], |code| values.bytes(code)))),
-            false => i128::store(rows.map(|code| code.map_or(0, |code| values.number(code))).collect()).0,
+            true => text(rows.map(|code| code.map_or(&[][..], bytes))),
+            false => i128::store(rows.map(|code| code.map_or(0, number)).collect()).0,
         };
         let statistics = Statistics { bounds: values.statistics.bounds, ..codes.statistics };
         Ok(Column { encoding, statistics, ..codes.clone() })
@@ -112,23 +136,23 @@ fn comparable(chunk: &Column) -> Result<Column> {
     if chunk.data_type.is_text_or_bytes() {
         return Ok(chunk);
     }
-    Ok(Column { encoding: i128::store((0..chunk.rows).map(|row| chunk.number(row)).collect()).0, ..chunk })
+    Ok(Column { encoding: i128::store((0..chunk.rows).map(chunk.numbers()).collect()).0, ..chunk })
 }
 
 /// Numbers the values of the rows from `start` on, and lists them. If few seem to repeat, it does not look for those.
 fn number<'a>(chunk: &'a Column, start: usize, numbers: &mut [u32]) -> Vec<&'a [u8]> {
-    let (distinct, count) = (chunk.statistics.distinct as usize, numbers.len());
+    let (distinct, count, bytes) = (chunk.statistics.distinct as usize, numbers.len(), chunk.byte_strings());
     let rows = (start..).zip(numbers).filter(|(row, _)| chunk.is_valid(*row));
     if distinct > chunk.rows / 2 {
         let mut values = Vec::with_capacity(count);
         for (row, number) in rows {
             *number = values.len() as u32;
-            values.push(chunk.bytes(row));
+            values.push(bytes(row));
         }
         return values;
     }
     let mut numbering = Numbering::expecting(distinct.min(count));
-    rows.for_each(|(row, number)| *number = numbering.number(chunk.bytes(row)));
+    rows.for_each(|(row, number)| *number = numbering.number(bytes(row)));
     numbering.values
 }
 
@@ -140,8 +164,10 @@ fn unite<'a>(pieces: &[Vec<&'a [u8]>]) -> Result<(Vec<&'a [u8]>, Vec<Translation
     let shards = (pieces.iter().map(Vec::len).sum::<usize>() / SHARD_VALUES).clamp(1, MOST_SHARDS);
     let seed = foldhash::quality::RandomState::default();
     let split = |values: &Vec<&[u8]>| {
-        let mut members = vec![Vec::new(); shards];
-        values.iter().zip(0u32..).for_each(|(value, own)| members[seed.hash_one(value) as usize % shards].push(own));
+        let mut members = Vec::from_iter((0..shards).map(|_| Vec::with_capacity(values.len() / shards * 9 / 8)));
+        for (hash, own) in values.iter().map(|value| seed.hash_one(value)).zip(0u32..) {
+            members[(((hash >> 32) * shards as u64) >> 32) as usize].push((own, hash as u32));
+        }
         members
     };
     let members: Vec<_> = pieces.par_iter().map(split).collect();
@@ -149,9 +175,13 @@ fn unite<'a>(pieces: &[Vec<&'a [u8]>]) -> Result<(Vec<&'a [u8]>, Vec<Translation
         let mut numbering =
             Numbering::expecting(members.iter().map(|piece| piece[shard].len()).sum::<usize>().min(2 * SHARD_VALUES));
         let numbers = pieces.iter().zip(&members).map(|(values, members)| {
-            Vec::from_iter(members[shard].iter().map(|&own| numbering.number(values[own as usize])))
+            Vec::from_iter(
+                members[shard]
+                    .iter()
+                    .map(|&(own, hash)| numbering.number(Hashed { hash, value: &values[own as usize] })),
+            )
         });
-        (Vec::from_iter(numbers), numbering.values)
+        (Vec::from_iter(numbers), Vec::from_iter(numbering.values.iter().map(|it| *it.value)))
     };
     let (numbers, values): (Vec<_>, Vec<_>) = (0..shards).into_par_iter().map(number_shard).unzip();
     let first_codes = starts(values.iter().map(Vec::len));
@@ -159,7 +189,7 @@ fn unite<'a>(pieces: &[Vec<&'a [u8]>]) -> Result<(Vec<&'a [u8]>, Vec<Translation
     let translate = |piece: usize| {
         let mut translation = vec![0; pieces[piece].len()];
         for shard in 0..shards {
-            for (&own, number) in members[piece][shard].iter().zip(&numbers[shard][piece]) {
+            for (&(own, _), number) in members[piece][shard].iter().zip(&numbers[shard][piece]) {
                 translation[own as usize] = first_codes[shard] as u32 + number;
             }
         }

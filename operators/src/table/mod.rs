@@ -21,7 +21,7 @@ use crosslane_runtime::{Error, Result, Runtime, require};
 pub use self::arrow::{ArrowSchema, ArrowType};
 pub(crate) use self::bounds::Bounds;
 pub use self::column::Column;
-pub(crate) use self::dictionary::{Codes, Dictionary};
+pub(crate) use self::dictionary::{Codes, Dictionary, assign_codes};
 pub(crate) use self::element::text;
 pub use self::element::{Element, OwnedElement};
 pub(crate) use self::encoding::{

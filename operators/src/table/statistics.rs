@@ -75,7 +75,7 @@ impl Statistics {
             Encoding::Text { offset_width: 4, offsets, .. } if nulls == 0 => {
                 extremes(typed::<u32>(offsets.host()).windows(2).map(|ends| ends[1] - ends[0]))
             }
-            _ => extremes(valid_rows().map(|row| column.number(row))),
+            _ => extremes(valid_rows().map(column.numbers())),
         };
         let bounds = bounds.unwrap_or(Bounds::exactly(0));
         let sampled = (0..column.rows).step_by(column.rows / 64 + 1).flat_map(|row| row..column.rows.min(row + 2));

@@ -138,7 +138,7 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
     let place = |bits: Bits| bits.bytes.copy_to(runtime, placement).map(Bits::new);
     let encoding = match &field.data_type {
         Type::Boolean => {
-            let truths = pieces.iter().flat_map(|piece| (0..piece.rows).map(move |row| piece.number(row) != 0));
+            let truths = pieces.iter().flat_map(|piece| (0..piece.rows).map(piece.numbers()).map(|truth| truth != 0));
             Encoding::Bits(place(Bits::collect(truths))?)
         }
         data_type if data_type.is_text_or_bytes() && field.dictionary.is_none() => target.text()?,
@@ -169,8 +169,8 @@ pub(crate) fn convert(column: &Column, frame: Frame, target: &mut [u8]) {
             })
         }),
         _ => with_stored!(T = frame, {
-            let numbers = typed_mut::<T>(target).iter_mut().enumerate();
-            numbers.for_each(|(row, to)| *to = column.number(row).wrapping_sub(frame.base) as T);
+            let numbers = typed_mut::<T>(target).iter_mut().zip((0..column.rows).map(column.numbers()));
+            numbers.for_each(|(to, number)| *to = number.wrapping_sub(frame.base) as T);
         }),
     }
 }
@@ -216,8 +216,9 @@ impl Target<'_> {
         let starts = crate::table::starts(self.pieces.iter().map(|piece| heap_of(piece).len()));
         let offset_width = if i32::try_from(starts[self.pieces.len()]).is_ok() { 4 } else { 8 };
         let write_ends = |index: usize, piece: &Column, ends: &mut [u8]| {
-            ends.chunks_exact_mut(offset_width).enumerate().fold(starts[index], |start, (row, place)| {
-                let end = start + piece.bytes(row).len();
+            let texts = (0..piece.rows).map(piece.byte_strings());
+            ends.chunks_exact_mut(offset_width).zip(texts).fold(starts[index], |start, (place, text)| {
+                let end = start + text.len();
                 place.copy_from_slice(&end.to_le_bytes()[..offset_width]);
                 end
             });

@@ -83,7 +83,7 @@ fn array(column: &Column, data_type: &Type, wanted: &DataType) -> Result<ArrayRe
     let rows = column.rows;
     let nulls = column.validity.as_ref().map(|validity| NullBuffer::new(share_bits(validity, rows)));
     let heap = || share(column.encoding.parts().last().expect("an encoding has a part"));
-    let lengths = (0..rows).map(|row| column.bytes(row).len());
+    let lengths = (0..rows).map(column.byte_strings()).map(<[u8]>::len);
     Ok(match (wanted, &column.encoding) {
         _ if let Type::Carried(carried) = data_type => carried_array(column, carried, wanted)?,
         (Null, _) => new_null_array(wanted, rows),
@@ -127,7 +127,7 @@ fn source(carried: &Carried, number: u32) -> Result<&ArrayRef, ArrowError> {
 
 fn carried_array(column: &Column, carried: &Carried, wanted: &DataType) -> Result<ArrayRef, ArrowError> {
     let (mut arrays, mut indices, mut places) = (Vec::<ArrayRef>::new(), HashMap::new(), Vec::new());
-    for place in (0..column.rows).map(|row| column.number(row) as u64) {
+    for place in (0..column.rows).map(column.numbers()).map(|place| place as u64) {
         let (number, row) = ((place >> 32) as u32, place as u32 as usize);
         let array = source(carried, number)?;
         let index = *indices.entry(number).or_insert_with(|| {
