@@ -2,11 +2,10 @@
 #include "common/keyed.cuh"
 #include "thread/join_table.cuh"
 
-// It leaves out the rows that `insert_partitions` has dealt with.
 template <class Table, class Key>
-__global__ void insert_keys(const Key* keys, Length length, const Found* found, Table table, u32* has_repeats) {
+__global__ void insert_keys(const Key* keys, Length length, Table table, u32* has_repeats) {
   bool is_repeated = false;
   for (u32 row = blockIdx.x * blockDim.x + threadIdx.x, rows = length.get(); row < rows; row += gridDim.x * blockDim.x)
-    if (!Found::is_known(found, row)) is_repeated |= !table.insert(keys[row], row);
+    is_repeated |= !table.insert(keys[row], row);
   if (__syncthreads_or(is_repeated) && threadIdx.x == 0) *has_repeats = 1;
 }

@@ -53,6 +53,7 @@ pub const HEADERS: &[File] = &[
     embed!("block/merge.cuh"),
     embed!("block/prefetch.cuh"),
     embed!("block/regroup.cuh"),
+    embed!("block/row_tables.cuh"),
     embed!("block/runs.cuh"),
     embed!("block/scan.cuh"),
     embed!("block/tile.cuh"),
@@ -91,8 +92,10 @@ pub const GROUP_HASHED: File = embed!("group_hashed.cu");
 pub const MERGE_GROUPS: File = embed!("merge_groups.cu");
 /// Enters the keys of a join's build side in its table.
 pub const INSERT_KEYS: File = embed!("insert_keys.cu");
-/// Does the same for partitioned keys, in shared memory.
-pub const INSERT_PARTITIONS: File = embed!("insert_partitions.cu");
+/// Finds the row that stands for each of those keys.
+pub const FIND_KEYS: File = embed!("find_keys.cu");
+/// Does the same for the keys of two partitioned sides, through tables in shared memory.
+pub const MATCH_PARTITIONS: File = embed!("match_partitions.cu");
 /// Counts the rows that share each of those keys.
 pub const COUNT_MEMBERS: File = embed!("count_members.cu");
 /// Lists those rows by their keys.

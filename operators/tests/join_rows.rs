@@ -291,6 +291,48 @@ fn a_side_declared_sorted_is_checked_and_not_sorted(devices: Devices) {
     assert!(run(&unsorted).unwrap_err().to_string().contains("the right side was declared sorted"));
 }
 
+/// A key's copies make a partition longer than one table holds, or so long that no block should take it.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_matches_partitions_in_shared_memory_unless_a_key_floods_one() {
+    let (setting, probes) = (Setting::usual(Devices::Gpu), Vec::from_iter((5..70_000).map(|row| row % 69_000)));
+    for (scheme, name) in
+        [(JoinScheme::Perfect, "perfect"), (JoinScheme::Linear, "linear"), (JoinScheme::Chaining, "chaining")]
+    {
+        // The two copies of key 8 come in different rounds.
+        for (copies, detail) in [
+            (0, ", in shared memory"),
+            (12_000, ", in shared memory, with repeated keys"),
+            (140_000, ", with repeated keys"),
+        ] {
+            let build =
+                Vec::from_iter((0..9000).chain(std::iter::repeat_n(7, copies)).chain((copies > 0).then_some(8)));
+            let sides = sides::<u32>([&build, &probes], [Values::Narrow; 2], &setting);
+            let join =
+                || Join::new(&sides[0], &sides[1]).algorithm(JoinAlgorithm::Radix).scheme(scheme).build(Side::Left);
+            let outcome = join().kind(JoinKind::Full).run(&RUNTIME, &setting.execution).unwrap();
+            assert_eq!(outcome.report.decisions["table"], format!("{name}{detail}"));
+            assert_joined(&outcome.value, &sides, JoinKind::Full, false);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_probe_side_that_a_gpu_cannot_partition_is_matched_through_a_whole_table() {
+    let setting = Setting::plain(Execution::on(Devices::Gpu).gpu_memory(8 << 20), Placement::pinned());
+    let [build, probes] = [6000, 300_000]
+        .map(|rows| Keys { pattern: Pattern::Sparse, domain: 20_000 }.generate::<u64>(rows, rows as u64));
+    for (probes, is_in_shared_memory) in [(&probes[..9000], true), (&probes, false)] {
+        let sides = sides([&build, probes], [Values::Narrow; 2], &setting);
+        let join =
+            Join::new(&sides[0], &sides[1]).algorithm(JoinAlgorithm::Radix).build(Side::Left).kind(JoinKind::Full);
+        let outcome = join.run(&RUNTIME, &setting.execution).unwrap();
+        assert_eq!(outcome.report.decisions["table"].contains("in shared memory"), is_in_shared_memory);
+        assert_joined(&outcome.value, &sides, JoinKind::Full, false);
+    }
+}
+
 #[test]
 fn options_that_cannot_hold_are_errors() {
     let [left, right] = sides::<u32>([&[1], &[1]], [Values::Narrow; 2], &Setting::usual(Devices::Cpu));

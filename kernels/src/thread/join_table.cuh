@@ -56,16 +56,6 @@ struct Sought {
   }
 };
 
-// What `insert_partitions` knows of a row's representative, which is near it. It is zero for a row that was left out.
-struct Found {
-  static constexpr u32 NEAR = 1 << 14;
-  u16 distance;
-
-  __device__ static Found of(u32 row, u32 representative) { return {u16(NEAR + representative - row)}; }
-  __device__ static bool is_known(const Found* found, u32 row) { return found && found[row].distance != 0; }
-  __device__ u32 representative_of(u32 row) const { return row + distance - NEAR; }
-};
-
 // The bits that a hash sets in its word of a Bloom filter.
 __device__ inline u64 bloom_bits(u64 hash) {
   return 1ull << hash % 64 | 1ull << hash / 64 % 64 | 1ull << hash / 4096 % 64;

@@ -8,10 +8,10 @@ use crosslane_runtime::{Result, require};
 use super::choose::{self, MOST_BUILD_ROWS};
 use super::hash::Table;
 use super::keys::{self, KeyColumn, Packed, Packing};
-use super::radix::{self, Digits};
+use super::radix::{self, Digits, Matcher};
 use super::rounds::Rounds;
 use super::sort_merge::SortedWords;
-use super::{EquiJoin, JoinAlgorithm, JoinScheme, Kind, Side, Used, phase};
+use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase};
 use crate::expression::{Expression, Program, Register, Value};
 use crate::pipeline::{Context, Flow, Kept, Restored, Stored};
 
@@ -34,6 +34,8 @@ pub(super) enum Index {
     Hash(Table),
     /// With the digits by which the probe side is to be partitioned.
     Radix(Table, Digits),
+    /// A radix join's index on a GPU, which looks up whole partitioned sides.
+    Matched(Matcher),
     SortMerge(SortedWords),
 }
 
@@ -54,12 +56,23 @@ pub(super) trait Finder {
     }
 
     /// Finds the word's representative.
-    fn look_up(&self, program: &mut Program, word: Register) -> Lookup;
+    fn look_up(&self, flow: &mut Flow, word: Register) -> Lookup;
 
-    /// The number of rows that a representative stands for, itself among them.
+    /// The same in a scan of the build rows themselves.
+    fn own_representative(&self, flow: &mut Flow, word: Register) -> Register {
+        self.look_up(flow, word).row
+    }
+
+    /// They are there if keys repeat and the join lists matches.
+    fn copies(&self) -> &dyn Copies;
+}
+
+/// Leads from a representative to the rows that it stands for.
+pub(super) trait Copies {
+    /// Their number, with the representative itself.
     fn count(&self, program: &mut Program, representative: Register) -> Register;
 
-    /// One of those rows, by its rank among them.
+    /// One of them, by its rank.
     fn member(&self, program: &mut Program, representative: Register, rank: Register) -> Register;
 }
 
@@ -105,10 +118,7 @@ impl EquiJoin {
         }
         if algorithm == JoinAlgorithm::Radix {
             context.job.note("algorithm", "radix");
-            // A GPU fills a linear table in shared memory, and probes it with one access fewer than a direct one.
-            let is_linear = self.method.scheme == JoinScheme::Auto && !rows.is_on_host();
-            let layout = if is_linear { self.choose_layout(rows.rows(), None)? } else { layout };
-            return radix::build(self, context, rows, layout).map(|(table, digits)| Index::Radix(table, digits));
+            return radix::build(self, context, rows, self.partitioned_layout(rows, layout)?);
         }
         context.job.note("algorithm", "hash");
         *rows = rows.contiguous(building)?;
@@ -116,7 +126,7 @@ impl EquiJoin {
             rows.records = rows.interleaved(context)?.contiguous(building)?.pieces(0).next().cloned();
             context.job.note("values", "a row at a time");
         }
-        let table = Table::build(building, rows, layout, None, self.lists_matches())?;
+        let table = Table::build(building, rows, layout, self.lists_matches())?;
         self.method
             .table_memory
             .iter()
@@ -141,9 +151,11 @@ impl EquiJoin {
 }
 
 impl Built {
-    /// Drops rows whose keys are not here.
+    /// Drops rows whose keys are not here, if the index can tell that of single rows.
     pub(crate) fn reduce<'a>(&self, mut flow: Flow, keys: impl IntoIterator<Item = &'a Expression>) -> Result<Flow> {
-        if let Self::Whole(side) = self {
+        if let Self::Whole(side) = self
+            && !matches!(side.index, Index::Matched(_))
+        {
             side.look_up(&mut flow, keys, true)?;
         }
         Ok(flow)
@@ -159,6 +171,7 @@ impl BuildSide {
         match &self.index {
             Index::Empty => None,
             Index::Hash(table) | Index::Radix(table, _) => Some(table),
+            Index::Matched(matcher) => Some(matcher),
             Index::SortMerge(words) => Some(words),
         }
     }
@@ -181,7 +194,7 @@ impl BuildSide {
             let Packed { word, is_possible } = self.packing.pack(&mut flow.program, &keys);
             let may_have = if drops_misses { finder.may_have(&mut flow.program, word) } else { Register::ONE };
             flow.keep(may_have);
-            let (Lookup { found, row }, program) = (finder.look_up(&mut flow.program, word), &mut flow.program);
+            let (Lookup { found, row }, program) = (finder.look_up(flow, word), &mut flow.program);
             let (found, is_same) = (program.and(is_possible, found), self.has_key(program, row, &keys));
             lookup = Lookup { found: program.and(found, is_same), row };
         }
@@ -195,7 +208,7 @@ impl BuildSide {
     pub(super) fn scan_with_representatives(&self) -> (Flow, Register) {
         let (mut flow, Restored { words, .. }) = self.rows.scan();
         let representative = match self.repeating() {
-            Some(finder) => finder.look_up(&mut flow.program, words[0]).row,
+            Some(finder) => finder.own_representative(&mut flow, words[0]),
             None => flow.position(),
         };
         (flow, representative)

@@ -15,8 +15,12 @@ pub(super) const MOST_ENCODED_ROWS: usize = 1024;
 /// A table has a row's number in 32 bits, and a kernel counts past the last row in as many.
 pub(super) const MOST_BUILD_ROWS: usize = 1 << 31;
 
+/// A block reads its probe rows once for each table that its build partition fills. So if a frequent key makes any of those
+/// longer than this, a GPU takes one whole table instead.
+pub(super) const MOST_MATCHED_ROWS: u32 = 1 << 17;
+
 /// For each build row at most: its slots, and what listing the members takes.
-const TABLE_ROW_BYTES: u64 = 38;
+const TABLE_ROW_BYTES: u64 = 36;
 
 pub(crate) fn build_side(kind: &Kind, profiles: [Profile; 2]) -> Side {
     /// A build side whose unmatched rows count is read again. One whose keys repeat has them listed, and the probe rows stored.
@@ -54,7 +58,7 @@ fn footprint(rows: &Stored, layout: Layout) -> u64 {
     (layout.bytes().iter().sum::<usize>() + rows.rows() * rows.widths().iter().sum::<usize>()) as u64
 }
 
-/// The bits by which a radix join partitions its probe side, and at least its build side.
+/// The bits by which a radix join with one whole table partitions.
 pub(super) fn radix_bits(context: &Context, rows: &Stored, layout: Layout) -> Result<u32> {
     let is_for_gpu = !rows.is_on_host() || context.job.cpus(phase::JOIN).is_empty();
     let wanted = bits_for(footprint(rows, layout), partition_bytes(context, is_for_gpu));
@@ -118,6 +122,14 @@ impl EquiJoin {
         })
     }
 
+    /// A GPU cuts a direct table by the keys' range, which gives partitions of the right length only if that is about as
+    /// long as the rows are many.
+    pub(super) fn partitioned_layout(&self, rows: &Stored, layout: Layout) -> Result<Layout> {
+        let is_even = matches!(layout, Layout::Direct { range, .. } if range.next_power_of_two() == rows.rows().next_power_of_two());
+        let is_kept = is_even || rows.is_on_host() || self.method.scheme != JoinScheme::Auto;
+        if is_kept { Ok(layout) } else { self.choose_layout(rows.rows(), None) }
+    }
+
     pub(super) fn choose_algorithm(&self, context: &Context, rows: &Stored, layout: Layout) -> JoinAlgorithm {
         let (is_direct, is_on_host) = (matches!(layout, Layout::Direct { .. }), rows.is_on_host());
         // Up to these sizes, the misses in the last cache cost less than moving both sides.
@@ -127,7 +139,9 @@ impl EquiJoin {
             (_, true) => 128 << 20,
         };
         let is_seldom_read = (rows.rows() as u64).max(self.profile(self.build.other()).rows) <= 1 << 22;
-        let is_cached = footprint(rows, layout) <= most_bytes || is_seldom_read;
+        let has_few_keys_alone =
+            rows.widths().len() == 1 && rows.rows() as u64 <= self.most_keys_for_one_table(!is_on_host, is_direct);
+        let is_cached = footprint(rows, layout) <= most_bytes || is_seldom_read || has_few_keys_alone;
         let is_read_in_order = is_direct && self.profile(self.build.other()).is_sorted;
         // Over the link, a GPU gets rows more slowly than it can probe any table.
         let waits_for_link = is_on_host && context.has_gpus();
@@ -156,29 +170,33 @@ impl EquiJoin {
             && self.method.scheme != JoinScheme::Perfect
             // A key is computed once for its round, and again within it.
             && !self.keys.is_empty() && !self.keys.iter().flatten().any(|key| key.has_call());
-        let (bytes, budget) =
-            (rows * (2 * row_bytes as u64 + TABLE_ROW_BYTES), 2 * context.in_phase(phase::JOIN).headroom());
-        let is_cramped = context.job.cpus(phase::JOIN).is_empty() && bytes > budget / 2;
-        let for_gpu = if is_cramped { bits_for(bytes, budget / 4).min(MOST_BITS) } else { 0 };
+        let (bytes, room) = (rows * (2 * row_bytes as u64 + TABLE_ROW_BYTES), context.in_phase(phase::JOIN).headroom());
+        let is_cramped = context.job.cpus(phase::JOIN).is_empty() && bytes > room;
+        let for_gpu = if is_cramped { bits_for(bytes, room / 2).min(MOST_BITS) } else { 0 };
         let for_numbers = if rows > MOST_BUILD_ROWS as u64 { bits_for(rows, 1 << 30) } else { 0 };
         if may_partition { for_gpu.max(for_numbers) } else { 0 }
     }
 
-    /// Whether its count or sum goes through tables of counts in partitions, and not through a probe of one table.
-    pub(super) fn counts_in_partitions(&self, is_on_gpu: bool, is_dense: bool) -> bool {
-        let (build, probe) = (self.profile(self.build).rows, self.profile(self.build.other()).rows);
-        let most_for_one_table = match (is_on_gpu, is_dense) {
+    /// For a build side that has nothing but its keys, as in a count.
+    fn most_keys_for_one_table(&self, is_on_gpu: bool, is_dense: bool) -> u64 {
+        let probe = self.profile(self.build.other()).rows;
+        match (is_on_gpu, is_dense) {
             // Only the table's bits are read.
-            (true, true) => (probe / 16).clamp(1 << 22, 1 << 24),
+            (true, true) => (probe / 32).clamp(1 << 22, 1 << 24),
             // Beyond the L1 cache a look-up takes two trips to the L2, which only saved launches make up for.
             (true, false) if probe > 1 << 22 => 1 << 13,
             (true, false) => 1 << 20,
             (false, true) => (probe / 16).clamp(1 << 20, 1 << 24),
             (false, false) => 1 << 16,
-        };
+        }
+    }
+
+    /// Whether its count or sum goes through tables of counts in partitions, and not through a probe of one table.
+    pub(super) fn counts_in_partitions(&self, is_on_gpu: bool, is_dense: bool) -> bool {
+        let is_large = self.profile(self.build).rows > self.most_keys_for_one_table(is_on_gpu, is_dense);
         let has_counts = matches!(self.method.scheme, JoinScheme::Auto | JoinScheme::Linear);
         let is_radix = match self.method.algorithm {
-            JoinAlgorithm::Auto => build > most_for_one_table && !self.may_merge(),
+            JoinAlgorithm::Auto => is_large && !self.may_merge(),
             named => named == JoinAlgorithm::Radix,
         };
         self.kind == Kind::INNER && !self.nulls_equal && self.condition.is_none() && has_counts && is_radix

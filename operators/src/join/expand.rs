@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 
 use crosslane_runtime::Result;
 
-use super::build::{Finder, Lookup};
+use super::build::{Copies, Lookup};
 use crate::expression::{Primitive, Register, Value};
 use crate::gpu::{Launcher, PrefixSums};
 use crate::pipeline::{Context, Flow, Kept, Restored, Step, Stored, parallel};
@@ -25,7 +25,7 @@ pub(super) struct Matches {
 
 impl Matches {
     /// The rows that each of its own stands for, while its build rows are representatives.
-    pub(super) fn weight(&mut self, index: &dyn Finder) -> Register {
+    pub(super) fn weight(&mut self, index: &dyn Copies) -> Register {
         let count = index.count(&mut self.flow.program, self.build.row);
         self.flow.program.select(self.build.found, count, Register::ONE)
     }
@@ -47,7 +47,7 @@ impl Matches {
     }
 
     /// From each probe row's representative to each of the rows that it stands for.
-    pub(super) fn expand(mut self, context: &Context, carried: &[bool], index: &dyn Finder) -> Result<Self> {
+    pub(super) fn expand(mut self, context: &Context, carried: &[bool], index: &dyn Copies) -> Result<Self> {
         let (weight, keeps_order) = (self.weight(index), self.flow.keeps_order);
         let probes = self.store(context, carried, &[weight])?.contiguous(context)?;
         let offsets =

@@ -6,7 +6,7 @@
 //!                                                         ├ radix/: the same of partitioned rows
 //!                                                         └ sort_merge/: the words in order
 //! probe side ─▶ keys.rs ─▶ probe.rs: instructions that find a row of the key and fetch its columns ─▶ any sink
-//!                             └ where build keys repeat ─▶ expand.rs: a new flow, with a row for each pair
+//!                             └ where build keys repeat ─▶ members.rs, expand.rs: a new flow, with a row for each pair
 //! ```
 //!
 //! A join without keys is the same, with all build rows under one key. choose.rs makes every choice. A build side that no
@@ -17,6 +17,7 @@ pub(crate) mod choose;
 mod expand;
 mod hash;
 mod keys;
+mod members;
 mod operator;
 mod options;
 mod probe;
@@ -155,7 +156,8 @@ impl EquiJoin {
 
 #[cfg(test)]
 pub(crate) fn instances(hardware: crate::kernel::Hardware, tuning: &crate::Tuning) -> Vec<crate::kernel::Instance> {
-    let groups = [totals::instances(hardware, tuning), hash::instances(), operator::instances(hardware)];
+    let groups =
+        [totals::instances(hardware, tuning), hash::instances(), radix::instances(), operator::instances(hardware)];
     groups
         .into_iter()
         .flatten()

@@ -95,10 +95,12 @@ impl EquiJoin {
         wanted: Wanted,
         deliver: Deliver,
     ) -> Result<()> {
-        let name = if matches!(build.index, Index::Radix(..)) { phase::JOIN } else { phase::PROBE };
+        let name = if matches!(build.index, Index::Radix(..) | Index::Matched(_)) { phase::JOIN } else { phase::PROBE };
         let context = &context.for_pipeline_of(name).sharing_tables(self.method.table_memory.is_some());
         let probe = Probe { context, join: self, build, wanted };
-        let flow = probe.arranged(flow)?;
+        let (flow, index) = probe.arranged(flow)?;
+        let probed = index.map(|index| BuildSide { rows: build.rows.clone(), packing: build.packing.clone(), index });
+        let probe = Probe { build: probed.as_ref().unwrap_or(build), ..probe };
         let (mut flow, found) = match (&self.kind, self.build) {
             (Kind::Pairs { .. }, _) => return probe.pairs(flow, deliver),
             (_, Side::Right) => probe.probe_rows_with_matches(flow)?,
@@ -127,20 +129,26 @@ impl Probe<'_> {
         &self.wanted.used[side as usize]
     }
 
-    /// The probe rows in the order that suits the index. Any order gives the same result.
-    fn arranged(&self, flow: Flow) -> Result<Flow> {
+    /// The probe rows in the order that suits the index, and the index for that order if it is another.
+    fn arranged(&self, flow: Flow) -> Result<(Flow, Option<Index>)> {
         let (side, is_merge) = (self.side(), matches!(self.build.index, Index::SortMerge(_)));
         let store = |context, flow| self.build.packing.store(context, flow, self.join.keys_of(side), self.used(side));
         let (flow, partitioning) = (flow.keeping_order(is_merge), &self.context.for_pipeline_of(phase::PARTITION));
-        let rows = match self.build.index {
-            Index::Radix(_, digits) => radix::partition(partitioning, &store(partitioning, flow)?, digits)?.0,
+        let partition = |flow, digits| radix::partition(partitioning, &store(partitioning, flow)?, digits);
+        let (rows, index) = match &self.build.index {
+            Index::Radix(_, digits) => (partition(flow, *digits)?.rows, None),
+            Index::Matched(matcher) => {
+                let (probe, joining) = (partition(flow, matcher.digits)?, &self.context.in_phase(phase::JOIN));
+                let index = matcher.probed(self.join, joining, &self.build.rows, &probe)?;
+                (probe.rows, Some(index))
+            }
             // Under `auto`, a merge was chosen because the rows seem to be in order already.
             Index::SortMerge(_) if self.join.method.algorithm == JoinAlgorithm::SortMerge => {
-                sort_merge::sort(self.join, side, self.context, store(self.context, flow)?)?.0
+                (sort_merge::sort(self.join, side, self.context, store(self.context, flow)?)?.0, None)
             }
-            _ => return Ok(flow),
+            _ => return Ok((flow, None)),
         };
-        Ok(rows.scan().0.keeping_order(is_merge))
+        Ok((rows.scan().0.keeping_order(is_merge), index))
     }
 
     /// Whether a probe row can tell by itself that it has no match. A caller's function must see only real pairs.
@@ -164,8 +172,8 @@ impl Probe<'_> {
         let (mut matches, mut weight) = (Matches { flow, build, probe_row }, Register::ONE);
         let are_alike = self.join.condition.is_none() && !self.used(self.join.build).carried.contains(&true);
         match self.build.repeating() {
-            Some(index) if self.wanted.takes_weights && are_alike => weight = matches.weight(index),
-            Some(index) => matches = matches.expand(self.context, &self.used(self.side()).carried, index)?,
+            Some(index) if self.wanted.takes_weights && are_alike => weight = matches.weight(index.copies()),
+            Some(index) => matches = matches.expand(self.context, &self.used(self.side()).carried, index.copies())?,
             None => {}
         }
 

@@ -10,7 +10,7 @@ use super::{Keys, Layout};
 use crate::cpu::prefetch_far;
 use crate::expression::Sought;
 use crate::pipeline::Context;
-use crate::pipeline::parallel::{allocate, for_ranges, prefix_sums, shared, zeroed};
+use crate::pipeline::parallel::{allocate, for_ranges, shared, zeroed};
 use crate::row::{Payload, with_type};
 use crate::table::{Bytes, typed};
 
@@ -109,43 +109,22 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
     Ok(([first.into(), second.into()], has_repeats))
 }
 
-pub(super) fn list_members(context: &Context, keys: &Keys, parts: &[Bytes; 2]) -> Result<[Bytes; 2]> {
-    let (rows, sought, [first, second]) = (keys.rows(), keys.sought(), parts.each_ref().map(Bytes::host));
-    let (mut counts, mut places) = (zeroed(context, 4 * rows)?, allocate(context, 8 * rows)?);
-    let counters = shared::<AtomicU32>(&mut counts)?;
-    let (representatives, ranks) = shared::<AtomicU32>(&mut places)?.split_at(rows);
-    let (slots, direct) = (typed::<u64>(first), typed::<u32>(second));
+/// Gives a `u32` for each row.
+pub(super) fn representatives(context: &Context, keys: &Keys, parts: &[Bytes; 2]) -> Result<Bytes> {
+    let (sought, [first, second]) = (keys.sought(), parts.each_ref().map(Bytes::host));
+    let (slots, direct, mut found) = (typed::<u64>(first), typed::<u32>(second), allocate(context, 4 * keys.rows())?);
+    let representatives = shared::<AtomicU32>(&mut found)?;
     let home = |key| match keys.layout {
         Layout::Direct { .. } => direct.as_ptr().wrapping_add(key as usize).cast(),
         _ => slots.as_ptr().wrapping_add(sought(key).home(slots.len())),
     };
-    for_ranges(context, rows, &|range| {
-        keys.for_each(range.clone(), home, |row, key| {
-            let representative = match keys.layout {
-                Layout::Direct { .. } => direct[key as usize],
-                Layout::Linear { .. } => sought(key).find_in_slots(first, slots[sought(key).home(slots.len())]) - 1,
-                Layout::Chained { .. } => sought(key).find_in_chain(first, second) - 1,
-            };
-            // A representative is no member of its own.
-            representatives[row].store(if representative as usize == row { u32::MAX } else { representative }, Relaxed);
-        });
-        // Neighbours with one key take one atomic together, which is what saves a frequent key.
-        let mut ranks = ranks[range.clone()].iter();
-        for run in representatives[range].chunk_by(|a, b| a.load(Relaxed) == b.load(Relaxed)) {
-            let first = counters
-                .get(run[0].load(Relaxed) as usize)
-                .map_or(0, |count| count.fetch_add(run.len() as u32, Relaxed));
-            (first..first + run.len() as u32).zip(&mut ranks).for_each(|(rank, place)| place.store(rank, Relaxed));
-        }
+    let find = |key| match keys.layout {
+        Layout::Direct { .. } => direct[key as usize],
+        Layout::Linear { .. } => sought(key).find_in_slots(first, slots[sought(key).home(slots.len())]) - 1,
+        Layout::Chained { .. } => sought(key).find_in_chain(first, second) - 1,
+    };
+    for_ranges(context, keys.rows(), &|rows| {
+        keys.for_each(rows, home, |row, key| representatives[row].store(find(key), Relaxed))
     })?;
-    let (starts, mut members) = (prefix_sums::<AtomicU32>(context, &counts.into())?, allocate(context, 4 * rows)?);
-    let (first_of, listed) = (typed::<u32>(starts.host()), shared::<AtomicU32>(&mut members)?);
-    for_ranges(context, rows, &|range| {
-        for (row, first) in
-            range.filter_map(|row| Some((row, first_of.get(representatives[row].load(Relaxed) as usize)?)))
-        {
-            listed[(first + ranks[row].load(Relaxed)) as usize].store(row as u32, Relaxed);
-        }
-    })?;
-    Ok([starts, members.into()])
+    Ok(found.into())
 }

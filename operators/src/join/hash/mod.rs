@@ -11,9 +11,10 @@ use crosslane_runtime::{Result, Runtime};
 
 #[cfg(test)]
 pub(super) use self::gpu::instances;
-use super::build::{Finder, Lookup};
+use super::build::{Copies, Finder, Lookup};
+use super::members::Members;
 use crate::expression::{Primitive, Program, Register};
-use crate::pipeline::{Context, Stored, fetch_u32, suits_gpu};
+use crate::pipeline::{Context, Flow, Stored, fetch_u32, suits_gpu};
 use crate::table::{Bounds, Bytes};
 
 /// Each has two parts. Mirrors kernels/src/thread/join_table.cuh.
@@ -45,9 +46,8 @@ pub(super) struct Table {
     keys: Keys,
     parts: [Bytes; 2],
     has_repeats: bool,
-    /// They are there if keys repeat and the join needs them. Both are arrays of `u32`: for each row where its members
-    /// begin, followed by the number of all, and then those members.
-    members: Option<[Bytes; 2]>,
+    /// They are there if keys repeat and the join needs them.
+    members: Option<Members>,
 }
 
 impl Layout {
@@ -82,37 +82,19 @@ impl Keys {
 }
 
 impl Table {
-    /// Of some rows in one chunk. If they are partitioned into stretches of a linear table, it is given their `bounds`.
-    pub(super) fn build(
-        context: &Context,
-        rows: &Stored,
-        layout: Layout,
-        bounds: Option<&Bytes>,
-        lists_rows: bool,
-    ) -> Result<Self> {
-        /// For each row: its count, representative, rank, start, place among the members, and what was found of it.
-        const MEMBER_BYTES: usize = 22;
+    /// Of some rows in one chunk.
+    pub(super) fn build(context: &Context, rows: &Stored, layout: Layout, lists_rows: bool) -> Result<Self> {
         let words = rows.pieces(0).next().expect("there are rows");
-        let bytes = words.len()
-            + layout.bytes().iter().sum::<usize>()
-            + rows.rows() * if lists_rows { MEMBER_BYTES } else { 2 };
+        let bytes = words.len() + layout.bytes().iter().sum::<usize>() + if lists_rows { 4 * rows.rows() } else { 0 };
         let is_on_gpu = suits_gpu(context, rows.rows(), words.is_on_host(), bytes);
         let words = if is_on_gpu { words.clone() } else { words.to_host()? };
         let keys = Keys { words, width: rows.widths()[0], layout, seed: context.seed };
-        let (parts, has_repeats, members) = if is_on_gpu {
-            let (all, has_repeats) = gpu::insert(context, &keys, bounds)?;
-            let members = (has_repeats && lists_rows).then(|| gpu::list_members(context, &keys, &all)).transpose()?;
-            ([all[0].clone(), all[1].clone()], has_repeats, members)
-        } else {
-            let (parts, has_repeats) = cpu::insert(context, &keys)?;
-            let members = (has_repeats && lists_rows).then(|| cpu::list_members(context, &keys, &parts)).transpose()?;
-            (parts, has_repeats, members)
-        };
-        let filter =
-            if matches!(layout, Layout::Linear { filter_words: 1.., .. }) { ", behind a Bloom filter" } else { "" };
-        let repeats = if has_repeats { ", with repeated keys" } else { "" };
-        context.job.note("scheme", layout.scheme());
-        context.job.note("table", format!("{}{filter}{repeats}", layout.scheme()));
+        let (parts, has_repeats) = if is_on_gpu { gpu::insert } else { cpu::insert }(context, &keys)?;
+        let representatives = if is_on_gpu { gpu::representatives } else { cpu::representatives };
+        let members = || Members::new(context, &representatives(context, &keys, &parts)?);
+        let members = (has_repeats && lists_rows).then(members).transpose()?;
+        let is_filtered = matches!(layout, Layout::Linear { filter_words: 1.., .. });
+        note(context, layout.scheme(), if is_filtered { ", behind a Bloom filter" } else { "" }, has_repeats);
         Ok(Self { keys, parts, has_repeats, members })
     }
 
@@ -121,7 +103,7 @@ impl Table {
         for part in self
             .parts
             .iter_mut()
-            .chain(self.members.iter_mut().flatten())
+            .chain(self.members.iter_mut().flat_map(|Members { starts, lists }| [starts, lists]))
             .chain(wide_keys)
             .filter(|part| part.len() > 0)
         {
@@ -129,11 +111,12 @@ impl Table {
         }
         Ok(self)
     }
+}
 
-    fn start_of_members(&self, program: &mut Program, row: Register) -> Register {
-        let [starts, _] = self.members.as_ref().expect("the join lists matches");
-        fetch_u32(program, starts, self.keys.rows() - 1, row)
-    }
+/// Says in the report what kind of table a join has.
+pub(super) fn note(context: &Context, scheme: &str, detail: &str, has_repeats: bool) {
+    context.job.note("scheme", scheme);
+    context.job.note("table", format!("{scheme}{detail}{}", if has_repeats { ", with repeated keys" } else { "" }));
 }
 
 impl Finder for Table {
@@ -148,7 +131,7 @@ impl Finder for Table {
         program.test(Primitive::MayHave, &[filter_word, word, seed])
     }
 
-    fn look_up(&self, program: &mut Program, word: Register) -> Lookup {
+    fn look_up(&self, Flow { program, .. }: &mut Flow, word: Register) -> Lookup {
         let (first, rows) = (program.memory(self.parts[0].clone()), self.keys.rows());
         if let Layout::Direct { has_rows, .. } = self.keys.layout {
             let row = if has_rows { fetch_u32(program, &self.parts[1], rows - 1, word) } else { Register::ZERO };
@@ -168,20 +151,7 @@ impl Finder for Table {
         Lookup { found: program.is_not_zero(number), row: program.assume(row, Bounds::new(0, rows as i128 - 1)) }
     }
 
-    fn count(&self, program: &mut Program, representative: Register) -> Register {
-        let next = program.plus(representative, 1);
-        let [start, end] = [representative, next].map(|row| self.start_of_members(program, row));
-        let others = program.subtract(end, start);
-        let count = program.plus(others, 1);
-        program.assume(count, Bounds::new(1, self.keys.rows() as i128))
-    }
-
-    fn member(&self, program: &mut Program, representative: Register, rank: Register) -> Register {
-        let (start, [_, members]) =
-            (self.start_of_members(program, representative), self.members.as_ref().expect("it has them"));
-        let (after, is_other) = (program.add(start, rank), program.is_not_zero(rank));
-        let place = program.subtract(after, Register::ONE);
-        let other = fetch_u32(program, members, self.keys.rows() - 1, place);
-        program.select(is_other, other, representative)
+    fn copies(&self) -> &dyn Copies {
+        self.members.as_ref().expect("the join lists matches")
     }
 }

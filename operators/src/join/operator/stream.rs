@@ -10,6 +10,7 @@ use crate::gather::Gather;
 use crate::gpu::{Algorithm, Launcher, Length, PrefixSums, Rows, check_rows};
 use crate::join::hash::Layout;
 use crate::join::hash::gpu::OnGpu;
+use crate::join::members::Members;
 use crate::join::{JoinAlgorithm, JoinScheme, Kind, Profile, Side, choose};
 use crate::kernel::Instance;
 use crate::pipeline::random_seed;
@@ -109,21 +110,13 @@ impl GpuJoin {
         let (layout, keeps_build) =
             (Layout::Linear { slots: 2 * build_rows + 1, filter_words: 0 }, self.kind.keeps(self.build));
         let parts = [launcher.zeroed(layout.bytes()[0])?, 0];
-        let table = OnGpu {
-            layout,
-            parts,
-            words: build.columns[0],
-            width,
-            length: build.length,
-            seed: random_seed(),
-            found: 0,
-        };
+        let table = OnGpu { layout, parts, words: build.columns[0], width, length: build.length, seed: random_seed() };
         let sums = PrefixSums { counts: probe_rows + if keeps_build { build_rows } else { 0 }, sum_width: 8 };
         let (counts, offsets) = (launcher.zeroed(4 * sums.counts)?, launcher.scratch(8 * (sums.counts + 1))?);
         let is_matched = if keeps_build { launcher.zeroed(build_rows.next_multiple_of(4))? } else { 0 };
         let mut numbers = |count: usize| launcher.scratch(4 * count);
-        let (has_repeats, starts, members, found) =
-            (numbers(1)?, numbers(build_rows + 1)?, numbers(build_rows)?, numbers(probe_rows)?);
+        let (has_repeats, representatives, found) = (numbers(1)?, numbers(build_rows)?, numbers(probe_rows)?);
+        let (starts, members) = (numbers(build_rows + 1)?, numbers(build_rows)?);
         let pairs = Pairs {
             sources: numbers(self.capacity)?,
             probe_rows: numbers(self.capacity)?,
@@ -134,7 +127,8 @@ impl GpuJoin {
         // SAFETY: each array above has a place for every row that its kernels take.
         unsafe {
             table.insert(launcher, has_repeats)?;
-            let representatives = table.list_members(launcher, [starts, members])?;
+            table.find_all(launcher, representatives)?;
+            Members::launch(launcher, representatives, build.length, [starts, members])?;
             launcher.launch(
                 Instance::new(COUNT_MATCHES, format_args!("{}", cuda_word(width))),
                 launcher.strided(probe_rows),

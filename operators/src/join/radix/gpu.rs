@@ -12,11 +12,6 @@ use crate::pipeline::{Context, Step, Stored};
 use crate::row::Shape;
 use crate::table::Bytes;
 
-/// Of the stretch of a table that a block fills. Three such blocks share a multiprocessor of an H100.
-pub(super) fn most_slots(hardware: Hardware) -> usize {
-    8192.min(1 << (hardware.shared_bytes / 8).ilog2())
-}
-
 /// Gives the columns and the bounds, unless this is for the CPUs.
 pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<Option<(Vec<Bytes>, Bytes)>> {
     let (widths, Digits { seed, place_bits, bits }) = (rows.widths(), digits);

@@ -1,16 +1,20 @@
 //! The radix join: a hash join whose two sides are first partitioned, with all of their values, by the places that their
 //! keys have in the table. Neighbouring probe rows then read only a part of the table and of the build rows, and that part
-//! stays in a cache. Its phases are `partition` and `join`.
+//! stays in a cache. A GPU partitions so finely that it needs no whole table. Its phases are `partition` and `join`.
 
 mod cpu;
 mod gpu;
+mod matcher;
 
 use crosslane_runtime::Result;
 
+pub(super) use self::matcher::Matcher;
+#[cfg(test)]
+pub(super) use self::matcher::instances;
+use super::build::Index;
 use super::hash::{Layout, Table};
 use super::{EquiJoin, choose, phase};
 use crate::expression::table_hash;
-use crate::kernel::Hardware;
 use crate::pipeline::{Context, Stored};
 use crate::table::Bytes;
 
@@ -31,43 +35,43 @@ impl Digits {
     }
 }
 
-/// Partitions the build rows. Gives their table, and the digits for the probe rows.
-pub(super) fn build(
-    join: &EquiJoin,
-    context: &Context,
-    rows: &mut Stored,
-    mut layout: Layout,
-) -> Result<(Table, Digits)> {
+/// Rows in one chunk, in the order of their first word's digits.
+pub(super) struct Partitioned {
+    pub(super) rows: Stored,
+    /// Where each partition starts, and the last one ends. Only a GPU gives them.
+    bounds: Option<Bytes>,
+}
+
+/// Partitions the build rows, and gives their index.
+pub(super) fn build(join: &EquiJoin, context: &Context, rows: &mut Stored, layout: Layout) -> Result<Index> {
     let (seed, place_bits) = match layout {
         Layout::Direct { range, .. } => (None, choose::bits_for(range as u64, 1).max(1)),
         _ => (Some(context.seed), u64::BITS),
     };
-    let digits = Digits { seed, place_bits, bits: choose::radix_bits(context, rows, layout)?.min(place_bits) };
+    let (joining, for_cache) =
+        (&context.in_phase(phase::JOIN), choose::radix_bits(context, rows, layout)?.min(place_bits));
+    let for_blocks = matcher::fewest_bits(joining, rows, layout).filter(|_| context.tuning.radix_bits.is_none());
+    let digits = Digits { seed, place_bits, bits: for_blocks.unwrap_or(for_cache) };
     context.job.note("radix_bits", digits.bits);
-
-    // A GPU fills a linear table in shared memory, which takes finer partitions than probing it does.
-    let gpu = context.job.gpus(phase::JOIN).next().filter(|_| matches!(layout, Layout::Linear { filter_words: 0, .. }));
-    let stretch = gpu.map(|(gpu, _)| gpu::most_slots(Hardware::of(gpu)) as u64);
-    let wanted = stretch.map_or(0, |slots| choose::bits_for(2 * rows.rows() as u64, slots));
-    let bits = context.tuning.total_bits()?.map_or(wanted.max(digits.bits), |_| digits.bits);
-    let bounds;
-    (*rows, bounds) = partition(context, rows, Digits { bits, ..digits })?;
-    let bounds = bounds.filter(|_| stretch.is_some() && bits >= wanted);
-    if bounds.is_some() {
-        layout = Layout::Linear { slots: (2 * rows.rows()).next_multiple_of(1 << bits), filter_words: 0 };
-    }
-    Ok((Table::build(&context.in_phase(phase::JOIN), rows, layout, bounds.as_ref(), join.lists_matches())?, digits))
+    let side = partition(context, rows, digits)?;
+    *rows = side.rows.clone();
+    Ok(match Matcher::new(join, joining, side, digits, layout)? {
+        Some(matcher) => Index::Matched(matcher),
+        None => Index::Radix(
+            Table::build(joining, rows, layout, join.lists_matches())?,
+            Digits { bits: for_cache.min(digits.bits), ..digits },
+        ),
+    })
 }
 
-/// Gives the rows in one chunk, in the order of their first word's digits. A GPU also says where each partition
-/// starts, and the last one ends.
-pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<(Stored, Option<Bytes>)> {
+pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<Partitioned> {
     let context = &context.in_phase(phase::PARTITION);
     if rows.rows() == 0 {
-        return Ok((rows.clone(), None));
+        return Ok(Partitioned { rows: rows.clone(), bounds: None });
     }
-    Ok(match gpu::partition(context, rows, digits)? {
-        Some((columns, bounds)) => (rows.moved([columns]), Some(bounds)),
-        None => (rows.moved([cpu::partition(context, &rows.with_table(rows.table.to_host()?), digits)?]), None),
-    })
+    let (columns, bounds) = match gpu::partition(context, rows, digits)? {
+        Some((columns, bounds)) => (columns, Some(bounds)),
+        None => (cpu::partition(context, &rows.with_table(rows.table.to_host()?), digits)?, None),
+    };
+    Ok(Partitioned { rows: rows.moved([columns]), bounds })
 }

@@ -10,11 +10,11 @@ use crosslane_runtime::{Result, require};
 #[cfg(test)]
 pub(super) use self::gpu::instance;
 pub(super) use self::survey::Survey;
-use super::build::{Finder, Lookup};
+use super::build::{Copies, Finder, Lookup};
 use super::{EquiJoin, Side};
 use crate::expression::{Primitive, Program, Register};
 use crate::order::Natural;
-use crate::pipeline::{Context, Stored};
+use crate::pipeline::{Context, Flow, Stored};
 use crate::table::{Bounds, Bytes};
 use crate::{ValueType, sort};
 
@@ -75,13 +75,19 @@ impl Finder for SortedWords {
         self.has_repeats
     }
 
-    fn look_up(&self, program: &mut Program, word: Register) -> Lookup {
+    fn look_up(&self, Flow { program, .. }: &mut Flow, word: Register) -> Lookup {
         let (first, last) = (self.seek(program, word), program.literal(self.rows() - 1));
         let row = program.min(first, last);
         let own = self.word_at(program, row);
         Lookup { found: program.equal(own, word), row }
     }
 
+    fn copies(&self) -> &dyn Copies {
+        self
+    }
+}
+
+impl Copies for SortedWords {
     fn count(&self, program: &mut Program, representative: Register) -> Register {
         let word = self.word_at(program, representative);
         // This wraps to 0 only after the greatest word of all, whose run ends the rows.

@@ -49,6 +49,13 @@ pub(crate) struct Summed {
     pub(crate) column: usize,
 }
 
+impl Summed {
+    /// Its place among the columns of both sides.
+    fn among(self, [left, _]: &[Flow; 2]) -> usize {
+        self.column + if self.side == Side::Left { 0 } else { left.fields.len() }
+    }
+}
+
 impl EquiJoin {
     /// It must have no condition. The shortcut moves the `ballast` column of each side that is not summed.
     pub(crate) fn total(
@@ -88,9 +95,7 @@ impl EquiJoin {
             return turned.total_by_probe(context, sides, summed, None);
         }
 
-        let column =
-            summed.map(|Summed { side, column }| column + if side == Side::Left { 0 } else { sides[0].fields.len() });
-        let mut all = Sum { rows: 0, sum: None };
+        let (column, mut all) = (summed.map(|summed| summed.among(sides)), Sum { rows: 0, sum: None });
         let add = &mut |context: &Context, flow, weight| {
             let own = add_up(context, flow, weight, column)?;
             let rows = Totals { matches: all.rows, sum: 0 }.add(Totals { matches: own.rows, sum: 0 })?.matches;
@@ -101,7 +106,7 @@ impl EquiJoin {
         Ok(all)
     }
 
-    /// The shortcut, if it applies and no key floods both sides.
+    /// The shortcut, if it applies.
     fn total_in_partitions(
         &self,
         context: &Context,
@@ -153,10 +158,37 @@ impl EquiJoin {
         let sign = if is_signed { 1 << (8 * stored.probe.widths()[1] - 1) } else { 0 };
         let totals =
             plan::count(context, stored.map(|side| side.source(0)).as_ref(), sign, self.profile(build).has_repeats)?;
-        Ok(totals.map(|Totals { matches, sum }| {
-            let signed = (sum as i128).wrapping_sub(i128::from(sign) * i128::from(matches));
-            Sum { rows: matches, sum: summed.filter(|_| matches > 0).map(|_| signed) }
-        }))
+        let Some(Totals { matches, sum }) = totals else {
+            return self.total_by_copies(context, sides, summed, build).map(Some);
+        };
+        let signed = (sum as i128).wrapping_sub(i128::from(sign) * i128::from(matches));
+        Ok(Some(Sum { rows: matches, sum: summed.filter(|_| matches > 0).map(|_| signed) }))
+    }
+
+    /// For an inner join in which a key floods both sides. The build side is grouped first, so that its table is no larger
+    /// than its distinct keys call for.
+    fn total_by_copies(
+        &self,
+        context: &Context,
+        sides: &[Flow; 2],
+        summed: Option<Summed>,
+        build: Side,
+    ) -> Result<Sum> {
+        let (mut join, mut sides) = (Self { build, ..self.clone() }, sides.clone());
+        let of_groups = |(at, pair): (usize, &mut [Expression; 2])| {
+            ("key".into(), std::mem::replace(&mut pair[build as usize], Expression::column_at(at, "key")))
+        };
+        let keys = Vec::from_iter(join.keys.iter_mut().enumerate().map(of_groups));
+        let copies = [("copies".into(), Aggregate::count_rows())];
+        sides[build as usize] = group(context, sides[build as usize].clone(), &keys, &copies)?;
+        let weighing = Summed { side: build, column: keys.len() };
+        let used = &Side::BOTH.map(|side| {
+            join.used_to_sum(side, &sides[side as usize].fields, if side == build { Some(weighing) } else { summed })
+        });
+        let built = join.build(context, sides[build as usize].clone(), &used[build as usize])?;
+        let pairs = join.probe(context, sides[build.other() as usize].clone(), &built, used)?;
+        let weight = pairs.columns[weighing.among(&sides)].data;
+        add_up(context, pairs, weight, summed.map(|summed| summed.among(&sides)))
     }
 }
 
