@@ -6,13 +6,14 @@
 #include "device/pipeline.cuh"
 #include "user.cuh"
 
-// A column of width 0 has a bit for each row, and starts as all ones. One of width 16 takes two words.
+// A column of width 0 has a bit for each row, and starts as all ones. One of width 16 takes two words. The
+// usual widths are marked to leave the L2 cache early, as the columns that a pipeline reads are.
 __device__ inline void store_value(u8* column, int width, u32 row, const u64* words) {
   if (width == 0 && words[0] == 0) atomicAnd(reinterpret_cast<u32*>(column) + row / 32, ~(1u << row % 32));
   if (width == 1) column[row] = words[0];
   if (width == 2) reinterpret_cast<u16*>(column)[row] = words[0];
-  if (width == 4) reinterpret_cast<u32*>(column)[row] = words[0];
-  if (width == 8) reinterpret_cast<u64*>(column)[row] = words[0];
+  if (width == 4) __stcs(reinterpret_cast<u32*>(column) + row, u32(words[0]));
+  if (width == 8) __stcs(reinterpret_cast<u64*>(column) + row, words[0]);
   if (width == 16) reinterpret_cast<i128*>(column)[row] = wide(words[0], words[1]);
 }
 

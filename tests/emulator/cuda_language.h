@@ -84,6 +84,8 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 inline unsigned __float_as_uint(float number) { return __builtin_bit_cast(unsigned, number); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 auto __ldg(const auto* value) { return *value; }
+auto __ldcs(const auto* value) { return *value; }
+void __stcs(auto* place, auto value) { *place = value; }
 
 extern "C" double fabs(double), round(double), floor(double), ceil(double), trunc(double), sqrt(double), cbrt(double),
     exp(double), log(double), log2(double), log10(double), sin(double), cos(double), tan(double), asin(double),

@@ -42,11 +42,12 @@ struct Rows {
     if (is_alive[i] && fault != 0) *summary = fault, is_alive[i] = false;
   }
 
-  // This and the other loads read nothing for a row that has been dropped.
+  // This and the other loads read nothing for a row that has been dropped. A column's numbers are read once, so they
+  // are marked to leave the L2 cache before the tables that the pipeline probes.
   template <class Stored>
   __device__ Stored load(u32 i, const Stored* column) const {
     Stored stored = 0;
-    if (is_alive[i]) stored = __ldg(column + first + i * LANES);
+    if (is_alive[i]) stored = __ldcs(column + first + i * LANES);
     return stored;
   }
 

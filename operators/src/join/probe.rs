@@ -134,7 +134,7 @@ impl Probe<'_> {
         let (side, is_merge) = (self.side(), matches!(self.build.index, Index::SortMerge(_)));
         let store = |context, flow| self.build.packing.store(context, flow, self.join.keys_of(side), self.used(side));
         let (flow, partitioning) = (flow.keeping_order(is_merge), &self.context.for_pipeline_of(phase::PARTITION));
-        let partition = |flow, digits| radix::partition(partitioning, &store(partitioning, flow)?, digits);
+        let partition = |flow, digits| radix::probe_side(self.join, partitioning, store(partitioning, flow)?, digits);
         let (rows, index) = match &self.build.index {
             Index::Radix(_, digits) => (partition(flow, *digits)?.rows, None),
             Index::Matched(matcher) => {

@@ -13,7 +13,7 @@ pub(super) use self::matcher::Matcher;
 pub(super) use self::matcher::instances;
 use super::build::Index;
 use super::hash::{Layout, Table};
-use super::{EquiJoin, choose, phase};
+use super::{EquiJoin, JoinAlgorithm, choose, phase};
 use crate::expression::table_hash;
 use crate::pipeline::{Context, Stored};
 use crate::table::Bytes;
@@ -35,7 +35,7 @@ impl Digits {
     }
 }
 
-/// Rows in one chunk, in the order of their first word's digits.
+/// Rows in one chunk and in the order of their first word's digits, unless [`probe_side`] has left them as they were.
 pub(super) struct Partitioned {
     pub(super) rows: Stored,
     /// Where each partition starts, and the last one ends. Only a GPU gives them.
@@ -53,7 +53,7 @@ pub(super) fn build(join: &EquiJoin, context: &Context, rows: &mut Stored, layou
     let for_blocks = matcher::fewest_bits(joining, rows, layout).filter(|_| context.tuning.radix_bits.is_none());
     let digits = Digits { seed, place_bits, bits: for_blocks.unwrap_or(for_cache) };
     context.job.note("radix_bits", digits.bits);
-    let side = partition(context, rows, digits)?;
+    let side = partition(context, rows.clone(), digits, false)?;
     *rows = side.rows.clone();
     Ok(match Matcher::new(join, joining, side, digits, layout)? {
         Some(matcher) => Index::Matched(matcher),
@@ -64,13 +64,18 @@ pub(super) fn build(join: &EquiJoin, context: &Context, rows: &mut Stored, layou
     })
 }
 
-pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<Partitioned> {
-    let context = &context.in_phase(phase::PARTITION);
-    if rows.rows() == 0 {
-        return Ok(Partitioned { rows: rows.clone(), bounds: None });
-    }
-    let (columns, bounds) = match gpu::partition(context, rows, digits)? {
+/// Partitions the probe rows. Under `auto` they stay as they are if a GPU is to join them and has no room to partition
+/// them, since reading its table at random then takes less time than a detour through the CPUs.
+pub(super) fn probe_side(join: &EquiJoin, context: &Context, rows: Stored, digits: Digits) -> Result<Partitioned> {
+    let is_optional = join.method.algorithm == JoinAlgorithm::Auto && context.job.cpus(phase::JOIN).is_empty();
+    partition(context, rows, digits, is_optional)
+}
+
+fn partition(context: &Context, rows: Stored, digits: Digits, is_optional: bool) -> Result<Partitioned> {
+    let (context, is_empty) = (&context.in_phase(phase::PARTITION), rows.rows() == 0);
+    let (columns, bounds) = match if is_empty { None } else { gpu::partition(context, &rows, digits)? } {
         Some((columns, bounds)) => (columns, Some(bounds)),
+        None if is_empty || is_optional => return Ok(Partitioned { rows, bounds: None }),
         None => (cpu::partition(context, &rows.with_table(rows.table.to_host()?), digits)?, None),
     };
     Ok(Partitioned { rows: rows.moved([columns]), bounds })
