@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs what scripts/pack.sh packed. It needs libhwloc, an NVIDIA driver and NVRTC, and for
-# `compare` Python with DuckDB and NumPy.
+# `compare` Python with DuckDB and NumPy, and `tpcgen-cli` on the path.
 # Usage: run-packed.sh [tests] [examples] [compare] [memcheck] [initcheck] [racecheck] [synccheck]
 # With TESTS=WORD, only the tests whose names contain that word run.
 set -uo pipefail

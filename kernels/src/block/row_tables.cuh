@@ -10,10 +10,9 @@
 constexpr u32 NO_ROW = ~0u;
 
 // The sizes of the tables are mirrored in operators/src/join/radix/matcher.rs.
-template <class KeyType, u32 THREAD_COUNT>
+template <class Key, u32 THREADS>
 struct StagedKeys {
-  using Key = KeyType;
-  static constexpr u32 THREADS = THREAD_COUNT, ITEMS = 9, ROWS = THREADS * ITEMS;
+  static constexpr u32 ROWS = 9 * THREADS;
 
   Key keys[ROWS];
 

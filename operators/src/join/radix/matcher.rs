@@ -5,10 +5,10 @@
 
 use crosslane_kernels::MATCH_PARTITIONS;
 use crosslane_runtime::Result;
-use crosslane_runtime::gpu::Grid;
+use crosslane_runtime::gpu::{Argument, Grid};
 use crosslane_runtime::schedule::GpuTask;
 
-use super::{Digits, Partitioned};
+use super::{Digits, Keys, Partitioned};
 use crate::expression::Register;
 use crate::join::build::{Copies, Finder, Index, Lookup};
 use crate::join::hash::{self, Layout, Table};
@@ -23,7 +23,7 @@ use crate::table::{Bounds, Bytes, typed};
 /// A longer probe partition is shared among blocks, each of which makes the table again.
 const SHARE_ROWS: usize = 1 << 16;
 
-/// The threads of a block, if the GPUs have room for one. Three large ones share a multiprocessor of an H100.
+/// The threads of a block, if the GPUs have room for one. Three or four large ones share a multiprocessor of an H100.
 fn threads(context: &Context, key_width: usize) -> Option<usize> {
     let room = context.job.gpus(context.phase).map(|(gpu, _)| Hardware::of(gpu).shared_bytes).min()?;
     [512, 256].into_iter().find(|&threads| shared_bytes(threads, key_width) <= room)
@@ -36,15 +36,9 @@ fn shared_bytes(threads: usize, key_width: usize) -> usize {
 
 /// With so many, a partition's table is made in one round unless some key is frequent.
 pub(super) fn fewest_bits(context: &Context, rows: &Stored, layout: Layout) -> Option<u32> {
-    let (keys, each) = (
-        if let Layout::Direct { range, .. } = layout { range } else { rows.rows() },
-        8 * threads(context, rows.widths()[0])?,
-    );
-    Some(choose::bits_for(keys as u64, each as u64).max(1))
+    let keys = if let Layout::Direct { range, .. } = layout { range } else { rows.rows() };
+    Some(choose::bits_for(keys as u64, 8 * threads(context, rows.widths()[0])? as u64).max(1))
 }
-
-/// A side's words, and the bounds of their partitions.
-type Keys = [Bytes; 2];
 
 /// What blocks make their tables from.
 #[derive(Clone)]
@@ -67,21 +61,15 @@ impl Tables {
             let [words, bounds, build, build_bounds] = [0, 1, 2, 3].map(|input| inputs[input].address());
             let partitions = Segments { bounds, count: side[1].len() as u32 / 4 - 1, rows: rows as u32 };
             let (bytes, may_repeat) = (shared_bytes(threads, key_width), u32::from(has_repeats.unwrap_or(true)));
-            let blocks = Hardware::of(queue.gpu()).resident_blocks(threads, 40, bytes)?;
+            let blocks = Hardware::of(queue.gpu()).resident_blocks(threads, 32, bytes)?;
             let kernel = instance(template, key_width, threads, blocks).load(queue.gpu())?;
-            let (grid, flag) = (
-                Grid::new(partitions.blocks(SHARE_ROWS), threads).shared_bytes(bytes),
-                has_repeats.map_or(outputs[1].address(), |_| 0),
-            );
+            let grid = Grid::new(partitions.blocks(SHARE_ROWS), threads).shared_bytes(bytes);
+            let (found, flag) = (outputs[0].address(), has_repeats.map_or(outputs[1].address(), |_| 0));
+            let arguments: [&dyn Argument; 8] =
+                [&build, &build_bounds, &words, &partitions, &context.seed, &may_repeat, &found, &flag];
             queue.fill(&outputs[1].cast()?, 0)?;
             // SAFETY: each side's bounds are those of its words, by the same digits. The output has a place for each word.
-            unsafe {
-                queue.launch(
-                    &kernel,
-                    grid,
-                    &[&build, &build_bounds, &words, &partitions, &context.seed, &may_repeat, &outputs[0], &flag],
-                )
-            }
+            unsafe { queue.launch(&kernel, grid, &arguments) }
         };
         let outputs = step.suits_gpu(context).then(|| step.run(context, queue)).transpose()?;
         Ok(outputs.map(|outputs| (outputs[0].clone(), typed::<u32>(outputs[1].host())[0] != 0)))
@@ -89,10 +77,8 @@ impl Tables {
 }
 
 fn instance(template: &str, key_width: usize, threads: usize, blocks: usize) -> Instance {
-    Instance::new(
-        MATCH_PARTITIONS,
-        format_args!("{template}<{}, {threads}>, {SHARE_ROWS}, {blocks}", cuda_word(key_width)),
-    )
+    let key = cuda_word(key_width);
+    Instance::new(MATCH_PARTITIONS, format_args!("{template}, {key}, {threads}, {SHARE_ROWS}, {blocks}"))
 }
 
 #[derive(Clone)]
@@ -118,7 +104,7 @@ impl Matcher {
     ) -> Result<Option<Self>> {
         let (key_width, is_fine) =
             (side.rows.widths()[0], fewest_bits(context, &side.rows, layout) <= Some(digits.bits));
-        let Some((build, threads)) = side.keys().zip(threads(context, key_width)).filter(|_| is_fine) else {
+        let Some((build, threads)) = side.keys.zip(threads(context, key_width)).filter(|_| is_fine) else {
             return Ok(None);
         };
         let longest = typed::<u32>(build[1].to_host()?.host()).windows(2).map(|bounds| bounds[1] - bounds[0]).max();
@@ -143,7 +129,8 @@ impl Matcher {
         build: &Stored,
         probe: &Partitioned,
     ) -> Result<Index> {
-        let found = probe.keys().map(|keys| self.tables.find(context, &keys, Some(self.has_repeats))).transpose()?;
+        let found =
+            probe.keys.as_ref().map(|keys| self.tables.find(context, keys, Some(self.has_repeats))).transpose()?;
         Ok(match found.flatten() {
             Some((found, _)) => Index::Matched(Self { found: [self.found[0].clone(), found], ..self.clone() }),
             None if probe.rows.rows() == 0 => Index::Matched(self.clone()),
@@ -156,13 +143,6 @@ impl Matcher {
         let (row, rows) = (fetch_u32(program, found, u32::MAX as usize, position), self.found[0].len() as i128 / 4);
         let count = program.literal(rows);
         Lookup { found: program.less(row, count), row: program.assume(row, Bounds::new(0, rows - 1)) }
-    }
-}
-
-impl Partitioned {
-    /// Only a GPU gives them.
-    fn keys(&self) -> Option<Keys> {
-        Some([self.rows.pieces(0).next()?.clone(), self.bounds.clone()?])
     }
 }
 

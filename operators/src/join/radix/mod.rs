@@ -38,9 +38,12 @@ impl Digits {
 /// Rows in one chunk and in the order of their first word's digits, unless [`probe_side`] has left them as they were.
 pub(super) struct Partitioned {
     pub(super) rows: Stored,
-    /// Where each partition starts, and the last one ends. Only a GPU gives them.
-    bounds: Option<Bytes>,
+    /// Only a GPU gives them.
+    keys: Option<Keys>,
 }
+
+/// A side's words, and where each of their partitions starts and the last one ends.
+type Keys = [Bytes; 2];
 
 /// Partitions the build rows, and gives their index.
 pub(super) fn build(join: &EquiJoin, context: &Context, rows: &mut Stored, layout: Layout) -> Result<Index> {
@@ -75,8 +78,8 @@ fn partition(context: &Context, rows: Stored, digits: Digits, is_optional: bool)
     let (context, is_empty) = (&context.in_phase(phase::PARTITION), rows.rows() == 0);
     let (columns, bounds) = match if is_empty { None } else { gpu::partition(context, &rows, digits)? } {
         Some((columns, bounds)) => (columns, Some(bounds)),
-        None if is_empty || is_optional => return Ok(Partitioned { rows, bounds: None }),
+        None if is_empty || is_optional => return Ok(Partitioned { rows, keys: None }),
         None => (cpu::partition(context, &rows.with_table(rows.table.to_host()?), digits)?, None),
     };
-    Ok(Partitioned { rows: rows.moved([columns]), bounds })
+    Ok(Partitioned { keys: bounds.map(|bounds| [columns[0].clone(), bounds]), rows: rows.moved([columns]) })
 }
