@@ -25,7 +25,11 @@ try_command() (
     grep -q '<svg' "$(crosslane report results)"
 )
 
-cargo install "${quick[@]}" --debug --locked --root from-git --git "file://$work/repository" crosslane
+# Cargo never looks for changes in its own checkouts, and would reuse what it built of an earlier commit. So the command
+# and the two libraries under all others get a harmless setting that differs for each commit.
+commit=$(git -C repository rev-parse HEAD)
+of_commit=(--config=profile.dev.package.crosslane{,-kernels,-runtime}.codegen-units=$((256 + 0x${commit:0:6})))
+cargo install "${quick[@]}" "${of_commit[@]}" --debug --locked --root from-git --git "file://$work/repository" crosslane
 try_command from-git
 
 (cd repository && cargo package --workspace --locked --no-verify --target-dir "$work/packed")
