@@ -4,6 +4,6 @@
 
 template <class Table, class Key>
 __global__ void find_keys(const Key* keys, Length length, Table table, u32* representatives) {
-  for (u32 row = blockIdx.x * blockDim.x + threadIdx.x, rows = length.get(); row < rows; row += gridDim.x * blockDim.x)
-    representatives[row] = table.find(keys[row]);
+  const u32 row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row < length.get()) representatives[row] = table.find(keys[row]);
 }

@@ -48,12 +48,6 @@ struct Sought {
   }
 
   __device__ bool ends_at(u64 slot) const { return slot == 0 || is_in(u32(slot) - 1, slot); }
-
-  // Gives the slot's contents, unless it was empty and now has this row.
-  __device__ u64 claim(u64* slot, u32 row) const {
-    const u64 entry = *static_cast<volatile u64*>(slot);
-    return entry != 0 ? entry : atomicCAS(slot, 0ull, tagged(row + 1));
-  }
 };
 
 // The bits that a hash sets in its word of a Bloom filter.
@@ -65,7 +59,11 @@ __device__ inline u64 bloom_bits(u64 hash) {
 struct LinearTable : TableParts {
   __device__ bool insert(u64 key, u32 row) const {
     const Sought sought(key, *this);
-    const auto claim = [&](u64* slot) { return sought.claim(slot, row); };
+    // This gives a slot's contents, unless it was empty and now has the row.
+    const auto claim = [&](u64* slot) {
+      const u64 entry = *static_cast<volatile u64*>(slot);
+      return entry != 0 ? entry : atomicCAS(slot, 0ull, sought.tagged(row + 1));
+    };
     const bool is_new = search(sought, claim(first + sought.home(first_words)), claim) == 0;
     if (is_new && second_words > 0) atomicOr(second + sought.home(second_words), bloom_bits(sought.hash));
     return is_new;

@@ -55,7 +55,6 @@ impl OnGpu {
     }
 
     unsafe fn launch(&self, launcher: &mut Launcher, file: File, output: u64) -> Result<()> {
-        // Blocks that stride would leave the cached part of a partitioned table.
         let grid = Grid::new(self.length.capacity().div_ceil(256), 256);
         // SAFETY: both kernels take these arguments.
         unsafe {

@@ -144,9 +144,9 @@ impl EquiJoin {
             let words = &Vec::from_iter([packing.pack(&mut flow.program, keys).word].into_iter().chain(value));
             Stored::new(context, flow, Kept { words, ..Kept::default() })
         };
-        let stored = [store(Side::Left, &left_keys)?, store(Side::Right, &right_keys)?];
+        let both = [store(Side::Left, &left_keys)?, store(Side::Right, &right_keys)?];
         context.needs_rows()?;
-        let stored = Sides { build: &stored[build as usize], probe: &stored[build.other() as usize] };
+        let stored = Sides { build: &both[build as usize], probe: &both[build.other() as usize] };
         if stored.into_iter().any(|side| side.rows() == 0) {
             return Ok(Some(Sum { rows: 0, sum: None }));
         }
@@ -159,6 +159,7 @@ impl EquiJoin {
         let totals =
             plan::count(context, stored.map(|side| side.source(0)).as_ref(), sign, self.profile(build).has_repeats)?;
         let Some(Totals { matches, sum }) = totals else {
+            drop(both);
             return self.total_by_copies(context, sides, summed, build).map(Some);
         };
         let signed = (sum as i128).wrapping_sub(i128::from(sign) * i128::from(matches));
