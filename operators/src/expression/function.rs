@@ -51,8 +51,8 @@ impl Function {
     ) -> Self {
         let on_rows = move |arguments: &Table| {
             let results = arguments.chunks.iter().flat_map(|chunk| {
-                (0..chunk.rows)
-                    .map(|row| function(std::array::from_fn(|index| Argument::read(&chunk.columns[index], row))))
+                let (readers, function) = (std::array::from_fn(|at| Argument::reader(&chunk.columns[at])), &function);
+                (0..chunk.rows).map(move |row| function(readers.each_ref().map(|read| read(row))))
             });
             Table::new([("result", Column::new(results))])
         };

@@ -20,8 +20,8 @@ impl Expression {
     pub(crate) fn first_value(data_type: Type, column: &Column) -> Self {
         let kind = match data_type {
             _ if !column.is_valid(0) => Kind::Null(data_type),
-            _ if data_type.is_text_or_bytes() => Kind::Bytes(data_type, column.bytes(0).into()),
-            _ => Kind::Number(data_type, column.number(0)),
+            _ if data_type.is_text_or_bytes() => Kind::Bytes(data_type, column.byte_strings()(0).into()),
+            _ => Kind::Number(data_type, column.numbers()(0)),
         };
         Self::new(kind, [])
     }

@@ -247,10 +247,11 @@ impl Rows<'_> {
             }
             Operation::Call(call) => {
                 let column = self.call(&plan.compiled.program.calls[call], &instruction.arguments)?;
+                let (all, number, bytes) = (&(0..count), column.numbers(), column.byte_strings());
                 match instruction.class {
-                    Class::Narrow => fill(result.lanes_mut(count), &(0..count), &[], |row| column.number(row) as i64),
-                    Class::Wide => fill(result.lanes_mut(count), &(0..count), &[], |row| column.number(row)),
-                    Class::Text => fill(result.lanes_mut(count), &(0..count), &[], |row| Text::of(column.bytes(row))),
+                    Class::Narrow => fill(result.lanes_mut(count), all, &[], |row| number(row) as i64),
+                    Class::Wide => fill(result.lanes_mut(count), all, &[], number),
+                    Class::Text => fill(result.lanes_mut(count), all, &[], |row| Text::of(bytes(row))),
                 }
                 self.results.push(column);
             }
@@ -296,18 +297,22 @@ impl Rows<'_> {
             function.name(),
             function.result()
         );
-        let mut results = result.column(0).flat_map(|column| (0..column.rows).map(move |row| (column, row)));
-        let spread = is_called.iter().map(|&is_called| if is_called != 0 { results.next() } else { None });
-        let spread = Vec::from_iter(spread.map(|value| value.filter(|(column, row)| column.is_valid(*row))));
-        let encoding = match function.result().is_text_or_bytes() {
-            true => table::text(spread.iter().map(|value| value.map_or(&[][..], |(column, row)| column.bytes(row)))),
-            false => {
-                i128::store(spread.iter().map(|value| value.map_or(0, |(column, row)| column.number(row))).collect()).0
-            }
+        let chunks = result.column(0);
+        let valid = chunks.clone().flat_map(|column| (0..column.rows).map(|row| column.is_valid(row)));
+        let encoding = if function.result().is_text_or_bytes() {
+            table::text(spread(is_called, chunks.flat_map(|column| (0..column.rows).map(column.byte_strings()))))
+        } else {
+            let numbers = chunks.flat_map(|column| (0..column.rows).map(column.numbers()));
+            i128::store(spread(is_called, numbers).collect()).0
         };
-        let column = Column::bounded(function.result().clone(), spread.len(), encoding, function.result().bounds());
-        Ok(Column { validity: Some(Bits::collect(spread.iter().map(Option::is_some))), ..column })
+        let column = Column::bounded(function.result().clone(), is_called.len(), encoding, function.result().bounds());
+        Ok(Column { validity: Some(Bits::collect(spread(is_called, valid))), ..column })
     }
+}
+
+/// The next result for each row that was called for, and a blank for each other.
+fn spread<T: Default>(is_called: &[u64], mut results: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    is_called.iter().map(move |&is_called| if is_called != 0 { results.next() } else { None }.unwrap_or_default())
 }
 
 /// Fills a lane for each of these rows, or for those at these places among them.

@@ -120,16 +120,7 @@ impl Column {
         self.validity.as_ref().is_none_or(|validity| validity.get(row))
     }
 
-    pub(crate) fn number(&self, row: usize) -> i128 {
-        self.numbers()(row)
-    }
-
-    /// A row's text, or else the bytes in which its number is stored.
-    pub(crate) fn bytes(&self, row: usize) -> &[u8] {
-        self.byte_strings()(row)
-    }
-
-    /// This and the next do the same for many rows, and find the column's memory only once.
+    /// Gives the number in any row. It finds the column's memory only once.
     pub(crate) fn numbers(&self) -> impl Fn(usize) -> i128 + Copy {
         let bytes = self.byte_strings();
         move |row| match &self.encoding {
@@ -139,6 +130,7 @@ impl Column {
         }
     }
 
+    /// The same for a row's text, or else for the bytes in which its number is stored.
     pub(crate) fn byte_strings<'a>(&'a self) -> impl Fn(usize) -> &'a [u8] + Copy {
         let mut parts = self.encoding.parts().map(Bytes::host);
         let [first, second] = [(); 2].map(|()| parts.next().unwrap_or_default());

@@ -14,7 +14,7 @@ pub trait Element: Default {
 /// An [`Element`] that owns its value, so that a column can be read as it.
 pub trait OwnedElement: Element {
     #[doc(hidden)]
-    fn read(column: &Column, row: usize) -> Self;
+    fn reader(column: &Column) -> impl Fn(usize) -> Self;
 }
 
 /// No other crate can name this, and so none can implement the traits.
@@ -31,9 +31,12 @@ macro_rules! numbers {
         }
 
         impl OwnedElement for $number {
-            fn read(column: &Column, row: usize) -> Self {
-                let $stored = column.number(row);
-                $read
+            fn reader(column: &Column) -> impl Fn(usize) -> Self {
+                let number = column.numbers();
+                move |row| {
+                    let $stored = number(row);
+                    $read
+                }
             }
         }
     )+};
@@ -62,8 +65,9 @@ impl Element for bool {
 }
 
 impl OwnedElement for bool {
-    fn read(column: &Column, row: usize) -> Self {
-        column.number(row) != 0
+    fn reader(column: &Column) -> impl Fn(usize) -> Self {
+        let number = column.numbers();
+        move |row| number(row) != 0
     }
 }
 
@@ -81,14 +85,16 @@ macro_rules! strings {
 strings!(&str => Type::Text, String => Type::Text, &[u8] => Type::Bytes, Vec<u8> => Type::Bytes);
 
 impl OwnedElement for String {
-    fn read(column: &Column, row: usize) -> Self {
-        Self::from_utf8_lossy(column.bytes(row)).into_owned()
+    fn reader(column: &Column) -> impl Fn(usize) -> Self {
+        let bytes = column.byte_strings();
+        move |row| Self::from_utf8_lossy(bytes(row)).into_owned()
     }
 }
 
 impl OwnedElement for Vec<u8> {
-    fn read(column: &Column, row: usize) -> Self {
-        column.bytes(row).to_vec()
+    fn reader(column: &Column) -> impl Fn(usize) -> Self {
+        let bytes = column.byte_strings();
+        move |row| bytes(row).to_vec()
     }
 }
 

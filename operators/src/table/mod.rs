@@ -227,8 +227,11 @@ impl Table {
         let is_whole = |data_type: &Type| !data_type.is_float() && !data_type.is_text_or_bytes();
         let is_held = is_whole(own) && T::TYPE.digits().is_some() && T::TYPE.bounds().contains(own.bounds());
         require!(*own == T::TYPE || is_held, "`{name}` holds {own}, which cannot be read as {}", T::TYPE);
-        let rows = column.column(0).flat_map(|chunk| (0..chunk.rows).map(move |row| (chunk, row)));
-        Ok(rows.map(|(chunk, row)| chunk.is_valid(row).then(|| T::read(chunk, row))).collect())
+        let values = column.column(0).flat_map(|chunk| {
+            let read = T::reader(chunk);
+            (0..chunk.rows).map(move |row| chunk.is_valid(row).then(|| read(row)))
+        });
+        Ok(values.collect())
     }
 
     /// The chunks of one column.

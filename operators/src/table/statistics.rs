@@ -81,7 +81,7 @@ impl Statistics {
         let sampled = (0..column.rows).step_by(column.rows / 64 + 1).flat_map(|row| row..column.rows.min(row + 2));
         let mut sample = Vec::from_iter(sampled.filter(|&row| column.is_valid(row)));
         sample.dedup();
-        let looks_sorted = column.data_type.is_whole() && sample.is_sorted_by_key(|&row| column.number(row));
+        let looks_sorted = column.data_type.is_whole() && sample.into_iter().map(column.numbers()).is_sorted();
         Self {
             rows: column.rows as u64,
             bounds,
@@ -106,7 +106,7 @@ fn estimate_distinct(column: &Column) -> u64 {
     let count = (rows / 64).clamp(64, MOST_SAMPLED).min(rows);
     // Even steps could fall in with a period of the data, so each row is drawn at random within its step.
     let sampled = (0..count).map(|index| index * rows / count + hasher.hash_one(index) as usize % (rows / count));
-    let values = sampled.clone().filter(|&row| column.is_valid(row)).map(|row| column.bytes(row));
+    let values = sampled.clone().filter(|&row| column.is_valid(row)).map(column.byte_strings());
     let mut hashes = Vec::from_iter(values.map(|value| hasher.hash_one(&value[..value.len().min(HASHED_BYTES)])));
     hashes.sort_unstable();
     let seen = |times: Option<usize>| {
@@ -118,7 +118,8 @@ fn estimate_distinct(column: &Column) -> u64 {
         false => seen(None) + once * once.saturating_sub(1) / (2 * twice + 2),
     };
     // Equal values that lie side by side are seldom sampled twice. But there are no more values than runs of them.
-    let continues_run = |&row: &usize| row > 0 && column.number(row) == column.number(row - 1);
+    let number = column.numbers();
+    let continues_run = |&row: &usize| row > 0 && number(row) == number(row - 1);
     let repeats = if column.data_type.is_text_or_bytes() { 0 } else { sampled.filter(continues_run).count() };
     estimate.min((rows - rows * repeats / count.max(1)).max(seen(None))) as u64
 }

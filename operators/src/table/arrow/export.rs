@@ -88,9 +88,7 @@ fn array(column: &Column, data_type: &Type, wanted: &DataType) -> Result<ArrayRe
         _ if let Type::Carried(carried) = data_type => carried_array(column, carried, wanted)?,
         (Null, _) => new_null_array(wanted, rows),
         (Boolean, Encoding::Bits(bits)) => Arc::new(BooleanArray::new(share_bits(bits, rows), nulls)),
-        (Boolean, _) => {
-            Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows, |row| column.number(row) != 0), nulls))
-        }
+        (Boolean, _) => Arc::new(BooleanArray::new((0..rows).map(column.numbers()).map(|it| it != 0).collect(), nulls)),
         (Utf8 | Binary | Utf8View | BinaryView, _) if heap().len() > BATCH_TEXT_BYTES => {
             return Err(ArrowError::OffsetOverflowError(heap().len()));
         }
@@ -101,7 +99,8 @@ fn array(column: &Column, data_type: &Type, wanted: &DataType) -> Result<ArrayRe
         (Utf8View, _) => Arc::new(StringViewArray::from(array(column, data_type, &Utf8)?.as_string::<i32>())),
         (BinaryView, _) => Arc::new(BinaryViewArray::from(array(column, data_type, &Binary)?.as_binary::<i32>())),
         (&FixedSizeBinary(width), _) => {
-            let values = (0..rows).map(|row| column.is_valid(row).then(|| column.bytes(row)));
+            let bytes = column.byte_strings();
+            let values = (0..rows).map(|row| column.is_valid(row).then(|| bytes(row)));
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(values, width)?)
         }
         (_, encoding) => {
