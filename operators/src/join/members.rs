@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crosslane_kernels::{COUNT_MEMBERS, LIST_MEMBERS};
 use crosslane_runtime::Result;
+use crosslane_runtime::gpu::Grid;
 
 use super::build::Copies;
 use crate::expression::{Program, Register};
@@ -49,8 +50,11 @@ impl Members {
         length: Length,
         [starts, lists]: [u64; 2],
     ) -> Result<()> {
-        let [counting, listing] = [COUNT_MEMBERS, LIST_MEMBERS].map(|file| Instance::new(file, format_args!("u32")));
-        let (rows, grid) = (length.capacity(), launcher.strided(length.capacity()));
+        const THREADS: usize = 256;
+        const ITEMS: usize = 4;
+        let [counting, listing] =
+            [COUNT_MEMBERS, LIST_MEMBERS].map(|file| Instance::new(file, format_args!("{ITEMS}")));
+        let (rows, grid) = (length.capacity(), Grid::new(length.capacity().div_ceil(THREADS * ITEMS), THREADS));
         let (counts, ranks) = (launcher.zeroed(4 * rows)?, launcher.scratch(4 * rows)?);
         // SAFETY: the counts add up to fewer than the rows.
         unsafe {
