@@ -62,7 +62,8 @@ macro_rules! x86_sets {
                     const WIDTH: usize = size_of::<$vector>();
                     assert!(from.len() == to.len() && to.len().is_multiple_of(WIDTH));
                     assert!(to.as_ptr().addr().is_multiple_of(WIDTH));
-                    for (from, to) in from.chunks_exact(WIDTH).zip(to.chunks_exact_mut(WIDTH)) {
+                    for (index, to) in to.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate() {
+ let from = &from[index * WIDTH..][..WIDTH];
                         // SAFETY: `self` proves the instructions, and the target is an aligned vector.
                         unsafe { $store(to.as_mut_ptr().cast(), from.as_ptr().cast::<$vector>().read_unaligned()) };
                     }

@@ -1,13 +1,14 @@
 //! Partitions stored rows on all CPUs, in one pass. Blocks of rows first count their digits, which tells each where it
 //! may write, and then move one column after another.
 
+use std::slice::from_raw_parts_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use crosslane_runtime::Result;
 
 use super::Digits;
-use crate::cpu::prefetch_far;
+use crate::cpu::{Isa, Vectorised, finish_streaming, store_scattered};
 use crate::pipeline::parallel::{Atomic, allocate, for_blocks, shared};
 use crate::pipeline::{Context, Stored};
 use crate::row::{Payload, with_type};
@@ -20,7 +21,7 @@ const MOST_BITS: u32 = 12;
 pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Result<Vec<Bytes>> {
     let (widths, digits) = (rows.widths(), Digits { bits: digits.bits.min(MOST_BITS), ..digits });
     // A block's run in each partition should be many cache lines long.
-    let (fanout, block_rows) = (1 << digits.bits, (128 << digits.bits).max(1 << 14));
+    let (fanout, block_rows) = (1 << digits.bits, (256 << digits.bits).max(1 << 14));
     let blocks_of = |column: usize| {
         Vec::from_iter(rows.pieces(column).flat_map(|it| it.host().chunks(block_rows * widths[column])))
     };
@@ -52,7 +53,8 @@ pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Res
             let output = shared::<A>(&mut output)?;
             for_blocks(context, &first_rows, &|block| {
                 let cursors = counts[block * fanout..][..fanout].iter().zip(&bounds).map(|(before, start)| start + before);
-                scatter(typed(blocks[block]), &all_digits[first_rows[block]..], cursors.collect(), output);
+                let (values, digits) = (typed(blocks[block]), &all_digits[first_rows[block]..]);
+                context.core.instructions.run(Scatter { values, digits, starts: cursors.collect(), output });
             })
         }, 1 => AtomicU8, 2 => AtomicU16, 4 => AtomicU32, _ => AtomicU64)?;
         Ok(output.into())
@@ -60,12 +62,48 @@ pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Res
     widths.iter().enumerate().map(moved).collect()
 }
 
-fn scatter<A: Atomic>(values: &[A::Plain], digits: &[u16], mut cursors: Vec<usize>, output: &[A]) {
-    for (&value, &digit) in values.iter().zip(digits) {
-        let cursor = &mut cursors[usize::from(digit)];
-        // The hardware cannot follow so many streams, and a store that misses holds up those behind it.
-        prefetch_far(output.as_ptr().wrapping_add(*cursor + 64 / size_of::<A>()), 1);
-        output[*cursor].set(value.into());
-        *cursor += 1;
+/// Moves one block of a column. Values collect in a buffer for each partition, and leave as whole cache lines past the
+/// cache, so that the output is not read first.
+struct Scatter<'a, A: Atomic> {
+    values: &'a [A::Plain],
+    digits: &'a [u16],
+    /// Where the block's run begins in each partition.
+    starts: Vec<usize>,
+    output: &'a [A],
+}
+
+impl<A: Atomic> Vectorised for Scatter<'_, A> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, isa: impl Isa) {
+        let length = (64 / size_of::<A>()).max(16);
+        let (mut cursors, mut buffers) = (self.starts.clone(), bytemuck::zeroed_vec(self.starts.len() * length));
+        // The lines at the two ends of a run are shared with other blocks.
+        let write_each = |digit: usize, end: usize, buffer: &[A::Plain]| {
+            let rows = self.starts[digit].max(end.saturating_sub(1) / length * length)..end;
+            rows.for_each(|row| self.output[row].set(buffer[row % length].into()));
+        };
+        for (&value, &digit) in self.values.iter().zip(self.digits) {
+            let (digit, row) = (usize::from(digit), cursors[usize::from(digit)]);
+            let buffer = &mut buffers[digit * length..][..length];
+            // A full buffer leaves when the next value comes. Reading it at once would wait for the store that filled it.
+            if row % length == 0 {
+                std::hint::cold_path();
+                if row < self.starts[digit] + length {
+                    write_each(digit, row, buffer);
+                } else {
+                    let lines = self.output[row - length..row].as_ptr().cast_mut().cast();
+                    // SAFETY: atomics may be written through a shared reference, and no other block has these rows.
+                    isa.stream(bytemuck::cast_slice(buffer), unsafe { from_raw_parts_mut(lines, size_of_val(buffer)) });
+                }
+            }
+            store_scattered(&mut buffer[row % length], value);
+            cursors[digit] += 1;
+        }
+        finish_streaming();
+        for (digit, (&end, buffer)) in cursors.iter().zip(buffers.chunks(length)).enumerate() {
+            write_each(digit, end, buffer);
+        }
     }
 }
