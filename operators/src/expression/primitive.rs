@@ -7,7 +7,7 @@ use super::scalar::*;
 use super::vector::Lane;
 use super::{Class, Vector};
 use crate::InstructionSet;
-use crate::cpu::{Isa, Vectorised};
+use crate::cpu::{Isa, Vectorised, prefetch_far};
 use crate::table::typed;
 
 struct Loop<'a> {
@@ -15,6 +15,35 @@ struct Loop<'a> {
     arguments: &'a [&'a Vector],
     result: &'a mut Vector,
     rows: usize,
+}
+
+impl Loop<'_> {
+    /// Starts to load what it will read of a large array. A load that misses holds up all that follow, and so overlaps
+    /// with few other misses where most loads hit, as in a partition. A prefetch holds up nothing.
+    #[inline(always)]
+    fn prefetch(&self) {
+        const CACHED_BYTES: usize = 4 << 20;
+        let array = match self.primitive {
+            Primitive::LookUp32 | Primitive::LookUp | Primitive::HomeEntry => 0,
+            Primitive::FindRow => 1,
+            _ => return,
+        };
+        // SAFETY: promised to `Primitive::run`.
+        let array = self.arguments[array].lanes(self.rows).first().map(|&lane| unsafe { <&[u8]>::load(lane) });
+        let Some(array) = array.filter(|array| array.len() > CACHED_BYTES) else { return };
+        let lanes = |argument: usize| self.arguments[argument].lanes::<u64>(self.rows);
+        let fetch =
+            |width: usize, index: usize| prefetch_far(array.as_ptr().wrapping_add(width.wrapping_mul(index)), 1);
+        match self.primitive {
+            Primitive::LookUp32 => lanes(1).iter().for_each(|&index| fetch(4, index as usize)),
+            Primitive::LookUp => lanes(1).iter().for_each(|&index| fetch(8, index as usize)),
+            Primitive::HomeEntry => {
+                let seed = lanes(2)[0];
+                lanes(1).iter().for_each(|&key| fetch(8, Sought::new(key, &[], seed).home(array.len() / 8)));
+            }
+            _ => lanes(4).iter().for_each(|&entry| fetch(8, (entry as u32).saturating_sub(1) as usize)),
+        }
+    }
 }
 
 macro_rules! primitives {
@@ -46,6 +75,7 @@ macro_rules! primitives {
 
             #[inline(always)]
             fn run(self, _: impl Isa) {
+                self.prefetch();
                 match (self.primitive, self.arguments) {
                     $((Primitive::$name, [$($argument),+]) => {
                         $(let $argument = $argument.lanes(self.rows);)+

@@ -41,17 +41,51 @@ impl Keys {
         home: impl Fn(u64) -> usize + Sync,
         is_new: impl Fn(u32, u64) -> bool + Sync,
     ) -> Result<bool> {
+        self.insert_ranges(context, |rows| {
+            let (place, mut are_new) = (|word| places.as_ptr().wrapping_add(home(word)), true);
+            self.for_each(rows, place, |row, word| are_new &= is_new(row as u32, word));
+            are_new
+        })
+    }
+
+    fn insert_ranges(&self, context: &Context, are_new: impl Fn(Range<usize>) -> bool + Sync) -> Result<bool> {
+        const MOST_ROWS: usize = 1 << 15;
         let has_repeats = AtomicBool::new(false);
         for_ranges(context, self.rows(), &|rows| {
-            let mut are_new = true;
-            self.for_each(
-                rows,
-                |word| places.as_ptr().wrapping_add(home(word)),
-                |row, word| are_new &= is_new(row as u32, word),
-            );
-            has_repeats.fetch_or(!are_new, Relaxed);
+            let blocks = rows.clone().step_by(MOST_ROWS).map(|start| start..rows.end.min(start + MOST_ROWS));
+            has_repeats.fetch_or(blocks.map(|block| usize::from(!are_new(block))).sum::<usize>() > 0, Relaxed);
         })?;
         Ok(has_repeats.into_inner())
+    }
+}
+
+struct Direct<'a> {
+    bits: &'a [AtomicU32],
+    /// There are none if the join needs no rows.
+    representatives: &'a [AtomicU32],
+}
+
+impl Direct<'_> {
+    /// Says whether all of their keys were new. Those of sorted or partitioned rows lie close together, so their bits are
+    /// gathered first and take one atomic for each word. Any row that thinks itself first may then stand for its key.
+    fn insert(&self, keys: &Keys, rows: Range<usize>) -> bool {
+        let (mut least, mut most, mut are_new) = (usize::MAX, 0, true);
+        with_type!(key K = keys.width, for key in &typed::<K>(keys.words.host())[rows.clone()] {
+            (least, most) = (least.min(key.widen() as usize / 32), most.max(key.widen() as usize / 32));
+        });
+        let mut gathered = vec![0u32; if most - least < rows.len() { most - least + 1 } else { 0 }];
+        let place = |key| self.representatives.as_ptr().wrapping_add((key as usize).min(self.representatives.len()));
+        keys.for_each(rows, place, |row, key| {
+            let (word, bit) = (key as usize / 32, 1u32 << (key % 32));
+            let is_new = match gathered.get_mut(word - least) {
+                Some(own) => std::mem::replace(own, *own | bit) & bit == 0,
+                None => self.bits[word].load(Relaxed) & bit == 0 && self.bits[word].fetch_or(bit, Relaxed) & bit == 0,
+            };
+            self.representatives.get(key as usize).filter(|_| is_new).inspect(|it| it.store(row as u32, Relaxed));
+            are_new &= is_new;
+        });
+        let words = gathered.into_iter().zip(&self.bits[least..]).filter(|(own, _)| *own != 0);
+        words.fold(are_new, |so_far, (own, word)| word.fetch_or(own, Relaxed) & own == 0 && so_far)
     }
 }
 
@@ -63,14 +97,8 @@ pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool
     // Each reads before it writes, so that the cores do not fight over the cache line of a frequent key.
     let has_repeats = match keys.layout {
         Layout::Direct { .. } => {
-            let (bits, representatives) = (shared::<AtomicU32>(&mut first)?, shared::<AtomicU32>(&mut second)?);
-            let is_new = |row, key: u64| {
-                let (word, bit) = (&bits[key as usize / 32], 1u32 << (key % 32));
-                let is_new = word.load(Relaxed) & bit == 0 && word.fetch_or(bit, Relaxed) & bit == 0;
-                representatives.get(key as usize).filter(|_| is_new).inspect(|place| place.store(row, Relaxed));
-                is_new
-            };
-            keys.insert_all(context, representatives, |key| (key as usize).min(representatives.len()), is_new)
+            let table = Direct { bits: shared(&mut first)?, representatives: shared(&mut second)? };
+            keys.insert_ranges(context, |rows| table.insert(keys, rows))
         }
         Layout::Linear { slots: count, filter_words } => {
             let (slots, filter) = (shared::<AtomicU64>(&mut first)?, shared::<AtomicU64>(&mut second)?);
