@@ -1,20 +1,21 @@
 #!/usr/bin/env bash
-# Runs operators/tests/numa.rs on a real Linux kernel with three NUMA nodes, under QEMU: two sockets
-# of two CPUs each, and a node with memory alone. It needs no virtualisation support.
+# Runs the tests in modules named `in_guest` on a real Linux kernel with three NUMA nodes, under QEMU:
+# two sockets of two CPUs each, and a node with memory alone. It needs no virtualisation support.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-test=$(cargo test --workspace --test numa --no-run --message-format=json-render-diagnostics |
-    sed -n 's/.*"executable":"\([^"]*\/numa-[^"]*\)".*/\1/p')
+built=$(cargo test --workspace --test numa --test command --no-run --message-format=json-render-diagnostics)
 kernel=${GUEST_KERNEL:-$(printf '%s\n' /boot/vmlinuz-*-cloud-amd64 | sort -V | tail -n 1)}
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 root=$work/root
 mkdir -p "$root"/{bin,dev,proc,sys,tmp}
-strip -o "$root/bin/numa" "$test"
+for program in numa command crosslane; do
+    strip -o "$root/bin/$program" "$(sed -n "s/.*\"executable\":\"\([^\"]*\/$program[-0-9a-f]*\)\".*/\1/p" <<<"$built")"
+done
 cp "$(command -v busybox)" "$root/bin"
-{ ldd "$test" "$root/bin/busybox" 2>/dev/null || true; } | grep -o '/[^ ]*\.so[^ ]*' | sort -u | xargs cp --parents -L -t "$root"
+{ ldd "$root"/bin/* 2>/dev/null || true; } | grep -o '/[^ ]*\.so[^ ]*' | sort -u | xargs cp --parents -L -t "$root"
 cat >"$root/init" <<'INIT'
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -24,7 +25,9 @@ mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 echo '+cpuset +memory +hugetlb' >/sys/fs/cgroup/cgroup.subtree_control
 echo 8 >/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
-numa --ignored --test-threads=1 --color=never && echo 'guest: passed'
+export CROSSLANE_BIN=/bin/crosslane
+run() { /bin/$1 --ignored --test-threads=1 --color=never in_guest; }
+run numa && run command && echo 'guest: passed'
 poweroff -f
 INIT
 chmod +x "$root/init"

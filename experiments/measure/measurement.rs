@@ -22,12 +22,15 @@ pub(crate) struct Measurement {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) not_native: Option<Vec<serde_json::Value>>,
     pub(crate) seconds: Seconds,
-    /// These and the next five are those of the median sample.
+    /// These and the next six are those of the median sample.
     pub(crate) phases: Vec<Phase>,
     pub(crate) workers: Vec<Worker>,
     pub(crate) devices: String,
     pub(crate) fallback: Option<String>,
     pub(crate) transfers: Vec<String>,
+    /// Stored results may lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) link_bytes: Option<u64>,
     pub(crate) decisions: BTreeMap<String, String>,
     pub(crate) placement: BTreeMap<String, Obtained>,
     pub(crate) scratch_bytes: Scratch,
@@ -110,6 +113,7 @@ impl Measurement {
         self.devices = report.devices.to_string();
         self.fallback = report.fallback.clone();
         self.transfers = report.transfers.iter().map(ToString::to_string).collect();
+        self.link_bytes = Some(report.link_bytes);
         self.decisions = report.decisions.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         report
     }

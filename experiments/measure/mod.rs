@@ -75,6 +75,9 @@ impl<'a> Bench<'a> {
         if matches!(common.devices, Devices::Gpu | Devices::CpuAndGpu) {
             runtime.check_cuda()?;
             runtime.gpu(common.first_gpu)?;
+        } else if common.devices == Devices::Auto && matches!(purpose, Purpose::Samples { .. }) {
+            // A short query would not start a GPU by itself. Starting one is set-up, and `auto` does without if it fails.
+            _ = runtime.check_cuda().and_then(|()| runtime.gpu(common.first_gpu));
         }
         Ok(Self {
             runtime,

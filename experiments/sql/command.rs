@@ -101,7 +101,8 @@ pub(crate) fn sql(options: &Options) -> Result<()> {
 impl<'a> Shell<'a> {
     fn new(options: &'a Options) -> Result<Self> {
         const EXPERIMENT: &str = "[[experiment]]\nname = 'sql'\nverify = false\nflush_l2 = false";
-        const OWN_KEYS: &[&str] = &["tables", "engine", "load", "encode", "result_memory", "scale", "input"];
+        const OWN_KEYS: &[&str] =
+            &["tables", "engine", "load", "encode", "result_memory", "gpu_cache", "scale", "input"];
         const OF_SWEEPS: &[&str] = &["operator", "sweep", "repetitions", "warmup", "noise", "time_limit", "timeout"];
         let settings = options.tables.iter().cloned().chain(options.tpch.map(|scale| format!("scale={scale:?}")));
         let settings = Vec::from_iter(settings.chain(options.settings.clone()));
@@ -133,7 +134,9 @@ impl<'a> Shell<'a> {
         {
             tables.push(NamedTable::parse(name, seed, keys, &common, false)?);
         }
-        let mut database = Database::new(&Settings::parse(keys, &common)?, &runtime, &common);
+        let mut settings = Settings::parse(keys, &common)?;
+        settings.gpu_cache.get_or_insert(u64::MAX);
+        let mut database = Database::new(&settings, &runtime, &common);
         tables.iter().try_for_each(|table| database.add(&Store::new(table, &runtime, common.verify)))?;
         let script = options.file.iter().map(|path| Listing::leniently("".as_ref(), &path.to_string_lossy()).into());
         let inputs = tables.iter().filter_map(NamedTable::listing).cloned().chain(script).collect();

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use arrow_schema::Field;
 use crosslane_runtime::Runtime;
+use crosslane_runtime::memory::GpuCache;
 use crosslane_sql::{Data, Engine, Mode, Prepared, Rows, Session, Statement};
 
-use crate::config::{Common, Keys, PlacementKeys};
+use crate::config::{Bytes, Common, Keys, PlacementKeys};
 use crate::data::{Store, Table};
 use crate::failure::{Failure, Result};
 use crate::measure::Bench;
@@ -20,6 +21,8 @@ const ENGINES: &[(&str, Mode)] =
 pub(crate) struct Settings {
     mode: Mode,
     result_memory: Option<PlacementKeys>,
+    /// The most that the session keeps of its tables on each GPU, if that was set.
+    pub(super) gpu_cache: Option<u64>,
 }
 
 pub(crate) struct Database {
@@ -33,14 +36,15 @@ pub(crate) struct Database {
 impl Settings {
     pub(crate) fn parse(keys: &Keys, common: &Common) -> Result<Self> {
         let mode = keys.choice("engine", ENGINES)?.unwrap_or_default();
-        Ok(Self { mode, result_memory: PlacementKeys::parse_table(keys, "result_memory", common)? })
+        let gpu_cache = keys.get("gpu_cache")?.map(|Bytes(bytes)| bytes);
+        Ok(Self { mode, result_memory: PlacementKeys::parse_table(keys, "result_memory", common)?, gpu_cache })
     }
 
     pub(crate) fn session(&self, runtime: &Runtime, common: &Common) -> Session {
         let engine =
             Engine::new(runtime).execution(common.execution.clone()).tuning(common.tuning.clone()).mode(self.mode);
         let engine = self.result_memory.iter().map(|keys| keys.resolve(runtime)).fold(engine, Engine::result_memory);
-        Session::new(engine).folder(&common.folder)
+        Session::new(engine.cache(GpuCache::new(self.gpu_cache.unwrap_or(0)))).folder(&common.folder)
     }
 }
 
@@ -52,7 +56,7 @@ pub(crate) fn check_output(query: &Prepared, common: &Common) -> Result<(), Stri
 
 impl Database {
     pub(crate) fn new(settings: &Settings, runtime: &Runtime, common: &Common) -> Self {
-        let baseline = || Settings { mode: Mode::DataFusion, result_memory: None }.session(runtime, common);
+        let baseline = || Settings { mode: Mode::DataFusion, ..Settings::default() }.session(runtime, common);
         let (session, is_baseline) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
         Self { session, is_baseline, reference: common.verify.then(baseline), stores: Vec::new() }
     }

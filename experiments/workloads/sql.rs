@@ -14,7 +14,8 @@ use crate::failure::{Failure, Result};
 use crate::measure::Bench;
 use crate::sql::{Database, Settings};
 
-pub(crate) const KEYS: &[&str] = &["query", "query_file", "tables", "engine", "load", "encode", "result_memory"];
+pub(crate) const KEYS: &[&str] =
+    &["query", "query_file", "tables", "engine", "load", "encode", "result_memory", "gpu_cache"];
 pub(crate) const PHASES: &[&str] = &["pipeline"];
 
 pub(super) const OPERATOR: Operator = Operator::new("sql", KEYS, parse).phases(PHASES);

@@ -18,7 +18,7 @@ use crate::failure::Result;
 use crate::measure::Bench;
 use crate::sql::Settings;
 
-const KEYS: &[&str] = &["scale", "input", "engine", "encode"];
+const KEYS: &[&str] = &["scale", "input", "engine", "encode", "gpu_cache"];
 
 macro_rules! operators {
     ($($number:literal)+) => {

@@ -205,4 +205,23 @@ mod in_guest {
         }
         assert_eq!(Vec::from_iter(rows_by_location.into_values()), [1 << 20; 3], "results land beside their input");
     }
+
+    #[test]
+    #[ignore = "needs the NUMA guest"]
+    fn a_query_is_right_across_nodes() -> Result<(), Error> {
+        use crosslane_operators::query::{Aggregate, Column, JoinKind, On, Query, Storage, Table, column};
+        const ROWS: i64 = 1 << 21;
+        let (runtime, spread) = (Runtime::new()?, Storage::new(on(Numa::Shares(vec![(0, 1), (1, 1), (2, 1)]))));
+        let facts = Table::new([("key", Column::new((0..ROWS).map(|row| row % 4096 * 1_000_003)))])?;
+        let ids = (0..2048i64).map(|id| id * 1_000_003);
+        let kinds = Table::new([("id", Column::new(ids)), ("kind", Column::new((0..2048i64).map(|id| id % 4)))])?;
+        let outcome = Query::scan(&facts.store(&runtime, &spread)?)
+            .join(Query::scan(&kinds), JoinKind::Inner, On::keys([(column("key"), column("id"))]))?
+            .group([("kind", column("kind"))], [("rows", Aggregate::count_rows())])?
+            .run(&runtime, &Execution::default())?;
+        assert_eq!(outcome.value.to_vec("rows")?, [Some(ROWS / 8); 4]);
+        let workers = Vec::from_iter(outcome.report.rows_by_processor().into_keys());
+        assert_eq!(workers, [Processor::Cpu { node: 0 }, Processor::Cpu { node: 1 }]);
+        Ok(())
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::gpu::{Compilers, Context, Gpu, Nvrtc, driver};
 use crate::memory::{Buffer, HostAllocator, Memory, Placement, Pool};
-use crate::schedule::{Threads, Timeline, Timings};
+use crate::schedule::{Threads, Timeline, Timings, Turns};
 use crate::topology::Topology;
 use crate::{Error, Pod, Result, require};
 
@@ -22,7 +22,13 @@ use crate::{Error, Pod, Result, require};
 /// # Ok::<(), crosslane_runtime::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
+pub struct Runtime {
+    shared: Arc<Shared>,
+    account: Option<Arc<Account>>,
+}
+
+/// Counts so many bytes until what it gives is dropped, or refuses them.
+type Account = dyn Fn(u64) -> Result<Box<dyn Send + Sync>> + Send + Sync;
 
 struct Shared {
     compilers: Compilers,
@@ -30,6 +36,7 @@ struct Shared {
     threads: Threads,
     timings: Timings,
     timeline: Timeline,
+    turns: Turns,
     pageable: Pool,
     pinned: Pool,
     gpus: OnceLock<Vec<OnceLock<Gpu>>>,
@@ -45,21 +52,41 @@ impl Runtime {
     pub fn with_topology(topology: Topology) -> Self {
         let topology = Arc::new(topology);
         let host = HostAllocator::new(topology.clone());
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             compilers: Compilers::default(),
             threads: Threads::new(topology.clone()),
             pageable: Pool::new(Memory::Pageable, host.clone()),
             pinned: Pool::new(Memory::Pinned, host),
             timings: Timings::default(),
             timeline: Timeline::default(),
+            turns: Turns::default(),
             gpus: OnceLock::new(),
             topology,
-        }))
+        });
+        Self { shared, account: None }
+    }
+
+    /// The same runtime, but each buffer that is allocated through this one in the host's memory is first put to `reserve`.
+    /// That may refuse so many bytes. What it gives otherwise is dropped with the buffer.
+    ///
+    /// ```
+    /// use crosslane_runtime::memory::{Memory, Placement};
+    /// use crosslane_runtime::{Error, Runtime};
+    ///
+    /// let small = |bytes| if bytes <= 100 { Ok(()) } else { Err(Error::out_of_memory(Memory::Pageable, bytes, 100)) };
+    /// assert!(Runtime::new()?.accounted(small).buffer::<u8>(101, &Placement::pageable()).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn accounted<Reservation: Send + Sync + 'static>(
+        &self,
+        reserve: impl Fn(u64) -> Result<Reservation> + Send + Sync + 'static,
+    ) -> Self {
+        Self { shared: self.shared.clone(), account: Some(Arc::new(move |bytes| Ok(Box::new(reserve(bytes)?)))) }
     }
 
     /// The machine.
     pub fn topology(&self) -> &Topology {
-        &self.0.topology
+        &self.shared.topology
     }
 
     /// How many GPUs CUDA sees: at least one, or an error that says why there are none.
@@ -88,7 +115,7 @@ impl Runtime {
         if let Some(gpu) = slot.get() {
             return Ok(gpu);
         }
-        let gpu = Gpu::new(Context::primary(ordinal)?, &self.0.topology)?;
+        let gpu = Gpu::new(Context::primary(ordinal)?, &self.shared.topology)?;
         Ok(slot.get_or_init(|| gpu))
     }
 
@@ -98,7 +125,7 @@ impl Runtime {
     /// The context must be valid, and outlive this runtime and everything made from it.
     pub unsafe fn adopt_context(&self, context: *mut c_void) -> Result<&Gpu> {
         // SAFETY: passed on to the caller.
-        let gpu = Gpu::new(unsafe { Context::adopt(context) }?, &self.0.topology)?;
+        let gpu = Gpu::new(unsafe { Context::adopt(context) }?, &self.shared.topology)?;
         let ordinal = gpu.ordinal();
         require!(
             self.gpu_slot(ordinal)?.set(gpu).is_ok(),
@@ -109,7 +136,7 @@ impl Runtime {
 
     fn gpu_slot(&self, ordinal: usize) -> Result<&OnceLock<Gpu>> {
         let count = self.gpu_count()?;
-        let slots = self.0.gpus.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
+        let slots = self.shared.gpus.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
         slots.get(ordinal).ok_or_else(|| {
             Error::unavailable(format!("there is no GPU {ordinal}"), format!("CUDA sees GPUs 0 to {}", count - 1))
         })
@@ -117,14 +144,14 @@ impl Runtime {
 
     /// The GPUs that have been used so far.
     pub fn open_gpus(&self) -> impl Iterator<Item = &Gpu> {
-        self.0.gpus.get().into_iter().flatten().filter_map(OnceLock::get)
+        self.shared.gpus.get().into_iter().flatten().filter_map(OnceLock::get)
     }
 
     /// The pool that serves a placement.
     pub fn pool(&self, placement: &Placement) -> Result<&Pool> {
         Ok(match placement.memory {
-            Memory::Pageable => &self.0.pageable,
-            Memory::Pinned => &self.0.pinned,
+            Memory::Pageable => &self.shared.pageable,
+            Memory::Pinned => &self.shared.pinned,
             on_gpu => self.gpu(placement.gpu)?.pool(on_gpu),
         })
     }
@@ -133,7 +160,18 @@ impl Runtime {
     pub fn buffer<T: Pod>(&self, len: usize, placement: &Placement) -> Result<Buffer<T>> {
         let gpu = (placement.memory != Memory::Pageable).then(|| self.gpu(placement.gpu)).transpose()?;
         let placement = placement.resolve(self.topology(), gpu.map(Gpu::node))?;
-        self.pool(&placement)?.allocate(len, placement, gpu.map(Gpu::context))
+        let (pool, bytes) = (self.pool(&placement)?, (len as u64).saturating_mul(size_of::<T>() as u64));
+        let allocate = || pool.allocate(len, placement.clone(), gpu.map(Gpu::context));
+        if matches!(placement.memory, Memory::Pageable | Memory::Pinned) {
+            let reservation = self.account.as_ref().filter(|_| len > 0).map(|reserve| reserve(bytes)).transpose()?;
+            return Ok(reservation.into_iter().fold(allocate()?, Buffer::charged));
+        }
+        loop {
+            match allocate() {
+                Err(Error::OutOfMemory { .. }) if gpu.is_some_and(|gpu| gpu.caches().evict(bytes) > 0) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A buffer that holds a copy of `values`.
@@ -143,10 +181,11 @@ impl Runtime {
         Ok(buffer)
     }
 
-    /// Returns the unused memory of every pool to the system.
+    /// Returns the unused memory of every pool to the system, and empties the [caches](crate::memory::GpuCache).
     pub fn trim(&self) {
+        self.open_gpus().for_each(|gpu| _ = gpu.caches().evict(u64::MAX));
         let on_gpus = self.open_gpus().map(|gpu| gpu.pool(Memory::Device));
-        [&self.0.pageable, &self.0.pinned].into_iter().chain(on_gpus).for_each(Pool::trim);
+        [&self.shared.pageable, &self.shared.pinned].into_iter().chain(on_gpus).for_each(Pool::trim);
     }
 
     /// Calls `work` with the index of each of `cpus`, on the worker pinned to that CPU, and waits.
@@ -165,7 +204,7 @@ impl Runtime {
 
     /// The bytes of host memory that can still be had, on the allowed nodes and within the cgroup's limit.
     pub fn free_host_memory(&self) -> u64 {
-        let idle = self.0.pageable.usage().idle() + self.0.pinned.usage().idle();
+        let idle = self.shared.pageable.usage().idle() + self.shared.pinned.usage().idle();
         crate::memory::host_available(self.topology()) + idle
     }
 
@@ -175,19 +214,23 @@ impl Runtime {
     }
 
     pub(crate) fn compilers(&self) -> &Compilers {
-        &self.0.compilers
+        &self.shared.compilers
     }
 
     pub(crate) fn threads(&self) -> &Threads {
-        &self.0.threads
+        &self.shared.threads
     }
 
     pub(crate) fn timeline(&self) -> &Timeline {
-        &self.0.timeline
+        &self.shared.timeline
+    }
+
+    pub(crate) fn turns(&self) -> &Turns {
+        &self.shared.turns
     }
 
     pub(crate) fn timings(&self) -> &Timings {
-        &self.0.timings
+        &self.shared.timings
     }
 }
 

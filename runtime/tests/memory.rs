@@ -1,7 +1,10 @@
 //! One conformance suite, over every kind of memory. Each test has a runtime of its own.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use crosslane_runtime::gpu::{Grid, Source};
-use crosslane_runtime::memory::{ALIGNMENT, Advice, Buffer, Location, Memory, Numa, Pages, Placement};
+use crosslane_runtime::memory::{ALIGNMENT, Advice, Buffer, DeviceAllocator, Location, Memory, Numa, Pages, Placement};
 use crosslane_runtime::{Error, Runtime};
 
 const LENGTHS: [usize; 6] = [0, 1, 63, 4097, 524_288, 1_500_001];
@@ -150,4 +153,54 @@ fn prefetch_and_advice_keep_the_contents() {
         assert!(buffer.as_slice().unwrap() == pattern(1 << 20, 1));
     }
     assert!(Buffer::from(vec![1u8]).view().prefetch(Location::Host).is_err());
+}
+
+/// Hands out the parts of one buffer in turn, and counts the bytes that are out.
+struct Arena {
+    memory: Buffer<u8>,
+    used: AtomicUsize,
+    lent: Arc<AtomicUsize>,
+}
+
+// SAFETY: no part is handed out twice.
+unsafe impl DeviceAllocator for Arena {
+    fn allocate(&self, bytes: usize) -> Option<u64> {
+        let start =
+            self.used.try_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&end| end <= self.memory.len()));
+        start
+            .ok()
+            .inspect(|_| _ = self.lent.fetch_add(bytes, Relaxed))
+            .map(|start| (self.memory.address() + start) as u64)
+    }
+
+    unsafe fn free(&self, _: u64, bytes: usize) {
+        self.lent.fetch_sub(bytes, Relaxed);
+    }
+
+    fn free_bytes(&self) -> u64 {
+        (self.memory.len() - self.used.load(Relaxed)) as u64
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn device_memory_can_come_from_the_programs_allocator() {
+    let (runtime, device, lent) = (Runtime::new().unwrap(), Placement::device(0), Arc::<AtomicUsize>::default());
+    let arena = |bytes| Arena {
+        memory: Runtime::new().unwrap().buffer(bytes, &device).unwrap(),
+        used: 0.into(),
+        lent: lent.clone(),
+    };
+    runtime.gpu(0).unwrap().use_allocator(arena(1 << 20)).unwrap();
+    let buffer = runtime.buffer_from(&pattern(1 << 16, 0)[..], &device).unwrap();
+    assert!(buffer.to_vec().unwrap() == pattern(1 << 16, 0));
+    assert_eq!((lent.load(Relaxed), runtime.gpu(0).unwrap().free_memory()), (1 << 18, Ok(3 << 18)));
+    assert_eq!(
+        runtime.buffer::<u8>(1 << 20, &device).unwrap_err(),
+        Error::out_of_memory(Memory::Device, 1 << 20, 3 << 18)
+    );
+    drop(buffer);
+    assert_eq!(lent.load(Relaxed), 0);
+    let second = runtime.gpu(0).unwrap().use_allocator(arena(256)).unwrap_err();
+    assert_eq!(second.to_string(), "GPU 0 already has an allocator of the program's");
 }

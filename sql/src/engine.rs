@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crosslane_operators::Tuning;
 use crosslane_operators::query::{Query, Table};
-use crosslane_runtime::memory::Placement;
+use crosslane_runtime::memory::{GpuCache, Placement};
 use crosslane_runtime::schedule::{Execution, Outcome};
 use crosslane_runtime::{Result, Runtime};
 use datafusion::prelude::SessionContext;
@@ -33,18 +33,24 @@ pub struct Engine {
     pub(crate) mode: Mode,
     pub(crate) result_memory: Option<Placement>,
     tuning: Tuning,
+    cache: GpuCache,
 }
 
 impl Engine {
     /// It chooses its devices for each query.
     pub fn new(runtime: &Runtime) -> Self {
         let (execution, mode, tuning) = Default::default();
-        Self { runtime: runtime.clone(), execution, mode, result_memory: None, tuning }
+        Self { runtime: runtime.clone(), execution, mode, result_memory: None, tuning, cache: GpuCache::new(u64::MAX) }
     }
 
     /// Sets the devices, the budget and the transfer method.
     pub fn execution(self, execution: Execution) -> Self {
         Self { execution, ..self }
+    }
+
+    /// Keeps the host's columns that queries read often in this cache. By default it has one that may fill half of the budget.
+    pub fn cache(self, cache: GpuCache) -> Self {
+        Self { cache, ..self }
     }
 
     /// Says what is left to DataFusion.
@@ -108,7 +114,7 @@ impl Engine {
 
     pub(crate) fn run(&self, query: Query, result_memory: Option<Placement>) -> Result<Outcome<Table>> {
         let query = result_memory.into_iter().fold(query, Query::result_memory);
-        query.tuning(self.tuning.clone()).run(&self.runtime, &self.execution)
+        query.tuning(self.tuning.clone()).run(&self.runtime, &self.execution.clone().cache(self.cache.clone()))
     }
 }
 

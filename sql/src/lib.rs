@@ -18,6 +18,7 @@ mod lower;
 pub mod names;
 mod nulls;
 mod plan;
+mod pool;
 mod prepared;
 mod rows;
 mod scan;

@@ -15,7 +15,7 @@ use crate::files::File;
 use crate::plan::{CrosslaneExec, Plan, Reports, is_one_fragment};
 use crate::scan::rows_in_files;
 use crate::session::wait;
-use crate::{Data, NotNative, Rows, Session, ambiguity, not_native};
+use crate::{Data, NotNative, Rows, Session, ambiguity, not_native, pool};
 
 /// A statement that has been parsed, bound and optimised. It keeps no rows from one run to the next.
 #[derive(Clone)]
@@ -111,9 +111,10 @@ impl Prepared {
 
     /// Runs it. A native query on registered tables leaves its result where they are, and any other on the host.
     pub fn run(&self) -> Result<Outcome<Rows>> {
-        let engine = &self.session.engine;
         match &self.standalone {
             Some(query) => {
+                let mut engine = self.session.engine.clone();
+                engine.runtime = pool::accounted(&engine.runtime, &self.session.context.runtime_env().memory_pool);
                 let outcome = engine.run(query.clone(), engine.result_memory.clone())?;
                 Ok(outcome.map(|table| Rows { schema: self.schema.clone(), data: Data::Table(table) }))
             }
@@ -168,6 +169,7 @@ fn combine(mut all: Report, next: Report) -> Report {
     all.devices = if all.devices == next.devices { all.devices } else { Devices::CpuAndGpu };
     all.fallback = all.fallback.or(next.fallback);
     all.peak_gpu_bytes = all.peak_gpu_bytes.max(next.peak_gpu_bytes);
+    all.link_bytes += next.link_bytes;
     all.decisions.extend(next.decisions);
     all.transfers
         .extend(Vec::from_iter(next.transfers.into_iter().filter(|transfer| !all.transfers.contains(transfer))));

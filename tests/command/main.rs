@@ -1,5 +1,6 @@
 //! The command, end to end.
 
+mod capped;
 mod common;
 mod csv;
 mod files;

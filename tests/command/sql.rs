@@ -212,3 +212,15 @@ fn long_text_is_written_in_batches_of_few_rows() {
     assert_eq!(Vec::from_iter(batches.unwrap().map(|batch| batch.unwrap().num_rows())), [1000, 1000]);
     assert_eq!(project.rows("select sum(length(text)) as n from 'out.arrow'"), "n 80000000");
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_experiment_keeps_columns_on_the_gpu_only_if_asked() {
+    let project = crate::common::experiment(
+        "operator = 'sql'\nquery = 'select sum(n) from t'\ntables.t = { file = 't.csv', memory = 'pinned' }\n\
+         devices = 'gpu'\nwarmup = 2\nsweep.cases = [{}, { gpu_cache = '16 MiB' }]",
+    );
+    project.put("t.csv", String::from_iter((0..100_000).map(|row| format!("{}\n", row * 1001))).replacen('0', "n", 1));
+    let sent = Vec::from_iter(project.run(&[]).verified().iter().map(|line| line["link_bytes"].as_u64().unwrap()));
+    assert!(sent[0] >= 399_996 && sent[1] < 10_000, "{sent:?}");
+}

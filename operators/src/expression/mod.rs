@@ -18,8 +18,10 @@ mod look_up;
 mod packing;
 mod primitive;
 mod program;
+mod pruning;
 mod scalar;
 mod selectivity;
+mod split;
 mod tree;
 mod vector;
 

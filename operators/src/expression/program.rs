@@ -81,9 +81,9 @@ pub(crate) struct Program {
     pub(crate) calls: Vec<Call>,
     pub(super) faults: Vec<Fault>,
     /// The conditions that a row must pass, in order.
-    filters: Vec<Register>,
+    pub(super) filters: Vec<Register>,
     /// A fault in a filter counts only if no later filter excludes its row.
-    filter_fault: Register,
+    pub(super) filter_fault: Register,
     /// No filter excludes a row that has this fault.
     lasting_fault: Register,
 }

@@ -18,7 +18,7 @@ use super::table::GroupTable;
 use super::{Grouping, sketch};
 use crate::cpu::{Isa, Vectorised};
 use crate::kernel::Hardware;
-use crate::pipeline::{Context, Flow, Launch, Rows, Sink, SinkKernel, SinkMemory, Slice, scan};
+use crate::pipeline::{Context, Flow, Launch, MOST_TINY_ROWS, Rows, Sink, SinkKernel, SinkMemory, Slice, scan};
 use crate::table::typed_mut;
 
 // These mirror kernels/src/group_hashed.cu.
@@ -99,6 +99,11 @@ impl Hashed<'_> {
 impl Sink for Hashed<'_> {
     fn counts(&self) -> usize {
         2
+    }
+
+    /// With many groups, pages from the CPUs make them merge all of it, which takes them far longer than a copy.
+    fn handover_bytes(&self) -> f64 {
+        if self.estimate <= MOST_TINY_ROWS { 0.0 } else { 100.0 }
     }
 
     fn morsel_rows(&self, scan: RangeInclusive<u64>, worker: Worker) -> RangeInclusive<u64> {

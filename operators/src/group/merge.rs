@@ -28,7 +28,12 @@ const PHASE: &str = "merge";
 /// memory, where the CPUs merge them. Mirrors kernels/src/merge_groups.cu.
 const MOST_GPU_PAGES: usize = 128;
 
-pub(super) fn run(context: &Context, Pages { layout, of_format, groups }: Pages) -> Result<Vec<Groups>> {
+pub(super) fn run(context: &Context, pages: Pages) -> Result<Vec<Groups>> {
+    let is_on_host = pages.of_format.iter().flatten().all(|page| page[0].as_slice().is_ok());
+    context.giving(pages.groups).on_cpus_if(is_on_host && context.may_choose(), |context| merge(context, pages))
+}
+
+fn merge(context: &Context, Pages { layout, of_format, groups }: Pages) -> Result<Vec<Groups>> {
     let count = |(pages, format): (&Vec<Page>, &super::records::Format)| {
         pages.iter().map(|page| page[0].len() / format.head_bytes).sum::<usize>()
     };

@@ -12,6 +12,9 @@ pub(super) const FEWEST_SAMPLED_ROWS: u64 = 1 << 18;
 /// Many probe rows share each row of so small a build side, whose text is therefore given codes.
 pub(super) const MOST_ENCODED_ROWS: usize = 1024;
 
+/// A GPU that is sent so many keys has their table sooner than the CPUs could make it and send that.
+pub(super) const FEWEST_SENT_ROWS: usize = 1 << 17;
+
 /// A table has a row's number in 32 bits, and a kernel counts past the last row in as many.
 pub(super) const MOST_BUILD_ROWS: usize = 1 << 31;
 
@@ -133,11 +136,7 @@ impl EquiJoin {
     pub(super) fn choose_algorithm(&self, context: &Context, rows: &Stored, layout: Layout) -> JoinAlgorithm {
         let (is_direct, is_on_host) = (matches!(layout, Layout::Direct { .. }), rows.is_on_host());
         // Up to these sizes, the misses in the last cache cost less than moving both sides.
-        let most_bytes: u64 = match (is_on_host, is_direct) {
-            (false, false) => 64 << 20,
-            (true, false) => 48 << 20,
-            (_, true) => 128 << 20,
-        };
+        let most_bytes: u64 = if is_direct { 128 << 20 } else { 48 << 20 };
         let is_seldom_read = (rows.rows() as u64).max(self.profile(self.build.other()).rows) <= 1 << 22;
         let has_few_keys_alone =
             rows.widths().len() == 1 && rows.rows() as u64 <= self.most_keys_for_one_table(!is_on_host, is_direct);

@@ -32,6 +32,7 @@ pub(crate) use self::build::Built;
 pub use self::operator::{Join, JoinTable};
 pub(crate) use self::options::Method;
 pub use self::options::{JoinAlgorithm, JoinKind, JoinScheme, Side};
+pub(crate) use self::probe::Portion;
 pub use self::totals::Sum;
 pub(crate) use self::totals::Summed;
 use crate::expression::Expression;

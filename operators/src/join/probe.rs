@@ -3,6 +3,8 @@
 //! A probe row that has at most one match stays in its registers, and learns there whether it has none. Any other row
 //! whose fate depends on having a match, as a build row's may, is marked by its matches and then scanned again.
 
+use std::cell::RefCell;
+
 use crosslane_runtime::Result;
 
 use super::build::{BuildSide, Built, Index, Lookup};
@@ -10,7 +12,7 @@ use super::expand::Matches;
 use super::{EquiJoin, JoinAlgorithm, Kind, Side, Used, phase, radix, sort_merge};
 use crate::expression::{Register, Value};
 use crate::pipeline::{Context, Flow, Kept, Marks, Stored};
-use crate::table::{Field, Table, Type};
+use crate::table::{Field, Type};
 
 /// What the reader of a join's result needs.
 #[derive(Clone, Copy)]
@@ -19,6 +21,15 @@ pub(super) struct Wanted<'a> {
     pub(super) used: &'a [Used; 2],
     /// Whether one row may stand for several pairs that it cannot tell apart.
     pub(super) takes_weights: bool,
+    pub(super) portion: Option<Portion<'a>>,
+}
+
+/// For a probe side that comes a portion at a time. Build rows whose fate depends on having a match come with the last.
+#[derive(Clone, Copy)]
+pub(crate) struct Portion<'a> {
+    /// The build rows that the portions so far have matched.
+    pub(crate) matched: &'a RefCell<Marks>,
+    pub(crate) is_last: bool,
 }
 
 /// Takes some of a join's rows, with the context of the pipeline that gives them and with each row's weight.
@@ -43,34 +54,28 @@ enum Unmatched {
 
 impl EquiJoin {
     /// All of its rows as one flow. If they come in several parts, those are written out.
-    pub(crate) fn probe(&self, context: &Context, flow: Flow, built: &Built, used: &[Used; 2]) -> Result<Flow> {
+    pub(crate) fn probe(
+        &self,
+        context: &Context,
+        flow: Flow,
+        built: &Built,
+        used: &[Used; 2],
+        portion: Option<Portion>,
+    ) -> Result<Flow> {
         let of_right = if self.kind.has_pairs() { &used[1].carried[..] } else { &[] };
-        let carried = [&used[0].carried, of_right].concat();
-        let is_kept = |column: usize| carried.get(column).is_none_or(|&is_carried| is_carried);
-        let write = |flow: Flow| {
-            let named = flow.fields.iter().map(|field| field.name.clone()).zip(flow.columns.clone());
-            let kept = Vec::from_iter(named.enumerate().filter(|(column, _)| is_kept(*column)).map(|(_, it)| it));
-            flow.with_columns(kept).materialize(context)
+        let (kept, mut latest, mut written) = ([&used[0].carried, of_right].concat(), None::<Flow>, Vec::new());
+        let deliver = &mut |_: &Context, part, _| {
+            written.extend(latest.replace(part).map(|earlier| earlier.into_part(context, &kept)).transpose()?);
+            Ok(())
         };
-        let (mut latest, mut written) = (None, Vec::new());
-        self.probe_in_parts(context, flow, built, Wanted { used, takes_weights: false }, &mut |_, part, _| {
-            latest.replace(part).into_iter().try_for_each(|earlier| write(earlier).map(|table| written.push(table)))
-        })?;
+        self.probe_in_parts(context, flow, built, Wanted { used, takes_weights: false, portion }, deliver)?;
         let last = latest.expect("a join has a part");
         if written.is_empty() {
             return Ok(last);
         }
         let fields = last.fields.clone();
-        let mut all = Flow::derived(Table::concatenate(written.into_iter().chain([write(last)?]))?);
-        let mut kept = std::mem::take(&mut all.columns).into_iter();
-        let value = |(column, field): (usize, &Field)| {
-            is_kept(column)
-                .then(|| kept.next())
-                .flatten()
-                .unwrap_or_else(|| Value::null(&mut all.program, &field.data_type))
-        };
-        let columns = fields.iter().enumerate().map(value).collect();
-        Ok(all.with_values(&fields, columns))
+        written.push(last.into_part(context, &kept)?);
+        Flow::of_parts(written, &fields, &kept)
     }
 
     pub(super) fn probe_in_parts(
@@ -221,19 +226,28 @@ impl Probe<'_> {
     fn build_rows_with_matches(&self, mut flow: Flow) -> Result<(Flow, Register)> {
         if self.join.condition.is_some() {
             let (Matches { flow, build, .. }, _) = self.matches(flow, Unmatched::Dropped)?;
-            return self.marked(self.build.rows.scan().0, &flow, build.row);
+            return self.marked_build_rows(&flow, build.row, false);
         }
         // One mark serves for all the rows of a key, so no pair need be visited.
         let row = self.look_up(&mut flow, true)?.row;
-        let (marks, (mut flow, representative)) = (
-            Marks::new(self.context, &flow, row, self.build.rows.rows() as u64)?,
-            self.build.scan_with_representatives(),
-        );
-        let found = marks.has(&mut flow.program, representative);
-        Ok((flow, found))
+        self.marked_build_rows(&flow, row, true)
     }
 
-    /// Some stored rows, and whether any of the `pairs` has the position of each.
+    /// Each build row, and whether any of the `pairs` has its position, or else that of its representative.
+    fn marked_build_rows(&self, pairs: &Flow, position: Register, is_by_key: bool) -> Result<(Flow, Register)> {
+        let mut marks = Marks::new(self.context, pairs, position, self.build.rows.rows() as u64)?;
+        let (mut rows, representative) = self.build.scan_with_representatives();
+        if let Some(Portion { matched, is_last }) = self.wanted.portion {
+            marks = marks.or(matched.borrow().clone())?;
+            matched.replace(marks.clone());
+            rows.keep(if is_last { Register::ONE } else { Register::ZERO });
+        }
+        let own = if is_by_key { representative } else { rows.position() };
+        let found = marks.has(&mut rows.program, own);
+        Ok((rows, found))
+    }
+
+    /// Some stored probe rows, and whether any of the `pairs` has the position of each.
     fn marked(&self, mut rows: Flow, pairs: &Flow, position: Register) -> Result<(Flow, Register)> {
         let (marks, own) = (Marks::new(self.context, pairs, position, rows.table.rows())?, rows.position());
         let found = marks.has(&mut rows.program, own);
@@ -268,7 +282,7 @@ impl Probe<'_> {
         if keeps_build {
             pairs.keep(build.found);
             let marked = match has_condition {
-                true => self.marked(self.build.rows.scan().0, &pairs, build.row)?,
+                true => self.marked_build_rows(&pairs, build.row, false)?,
                 false => self.build_rows_with_matches(rows)?,
             };
             deliver(self.context, padded(marked, self.join.build, &pairs), Register::ONE)?;

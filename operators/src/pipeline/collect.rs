@@ -118,6 +118,7 @@ pub(crate) fn collect(context: &Context, flow: &Flow, outputs: &[Output], fault:
             context.job.expect_host_bytes(flow.table.rows().saturating_mul(row_bytes)).map_err(|_| error)
         })?;
     }
+    let context = &context.giving(flow.table.rows());
     let sink = Collect { outputs: &written, destination: context.destination(), keeps_order: flow.keeps_order };
     let finished = scan(context, flow, &program.compile(registers, fault), &sink)?;
     if context.is_dry {
@@ -169,6 +170,10 @@ impl Collect<'_> {
 impl Sink for Collect<'_> {
     fn counts(&self) -> usize {
         1 + self.texts()
+    }
+
+    fn handover_bytes(&self) -> f64 {
+        self.outputs.iter().map(Output::least_bytes).sum::<u64>() as f64
     }
 
     /// The morsel's `room` is the bytes that a row needs in the largest heap.

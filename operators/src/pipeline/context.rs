@@ -8,7 +8,7 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Destination, Job};
 
-use super::DryRun;
+use super::{DryRun, MOST_TINY_ROWS};
 use crate::Tuning;
 use crate::cpu::Core;
 
@@ -25,6 +25,8 @@ pub(crate) struct Context<'a> {
     pub(crate) seed: u64,
     /// Whether the running pipeline's rows go straight to `home`, as the result of a join of relations does.
     is_last: bool,
+    /// Whether it is the first part of a pipeline that was cut so that all devices share it.
+    is_sifting: bool,
     /// Whether workers read a join's table where the caller has placed it, and get no copies.
     pub(super) shares_tables: bool,
     pub(super) dry_run: &'a DryRun<'a>,
@@ -46,6 +48,7 @@ impl<'a> Context<'a> {
             phase: Self::PHASE,
             seed,
             is_last: false,
+            is_sifting: false,
             shares_tables: false,
             dry_run,
             is_dry: false,
@@ -62,6 +65,25 @@ impl<'a> Context<'a> {
 
     pub(crate) fn last(self) -> Self {
         Self { is_last: true, ..self }
+    }
+
+    /// For rows that are as good as the result. Those for the host leave a GPU at once, while it goes on computing.
+    pub(crate) fn near_end(self) -> Self {
+        Self { is_last: self.is_last || self.home.memory.is_host_accessible(), ..self }
+    }
+
+    /// For a phase that gives about so many rows at most. The host is the sooner done with a few.
+    pub(crate) fn giving(self, rows: u64) -> Self {
+        if rows <= MOST_TINY_ROWS { self.near_end() } else { self }
+    }
+
+    /// For what a pipeline stores on the way to its sink.
+    pub(crate) fn midway(self) -> Self {
+        Self { is_last: false, ..self }
+    }
+
+    pub(super) fn sifting(self) -> Self {
+        Self { is_sifting: true, ..self.midway() }
     }
 
     pub(crate) fn sharing_tables(self, shares_tables: bool) -> Self {
@@ -103,14 +125,36 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(super) fn on_gpus_if<R>(&self, is_for_gpus: bool, phases: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+        if is_for_gpus { self.job.on_gpus(|job| phases(&Context { job, ..*self })) } else { phases(self) }
+    }
+
+    /// Whether it has CPUs and GPUs, and is free to take either kind alone.
+    pub(crate) fn may_choose(&self) -> bool {
+        self.job.may_choose(self.phase) && !self.is_sifting
+    }
+
+    /// Runs a pipeline when it is the query's turn on the GPUs, and again on the CPUs if those run out of memory.
+    pub(crate) fn in_turn<R>(&self, pipeline: impl Fn(&Context) -> Result<R>) -> Result<R> {
+        if self.is_dry {
+            pipeline(self)
+        } else {
+            self.job.in_turn(self.phase, |job| pipeline(&Context { job, ..*self }))
+        }
+    }
+
     /// The part of its budget that a GPU keeps free to work in. It spills what would leave less.
     pub(crate) fn headroom(&self) -> u64 {
         self.job.gpus(self.phase).map(|(_, budget)| budget / 2).max().unwrap_or(0)
     }
 
-    /// For rows that may be the query's result. Those for the host leave a GPU at once, while it goes on computing.
+    /// Whether the running pipeline's rows are wanted on the host.
+    pub(super) fn is_for_host(&self) -> bool {
+        self.is_last && self.home.memory.is_host_accessible()
+    }
+
     pub(crate) fn destination(&self) -> Destination {
-        match self.is_last || self.home.memory.is_host_accessible() {
+        match self.is_last {
             true => Destination::Placed(self.home.clone()),
             false => Destination::Worker { headroom: self.headroom() },
         }

@@ -122,6 +122,16 @@ impl<'a> Vectors<'a> {
 impl Rows<'_> {
     /// Computes the next vector in which any rows pass, and counts those.
     pub(crate) fn next_vector(&mut self) -> Result<Option<usize>> {
+        self.advance(&mut [])
+    }
+
+    /// Goes through all rows, and adds to the entry of each step that is a filter the rows that pass it.
+    pub(super) fn count_into(mut self, passed: &mut [usize]) -> Result<()> {
+        while self.advance(passed)?.is_some() {}
+        Ok(())
+    }
+
+    fn advance(&mut self, passed: &mut [usize]) -> Result<Option<usize>> {
         while self.current.end < self.morsel.len() {
             self.current = self.current.end..self.morsel.len().min(self.current.end + VECTOR_ROWS);
             self.selection.count = self.current.len();
@@ -131,7 +141,10 @@ impl Rows<'_> {
                 match *step {
                     _ if self.selection.count == 0 => break,
                     Step::Compute(index) => self.compute(index, self.inputs[place])?,
-                    Step::Filter(condition) => self.filter(condition, &self.plan.live[place]),
+                    Step::Filter(condition) => {
+                        self.filter(condition, &self.plan.live[place]);
+                        passed.get_mut(place).into_iter().for_each(|passed| *passed += self.selection.count);
+                    }
                     Step::Raise(faults) => {
                         if let fault @ 1.. = self.lanes::<u64>(faults).iter().copied().max().unwrap_or(0) {
                             return Err(self.plan.compiled.program.error(fault));

@@ -3,18 +3,23 @@
 //! The source holds nothing that a user has written, other than the source of their own functions. Literals and
 //! addresses are arguments, so a query with other constants finds its kernel compiled already.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
-use crosslane_runtime::gpu::Launchable;
+use crosslane_runtime::Error;
+use crosslane_runtime::gpu::{Gpu, Kernel, Launchable};
 use crosslane_runtime::schedule::GpuTask;
 
-use super::SinkKernel;
 use super::memories::Memories;
+use super::work::columns;
+use super::{Sink, SinkKernel};
 use crate::expression::{Call, Class, Compiled, Operation, Step};
-use crate::kernel::{Instance, Origin};
-use crate::table::{Chunk, Encoding, Frame, Type};
+use crate::kernel::{Hardware, Instance, Origin};
+use crate::table::{Chunk, Encoding, Frame, Table, Type};
 
 /// All the parameters of a kernel may have 4 KiB.
 const MOST_ARGUMENTS: usize = 448;
@@ -36,9 +41,15 @@ impl Arguments {
 }
 
 pub(super) struct Generator<'a> {
-    compiled: &'a Compiled,
+    pub(super) compiled: &'a Compiled,
     pub(super) memories: &'a Memories,
+    pub(super) sink: &'a dyn Sink,
+    /// By their GPU and their chunks' encodings. Writing and hashing a source takes longer than a small morsel does.
+    kernels: Mutex<HashMap<(usize, Encodings), Kernel>>,
 }
+
+/// All that a kernel's source depends on in the columns of a chunk.
+type Encodings = Vec<(Discriminant<Encoding>, usize, [bool; 2])>;
 
 /// The words that an instruction takes among the arguments. [`Generator::arguments`] says what they are.
 fn argument_words(operation: Operation, class: Class) -> usize {
@@ -64,12 +75,43 @@ fn cuda_type(class: Class) -> &'static str {
 }
 
 impl<'a> Generator<'a> {
-    pub(super) fn new(compiled: &'a Compiled, memories: &'a Memories) -> Self {
-        Self { compiled, memories }
+    pub(super) fn new(compiled: &'a Compiled, memories: &'a Memories, sink: &'a dyn Sink) -> Self {
+        Self { compiled, memories, sink, kernels: Mutex::default() }
     }
 
-    /// The kernel for a chunk whose columns are encoded as this one's are, or the reason why there is none.
-    pub(super) fn instance(&self, chunk: &Chunk, sink: &SinkKernel) -> Result<Instance, String> {
+    /// The kernels for each GPU and for each way in which a table's chunks are encoded, or the reason why there are none.
+    pub(super) fn instances<'g>(&self, table: &Table, gpus: &[&'g Gpu]) -> Result<Vec<(Instance, &'g Gpu)>, String> {
+        let mut seen = HashSet::new();
+        let chunks = table.chunks.iter().filter(|chunk| !gpus.is_empty() && seen.insert(self.encodings(chunk)));
+        let instance = |chunk, gpu| Ok((self.instance(chunk, &self.sink.kernel(Hardware::of(gpu))?)?, gpu));
+        chunks.flat_map(|chunk| gpus.iter().map(move |&gpu| instance(chunk, gpu))).collect()
+    }
+
+    pub(super) fn kernel(&self, chunk: &Chunk, gpu: &Gpu) -> crosslane_runtime::Result<Kernel> {
+        let (key, known) =
+            ((gpu.ordinal(), self.encodings(chunk)), || self.kernels.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(kernel) = known().get(&key) {
+            return Ok(kernel.clone());
+        }
+        let instance = self.sink.kernel(Hardware::of(gpu)).and_then(|sink| self.instance(chunk, &sink));
+        let kernel = instance.map_err(Error::Invalid)?.load(gpu)?;
+        Ok(known().entry(key).or_insert(kernel).clone())
+    }
+
+    fn encodings(&self, chunk: &Chunk) -> Encodings {
+        let encodings = columns(self.compiled, &self.compiled.steps).map(|column| &chunk.columns[column].encoding);
+        let describe = |encoding: &Encoding| match *encoding {
+            Encoding::Numbers(Frame { width, is_signed, base }, _) => {
+                (discriminant(encoding), width, [is_signed, base == 0])
+            }
+            Encoding::Text { offset_width, .. } => (discriminant(encoding), offset_width, [false; 2]),
+            _ => (discriminant(encoding), 0, [false; 2]),
+        };
+        encodings.map(describe).collect()
+    }
+
+    /// The kernel for a chunk whose columns are encoded as this one's are.
+    fn instance(&self, chunk: &Chunk, sink: &SinkKernel) -> Result<Instance, String> {
         let Compiled { program, steps, outputs } = self.compiled;
         if steps.len() > MOST_INSTRUCTIONS {
             return Err(format!("it has more than {MOST_INSTRUCTIONS} instructions"));
@@ -231,7 +273,7 @@ pub(crate) fn sample_instance(
     primitives: &[crate::expression::Primitive],
     outputs: &[Class],
 ) -> Instance {
-    use crate::table::{Bounds, Column, Table};
+    use crate::table::{Bounds, Column};
     let columns = [
         Column::nullable([Some(-3i16), None]),
         Column::new([i128::MIN, 0]),
@@ -254,5 +296,6 @@ pub(crate) fn sample_instance(
     }
     use crate::expression::Register;
     let compiled = flow.program.compile(outputs.iter().map(|&class| latest[class as usize]).collect(), Register::ZERO);
-    Generator::new(&compiled, &Memories::of(&compiled)).instance(&flow.table.chunks[0], sink).unwrap()
+    let (memories, any_sink) = (Memories::of(&compiled), super::marks::Marking { count: 0 });
+    Generator::new(&compiled, &memories, &any_sink).instance(&flow.table.chunks[0], sink).unwrap()
 }

@@ -16,6 +16,7 @@ const THREADS: usize = 256;
 const ITEMS: usize = 4;
 
 /// A bit for each number. There are none if the pipeline had no rows.
+#[derive(Clone, Default)]
 pub(crate) struct Marks(Option<Bits>);
 
 impl Marks {
@@ -24,7 +25,15 @@ impl Marks {
         let (sink, compiled) = (Marking { count }, flow.program.clone().compile(vec![number], Register::ZERO));
         let fits_gpus = context.job.unused_gpu_bytes(&[context.phase]).is_none_or(|unused| count / 8 <= unused / 4);
         let finished = context.on_cpus_if(!fits_gpus, |context| scan(context, flow, &compiled, &sink))?;
-        let mut states = Vec::from_iter(finished.into_iter().filter_map(|morsel| morsel.state).map(Bytes::from));
+        Self::of_states(finished.into_iter().filter_map(|morsel| morsel.state).map(Bytes::from).collect())
+    }
+
+    /// The numbers that either has. The two must have been made for the same count.
+    pub(crate) fn or(self, other: Self) -> Result<Self> {
+        Self::of_states([self.0, other.0].into_iter().flatten().map(|bits| bits.bytes).collect())
+    }
+
+    fn of_states(mut states: Vec<Bytes>) -> Result<Self> {
         Ok(Self(if states.len() > 1 { Some(union(&states)?) } else { states.pop() }.map(Bits::new)))
     }
 
@@ -46,8 +55,8 @@ fn union(states: &[Bytes]) -> Result<Bytes> {
 }
 
 /// Each worker has all the bits as its state.
-struct Marking {
-    count: u64,
+pub(super) struct Marking {
+    pub(super) count: u64,
 }
 
 pub(super) fn kernel() -> SinkKernel {

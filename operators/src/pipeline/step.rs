@@ -6,8 +6,9 @@ use crosslane_runtime::Result;
 use crosslane_runtime::memory::View;
 use crosslane_runtime::schedule::{CpuTask, Destination, Finished, GpuTask, Needs, Phase, RowRange, Size, Worker};
 
-use super::{Context, MOST_TINY_ROWS, Stored};
-use crate::table::Bytes;
+use super::stored::numbers;
+use super::{Context, MOST_TINY_ROWS};
+use crate::table::{Bytes, Chunk, Column, Encoding, Table, Type};
 
 /// Whether a GPU should do a step on some rows, for which it needs so many bytes. The CPUs do what it has no room for, and
 /// it then reads their result over the link.
@@ -34,15 +35,12 @@ impl<'a> Step<'a> {
         Self { rows, inputs: inputs.into_iter().map(|input| vec![input.view()]).collect(), ..Self::default() }
     }
 
-    /// One that has an input and an output for each column of some rows.
-    pub(crate) fn moving(rows: &'a Stored) -> Self {
-        let (source, outputs) = (rows.source(0), Vec::from_iter(rows.widths().iter().map(|width| width * rows.rows())));
-        Self {
-            rows: rows.rows(),
-            inputs: (0..outputs.len()).map(|column| source.column(column)).collect(),
-            outputs,
-            ..Self::default()
-        }
+    /// One that has an input and an output for each column of a table of numbers without nulls.
+    pub(crate) fn moving(table: &'a Table) -> Self {
+        let pieces = |column| Vec::from_iter(table.column(column).flat_map(Column::parts).map(Bytes::view));
+        let inputs = Vec::from_iter((0..table.fields.len()).map(pieces));
+        let outputs = inputs.iter().map(|pieces| pieces.iter().map(View::len).sum()).collect();
+        Self { rows: table.rows() as usize, inputs, outputs, ..Self::default() }
     }
 
     pub(crate) fn suits_gpu(&self, context: &Context) -> bool {
@@ -57,15 +55,28 @@ impl<'a> Step<'a> {
     }
 }
 
-impl Stored {
-    /// The same rows in at most one chunk.
-    pub(crate) fn contiguous(&self, context: &Context) -> Result<Self> {
+impl Table {
+    /// The same rows in at most one chunk, and on a GPU if some are there. Its columns must be numbers without nulls,
+    /// each in one frame.
+    pub(crate) fn gathered(&self, context: &Context) -> Result<Self> {
         let copy =
             |task: GpuTask| task.inputs.iter().zip(&task.outputs).try_for_each(|(from, to)| task.queue.copy(from, to));
-        match (self.table.chunks.len() > 1).then(|| Step::moving(self)).filter(|step| step.suits_gpu(context)) {
+        let has_parts = self.chunks.len() > 1 && !self.fields.is_empty();
+        match has_parts.then(|| Step::moving(self)).filter(|step| step.suits_gpu(context)) {
             Some(step) => Ok(self.moved([step.run(context, copy)?])),
-            None => Ok(self.with_table(self.table.contiguous(context.job.runtime())?)),
+            None => self.contiguous(context.job.runtime()),
         }
+    }
+
+    /// Some rows of such a table that have been moved, as the memory of each column in each new chunk.
+    pub(super) fn moved(&self, chunks: impl IntoIterator<Item = Vec<Bytes>>) -> Self {
+        let bounds = Vec::from_iter((0..self.fields.len()).map(|column| self.statistics(column).bounds));
+        let column = |(index, bytes): (usize, Bytes)| {
+            let (frame, _) = numbers(&self.chunks[0].columns[index]);
+            Column::bounded(Type::UInt64, bytes.len() / frame.width, Encoding::Numbers(frame, bytes), bounds[index])
+        };
+        let chunks = chunks.into_iter().map(|all| Vec::from_iter(all.into_iter().enumerate().map(column)));
+        Self::of_chunks(self.fields.clone(), chunks.map(|columns| Chunk { rows: columns[0].rows, columns }).collect())
     }
 }
 

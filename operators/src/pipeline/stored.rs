@@ -121,14 +121,12 @@ impl Stored {
 
     /// Some of its rows that have been moved, as the memory of each column in each new chunk.
     pub(crate) fn moved(&self, chunks: impl IntoIterator<Item = Vec<Bytes>>) -> Self {
-        let bounds = Vec::from_iter((0..self.table.fields.len()).map(|column| self.table.statistics(column).bounds));
-        let column = |(index, bytes): (usize, Bytes)| {
-            let (frame, _) = numbers(&self.table.chunks[0].columns[index]);
-            Column::bounded(Type::UInt64, bytes.len() / frame.width, Encoding::Numbers(frame, bytes), bounds[index])
-        };
-        let chunks = chunks.into_iter().map(|all| Vec::from_iter(all.into_iter().enumerate().map(column)));
-        let chunks = chunks.map(|columns| Chunk { rows: columns[0].rows, columns }).collect();
-        self.with_table(Table::of_chunks(self.table.fields.clone(), chunks))
+        self.with_table(self.table.moved(chunks))
+    }
+
+    /// The same rows in at most one chunk.
+    pub(crate) fn contiguous(&self, context: &Context) -> Result<Self> {
+        self.table.gathered(context).map(|table| self.with_table(table))
     }
 
     /// The same columns, with the rows of another table.
@@ -225,7 +223,7 @@ impl Stored {
     }
 }
 
-fn numbers(column: &Column) -> (Frame, &Bytes) {
+pub(super) fn numbers(column: &Column) -> (Frame, &Bytes) {
     let Encoding::Numbers(frame, bytes) = &column.encoding else { unreachable!("only numbers are stored") };
     (*frame, bytes)
 }
@@ -257,11 +255,16 @@ impl Layout {
         if register.is(Register::ZERO) || register.is(Register::ONE) {
             return Slot { register, column: None };
         }
-        let holds = |&&column: &&usize| match self.outputs[column] {
+        let mut holds = |column: &usize| match &mut self.outputs[*column] {
             Output::Words(_, 8) => true,
+            // A word's bounds are those of the rows that can match, while a value has them all.
+            Output::Words(word, 4) if Bounds::of_width(4, false).contains(word.bounds.union(register.bounds)) => {
+                word.bounds = word.bounds.union(register.bounds);
+                true
+            }
             other => other.register().bounds.contains(register.bounds),
         };
-        let column = self.columns.get(&register.index).filter(holds).copied().unwrap_or_else(|| {
+        let column = self.columns.get(&register.index).copied().filter(&mut holds).unwrap_or_else(|| {
             let is_wide = |chunk: &Column| matches!(chunk.encoding, Encoding::Numbers(Frame { width: 16, .. }, _));
             let must_narrow =
                 matches!(flow.program.operation(register), Operation::Load(it) if flow.table.column(it).any(is_wide));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Expression, Field, Node, Operator};
+use super::{Expression, Field, Node, Operator, Table};
 use crate::Side;
 use crate::expression::Guess;
 use crate::join::{EquiJoin, Kind, Profile, choose};
@@ -39,6 +39,25 @@ impl KeyDomain {
     }
 }
 
+/// Of a table with so many rows, from some or all of them.
+fn guesses(sample: &Table, rows: f64) -> Vec<Guess> {
+    let column = |(index, field): (usize, &Field)| {
+        let (statistics, is_whole) = (sample.statistics(index), field.data_type.is_whole());
+        let range = Some(statistics.bounds).filter(|_| is_whole && field.dictionary.is_none());
+        let codes = field.dictionary.as_ref().map(|dictionary| dictionary.values.rows as f64);
+        let is_sorted = statistics.looks_sorted && range.is_some();
+        // Other rows bring other values, unless the sample has each of its own many times and in no order.
+        let grows = is_sorted || statistics.distinct > sample.rows() / 2;
+        let distinct = statistics.distinct as f64 * if grows { rows / sample.rows().max(1) as f64 } else { 1.0 };
+        let distinct = distinct.min(range.map_or(f64::MAX, |range| range.span() as f64 + 1.0));
+        Guess { rows, distinct: codes.unwrap_or(distinct).max(1.0), range, is_sorted }
+    };
+    match sample.rows() == 0 && rows > 0.0 {
+        true => vec![Guess::new(rows, rows); sample.fields.len()],
+        false => sample.fields.iter().enumerate().map(column).collect(),
+    }
+}
+
 impl Estimated {
     pub(super) fn guess(&self, expression: &Expression) -> Guess {
         expression.guess(&self.node.fields, &self.columns)
@@ -48,18 +67,8 @@ impl Estimated {
     pub(super) fn new(operator: Operator, inputs: Vec<Self>, fields: Vec<Field>) -> Self {
         let opaque = |rows: f64| Guess::new(rows, rows);
         let (rows, columns) = match (&operator, &inputs[..]) {
-            (Operator::Scan(table), _) => {
-                let column = |(index, field): (usize, &Field)| {
-                    let (statistics, is_whole) = (table.statistics(index), field.data_type.is_whole());
-                    let range = Some(statistics.bounds).filter(|_| is_whole && field.dictionary.is_none());
-                    let codes = field.dictionary.as_ref().map(|dictionary| dictionary.values.rows as f64);
-                    let sampled =
-                        (statistics.distinct as f64).min(range.map_or(f64::MAX, |range| range.span() as f64 + 1.0));
-                    let is_sorted = statistics.looks_sorted && range.is_some();
-                    Guess { rows: table.rows() as f64, distinct: codes.unwrap_or(sampled).max(1.0), range, is_sorted }
-                };
-                (table.rows() as f64, table.fields.iter().enumerate().map(column).collect())
-            }
+            (Operator::Scan(table), _) => (table.rows() as f64, guesses(table, table.rows() as f64)),
+            (Operator::Lazy(table), _) => (table.rows() as f64, guesses(&table.sample, table.rows() as f64)),
             (Operator::Filter(condition), [input]) => {
                 (input.rows * condition.selectivity(&input.node.fields, &input.columns), input.columns.clone())
             }
@@ -98,8 +107,8 @@ impl Estimated {
 
     /// It also chooses the side to build.
     pub(super) fn join(mut join: EquiJoin, sides: [Self; 2]) -> Self {
-        let guesses = |pair: &[Expression; 2]| [0, 1].map(|side| sides[side].guess(&pair[side]));
-        let domain = join.keys.iter().map(guesses).fold(KeyDomain::NO_KEYS, KeyDomain::and).size();
+        let of_pair = |pair: &[Expression; 2]| [0, 1].map(|side| sides[side].guess(&pair[side]));
+        let domain = join.keys.iter().map(of_pair).fold(KeyDomain::NO_KEYS, KeyDomain::and).size();
         let [left, right] = &sides;
         let (fields, mut columns) =
             ([&left.node.fields[..], &right.node.fields].concat(), [&left.columns[..], &right.columns].concat());

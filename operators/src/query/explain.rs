@@ -8,7 +8,7 @@ use crosslane_runtime::Result;
 
 use super::optimiser::optimise;
 use super::plan::{Pipeline, Plan, Sink, Source, Step, Window};
-use super::{Expression, Node, Query};
+use super::{Expression, LazyTable, Node, Query};
 use crate::join::{EquiJoin, Kind};
 use crate::pipeline::Context;
 
@@ -48,7 +48,9 @@ impl Display for Plan<'_> {
         let name = |index: usize| Context::name_of(self.first + index);
         for (index, pipeline @ Pipeline { source, steps, sink }) in self.pipelines.iter().enumerate() {
             let source = match source {
-                Source::Table(table) => format!("scan {}", listed(table.fields.iter().map(|field| &field.name))),
+                &Source::Table(table) | Source::Lazy(LazyTable { sample: table, .. }) => {
+                    format!("scan {}", listed(table.fields.iter().map(|field| &field.name)))
+                }
                 Source::Pipelines(earlier) => {
                     format!("read {}", listed(earlier.iter().map(|&it| name(it))))
                 }

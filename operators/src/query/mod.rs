@@ -9,10 +9,14 @@ mod explain;
 mod join;
 mod join_order;
 mod keys;
+mod lazy;
 mod long_keys;
 mod node;
 mod optimiser;
+mod partial;
+mod pipelines;
 mod plan;
+mod portions;
 mod run;
 mod totals;
 
@@ -22,6 +26,7 @@ use crosslane_runtime::{Error, Result, require};
 
 pub use self::join::On;
 pub use self::keys::{codes, ranks, split_by_null_keys};
+pub use self::lazy::{LazyTable, Piece};
 use self::node::{Named, Node, Operator};
 pub use crate::expression::{DatePart, Expression, Function, Interval, Math, Number, column, literal};
 pub use crate::group::Aggregate;
@@ -88,8 +93,16 @@ fn named(columns: impl IntoIterator<Item = impl Into<Alias>>) -> Named<Expressio
 impl Query {
     /// All the rows of a table.
     pub fn scan(table: &Table) -> Self {
-        let fields = Table::empty(table.fields.iter().cloned()).fields;
-        let node = Node::new(Operator::Scan(table.clone()), Vec::new(), fields);
+        Self::of_scan(Operator::Scan(table.clone()), &table.fields)
+    }
+
+    /// All the rows of a table that is read as the query runs.
+    pub fn scan_lazily(table: &LazyTable) -> Self {
+        Self::of_scan(Operator::Lazy(table.clone()), &table.sample.fields)
+    }
+
+    fn of_scan(scan: Operator, fields: &[Field]) -> Self {
+        let node = Node::new(scan, Vec::new(), Table::empty(fields.iter().cloned()).fields);
         Self { node, placement: None, tuning: Tuning::default(), join_algorithm: JoinAlgorithm::Auto }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crosslane_runtime::Result;
 
-use super::{Aggregate, Expression, Field, OrderKey, Table};
+use super::{Aggregate, Expression, Field, LazyTable, OrderKey, Table};
 use crate::Side;
 use crate::expression::Subquery;
 use crate::join::{EquiJoin, Kind};
@@ -20,6 +20,8 @@ pub(super) struct Node {
     pub(super) depth: usize,
     /// Whether it has no join and no subquery at any depth, and so leaves the optimiser nothing to do.
     pub(super) is_simple: bool,
+    /// Whether it scans a lazy table at any depth, apart from its subqueries.
+    pub(super) is_lazy: bool,
 }
 
 pub(super) type Named<T> = Vec<(Arc<str>, T)>;
@@ -27,6 +29,7 @@ pub(super) type Named<T> = Vec<(Arc<str>, T)>;
 #[derive(Clone, Debug)]
 pub(super) enum Operator {
     Scan(Table),
+    Lazy(LazyTable),
     Filter(Expression),
     Project(Named<Expression>),
     Join(EquiJoin),
@@ -55,7 +58,7 @@ impl Operator {
                 keys.iter_mut().map(|(_, key)| key).chain(arguments).collect()
             }
             Self::Sort(keys) => keys.iter_mut().map(|key| &mut key.expression).collect(),
-            Self::Scan(_) | Self::Limit { .. } | Self::Union | Self::TooDeep => Vec::new(),
+            Self::Scan(_) | Self::Lazy(_) | Self::Limit { .. } | Self::Union | Self::TooDeep => Vec::new(),
         }
     }
 }
@@ -74,7 +77,8 @@ impl Node {
         let below = inputs.iter().chain(&subqueries).map(|node| node.depth).max().unwrap_or(0);
         let is_simple = !is_compound && inputs.iter().all(|input| input.is_simple);
         let depth = below + if is_compound { JOIN_DEPTH } else { 1 };
-        Arc::new(Self { operator, inputs, fields, subqueries, depth, is_simple })
+        let is_lazy = matches!(operator, Operator::Lazy(_)) || inputs.iter().any(|input| input.is_lazy);
+        Arc::new(Self { operator, inputs, fields, subqueries, depth, is_simple, is_lazy })
     }
 
     pub(super) fn join(join: EquiJoin, [left, right]: [Arc<Self>; 2]) -> Arc<Self> {
@@ -95,16 +99,25 @@ impl Node {
         self.inputs.iter().flat_map(|input| input.fields.iter().cloned()).collect()
     }
 
-    /// Every table that it or its subqueries scan. Each scan comes once, and the leftmost first.
-    pub(super) fn tables(&self) -> Vec<&Table> {
-        let (mut seen, mut unseen, mut tables) = (std::collections::HashSet::new(), vec![self], Vec::new());
+    /// Every scan within it or its subqueries. Each comes once, and the leftmost first.
+    pub(super) fn scans(&self) -> Vec<&Operator> {
+        let (mut seen, mut unseen, mut scans) = (std::collections::HashSet::new(), vec![self], Vec::new());
         while let Some(node) = unseen.pop() {
             if seen.insert(std::ptr::from_ref(node)) {
-                tables.extend(if let Operator::Scan(table) = &node.operator { Some(table) } else { None });
+                scans.extend(node.inputs.is_empty().then_some(&node.operator));
                 unseen.extend(node.inputs.iter().chain(&node.subqueries).rev().map(Arc::as_ref));
             }
         }
-        tables
+        scans
+    }
+
+    /// Whether its readers had better each read a lazy table again than have all of its rows stored.
+    fn is_read_again(&self) -> bool {
+        match &self.operator {
+            Operator::Filter(condition) => !condition.has_call() && self.inputs[0].is_read_again(),
+            Operator::Project(all) => !all.iter().any(|(_, it)| it.has_call()) && self.inputs[0].is_read_again(),
+            other => matches!(other, Operator::Lazy(_)),
+        }
     }
 
     /// Its operator, with whatever `resolve` gives in the place of each subquery.
@@ -136,6 +149,6 @@ impl Shared {
     }
 
     pub(super) fn has(&self, node: &Node) -> bool {
-        self.0[&std::ptr::from_ref(node)] > 1 && !matches!(node.operator, Operator::Scan(_))
+        self.0[&std::ptr::from_ref(node)] > 1 && !matches!(node.operator, Operator::Scan(_)) && !node.is_read_again()
     }
 }

@@ -7,7 +7,7 @@ use crosslane_runtime::{Error, Result};
 
 use super::node::Shared;
 use super::totals::Totals;
-use super::{Aggregate, Expression, Field, JoinAlgorithm, MOST_DEPTH, Node, Operator, OrderKey, Table};
+use super::{Aggregate, Expression, Field, JoinAlgorithm, LazyTable, MOST_DEPTH, Node, Operator, OrderKey, Table};
 use crate::Side;
 use crate::join::{EquiJoin, Kind, Used};
 
@@ -27,6 +27,7 @@ pub(super) struct Pipeline<'a> {
 
 pub(super) enum Source<'a> {
     Table(&'a Table),
+    Lazy(&'a LazyTable),
     /// The results of earlier pipelines, one after another.
     Pipelines(Vec<usize>),
 }
@@ -212,10 +213,11 @@ impl<'a> Planner<'a> {
     fn open_alone(&mut self, node: &'a Node, wanted: &mut Wanted) -> Result<Open<'a>> {
         let (input, step) = match &node.operator {
             Operator::Scan(table) => return Ok((Source::Table(table), Vec::new())),
+            Operator::Lazy(table) => return Ok((Source::Lazy(table), Vec::new())),
             Operator::Join(join) => return self.join(node, join, wanted),
             Operator::Filter(condition) => {
                 // Over a table the condition comes first, since it is likely the cheaper.
-                let is_over_table = matches!(node.inputs[0].operator, Operator::Scan(_));
+                let is_over_table = node.inputs[0].inputs.is_empty();
                 let reducers = wanted.pass_on(false, |column| (!is_over_table).then_some(column));
                 let mut input = Wanted { columns: wanted.columns.clone(), reducers };
                 read(&mut input.columns, &node.fields, [condition]);

@@ -44,7 +44,9 @@ impl<'a> Totals<'a> {
         let is_word = |Field { data_type, .. }: &Field| data_type.digits().is_some() && data_type.bounds().is_narrow();
         // A selective join gains more from passing its filter to the probe side's scan.
         let is_plain = join.kind == Kind::INNER && join.condition.is_none() && !join.is_selective;
-        let applies = keys.is_empty() && is_plain && summed.is_none_or(|column| is_word(&node.fields[column]));
+        // The shortcut takes both sides whole.
+        let applies =
+            keys.is_empty() && is_plain && !node.is_lazy && summed.is_none_or(|column| is_word(&node.fields[column]));
         let summed = summed.map(|column| match column.checked_sub(node.inputs[0].fields.len()) {
             None => Summed { side: Side::Left, column },
             Some(column) => Summed { side: Side::Right, column },

@@ -14,6 +14,9 @@ use crate::table::{Bounds, Bytes, Codes};
 /// This much text and its length take two words, and so two sorts. Longer text is replaced by its rank.
 const LONGEST_PACKED_TEXT: i128 = 15;
 
+/// CPUs sort fewer rows sooner than a GPU could be sent them and send them back.
+const FEWEST_SENT_ROWS: usize = 1 << 20;
+
 /// One column of an order. By default it ascends, and its nulls come last.
 #[derive(Clone, Debug)]
 pub struct OrderKey {
@@ -83,7 +86,9 @@ pub(super) fn sort(context: &Context, flow: Flow, directions: &[Direction]) -> R
     let moves = Vec::from_iter(as_key.iter().enumerate().map(|(column, key)| column >= keys.len() && key.is_none()));
     let rows = context.on_cpus_if(flow.is_tiny(), |context| {
         let rows = Stored::new(context, flow, Kept { columns: &moves, words: &packed.words, extras: &[] })?;
-        (0..packed.words.len()).rev().try_fold(rows, |rows, word| by_word(context, rows, word))
+        let is_for_cpus = context.may_choose() && rows.is_on_host() && rows.rows() < FEWEST_SENT_ROWS;
+        let words = (0..packed.words.len()).rev();
+        context.on_cpus_if(is_for_cpus, |context| { words }.try_fold(rows, |rows, word| by_word(context, rows, word)))
     })?;
     let (mut sorted, Restored { words, .. }) = rows.scan();
     for (column, key) in as_key.into_iter().enumerate().filter_map(|(column, key)| Some((column, key?))) {

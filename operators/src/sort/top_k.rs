@@ -29,7 +29,7 @@ pub(crate) fn order_by(context: &Context, flow: Flow, keys: &[OrderKey], limit: 
         }
         keep_candidates(context, &mut flow, &directions, limit, buckets)?;
         // So few rows are sorted sooner where they are, and their long text is quickly ranked.
-        flow = Flow::derived(flow.materialize(context)?);
+        flow = Flow::derived(flow.materialize(&context.giving(limit))?);
         context.needs_rows()?;
         context.job.note("top_k_candidates", flow.table.rows());
     }

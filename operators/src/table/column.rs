@@ -5,7 +5,7 @@ use std::ops::Range;
 use crosslane_runtime::{Result, require};
 
 use super::encoding::{bit, text_at};
-use super::{Bits, Bounds, Bytes, Element, Encoding, Frame, Statistics, Type};
+use super::{Bits, Bounds, Bytes, Element, Encoding, Frame, Statistics, Type, Zones};
 
 /// Some values of one type, in any memory. Clones share that memory.
 ///
@@ -25,6 +25,7 @@ pub struct Column {
     /// The place of a null holds an unspecified value, which may lie outside the statistics.
     pub(crate) validity: Option<Bits>,
     pub(crate) statistics: Statistics,
+    pub(crate) zones: Zones,
 }
 
 impl Column {
@@ -53,14 +54,15 @@ impl Column {
     pub(crate) fn measured(data_type: Type, rows: usize, encoding: Encoding, validity: Option<Bits>) -> Self {
         let mut column = Self::bounded(data_type.clone(), rows, encoding, data_type.bounds());
         column.validity = validity;
-        column.statistics = Statistics::measure(&column);
+        (column.statistics, column.zones) = Statistics::measure(&column);
         column.validity.take_if(|_| column.statistics.nulls == 0);
         column
     }
 
     /// A column without nulls in any memory, of whose values only the bounds are known.
     pub(crate) fn bounded(data_type: Type, rows: usize, encoding: Encoding, bounds: Bounds) -> Self {
-        Self { data_type, rows, encoding, validity: None, statistics: Statistics::within(bounds, rows as u64) }
+        let (statistics, zones) = (Statistics::within(bounds, rows as u64), Zones::default());
+        Self { data_type, rows, encoding, validity: None, statistics, zones }
     }
 
     /// Whole numbers for the engine's own use, such as packed keys.
@@ -111,8 +113,19 @@ impl Column {
             rows: rows.len(),
             encoding: self.encoding.slice(&rows)?,
             validity: self.validity.as_ref().map(|validity| validity.slice(&rows)),
-            statistics: self.statistics.of_part(rows.len() as u64),
+            statistics: Statistics { bounds: self.bounds_in(&rows), ..self.statistics.of_part(rows.len() as u64) },
+            zones: self.zones.skipping(rows.start),
         })
+    }
+
+    pub(crate) fn bounds_in(&self, rows: &Range<usize>) -> Bounds {
+        self.zones.bounds_in(rows).unwrap_or(self.statistics.bounds)
+    }
+
+    /// The same rows and nulls, with other numbers or text in their places.
+    pub(crate) fn encoded_as(&self, encoding: Encoding, bounds: Bounds) -> Self {
+        let statistics = Statistics { bounds, ..self.statistics };
+        Self { encoding, statistics, zones: Zones::default(), ..self.clone() }
     }
 
     /// This and the next two read a column that is on the host.

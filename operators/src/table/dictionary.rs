@@ -1,13 +1,15 @@
 //! Replaces a column's values by codes, and keeps each value once.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use crosslane_runtime::{Result, require};
 use foldhash::{HashMap, HashMapExt};
 use rayon::prelude::*;
 
 use super::element::text;
-use super::{Bounds, Column, Element, Encoding, Frame, Statistics, Type, starts};
+use super::{Bounds, Column, Element, Encoding, Frame, Table, Type, starts, typed, with_stored};
+use crate::row::with_type;
 
 /// The values that a column's codes stand for. They are text, or numbers of 16 bytes.
 #[derive(Debug)]
@@ -108,9 +110,9 @@ impl Dictionary {
         })?;
         let bounds = Bounds::new(0, values.rows.saturating_sub(1) as i128);
         let coded = |(chunk, numbers): (&Column, Vec<u32>)| {
-            let statistics = Statistics { bounds, distinct: values.rows.min(chunk.rows) as u64, ..chunk.statistics };
-            Column { encoding: Encoding::Numbers(Frame::plain(4, bounds), numbers.into()), statistics, ..chunk.clone() }
-                .to_host()
+            let mut coded = chunk.encoded_as(Encoding::Numbers(Frame::plain(4, bounds), numbers.into()), bounds);
+            coded.statistics.distinct = values.rows.min(chunk.rows) as u64;
+            coded.to_host()
         };
         let coded = chunks.iter().zip(numbered).map(coded).collect::<Result<_>>()?;
         Ok((Self { values, codes }, coded))
@@ -125,8 +127,53 @@ impl Dictionary {
             true => text(rows.map(|code| code.map_or(&[][..], bytes))),
             false => i128::store(rows.map(|code| code.map_or(0, number)).collect()).0,
         };
-        let statistics = Statistics { bounds: values.statistics.bounds, ..codes.statistics };
-        Ok(Column { encoding, statistics, ..codes.clone() })
+        Ok(codes.encoded_as(encoding, values.statistics.bounds))
+    }
+
+    /// Gives one column of some tables the same dictionary in all, or else none in any. Small ones are merged.
+    pub(super) fn share(tables: &mut [Table], column: usize) -> Result<Option<Arc<Self>>> {
+        let own = Vec::from_iter(tables.iter().map(|table| table.fields[column].dictionary.clone()));
+        if own.iter().all(|it| it.as_ref().map(Arc::as_ptr) == own[0].as_ref().map(Arc::as_ptr)) {
+            return Ok(own.into_iter().next().flatten());
+        }
+        let values = own.iter().map(|it| Some(it.as_ref()?.values.clone())).collect::<Option<Vec<_>>>();
+        let rows = tables.iter().map(Table::rows).sum::<u64>() as usize;
+        let Some(values) = values.filter(|all| Self::pays(all.iter().map(Column::len).sum(), rows)) else {
+            return tables.par_iter_mut().try_for_each(|table| table.decode(column)).map(|()| None);
+        };
+        let (merged, translations) = Self::encode(&values[0].data_type, &values, Codes::Sorted)?;
+        let merged = Arc::new(merged);
+        tables.par_iter_mut().zip(translations).try_for_each(|(table, translation)| {
+            table.fields[column].dictionary = Some(merged.clone());
+            table.chunks.par_iter_mut().try_for_each(|chunk| merged.translate(&mut chunk.columns[column], &translation))
+        })?;
+        Ok(Some(merged))
+    }
+
+    /// Whether so many rows are better left as codes for so many values.
+    pub(super) fn pays(values: usize, rows: usize) -> bool {
+        (1..=rows / 4).contains(&values)
+    }
+
+    /// Replaces the codes of another dictionary by its own. [`Dictionary::encode`] gave the `translation` of that one's values.
+    pub(super) fn translate(&self, codes: &mut Column, translation: &Column) -> Result<()> {
+        let own = typed::<u32>(translation.encoding.parts().next().expect("codes have a part").host());
+        if own.iter().copied().eq(0..own.len() as u32) {
+            return Ok(());
+        }
+        let (old, bounds) = (codes.to_host()?, Bounds::new(0, self.values.rows as i128 - 1));
+        let Encoding::Numbers(frame, bytes) = &old.encoding else { unreachable!("codes are numbers") };
+        // The code of a null may be any number.
+        let new = |code: usize| own.get(code.wrapping_add(frame.base as usize)).copied().unwrap_or(0);
+        let bytes = with_stored!(
+            Old = frame,
+            with_type!(New = bounds.width(), {
+            Vec::from_iter(typed::<Old>(bytes.host()).iter().map(|&code| new(code as usize) as New)).into()
+        }, 1 => u8, 2 => u16, _ => u32)
+        );
+        *codes = old.encoded_as(Encoding::Numbers(Frame::plain(bounds.width(), bounds), bytes), bounds);
+        codes.statistics.looks_sorted = false;
+        Ok(())
     }
 }
 
@@ -136,7 +183,7 @@ fn comparable(chunk: &Column) -> Result<Column> {
     if chunk.data_type.is_text_or_bytes() {
         return Ok(chunk);
     }
-    Ok(Column { encoding: i128::store((0..chunk.rows).map(chunk.numbers()).collect()).0, ..chunk })
+    Ok(chunk.encoded_as(i128::store((0..chunk.rows).map(chunk.numbers()).collect()).0, chunk.statistics.bounds))
 }
 
 /// Numbers the values of the rows from `start` on, and lists them. If few seem to repeat, it does not look for those.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crosslane_runtime::memory::{Buffer, Location, Placement, View};
 use crosslane_runtime::{Pod, Result, Runtime};
@@ -151,6 +151,11 @@ impl Bytes {
         self.buffer.bytes().slice(self.range.clone())
     }
 
+    /// Nothing writes to its memory for as long as this lives.
+    pub(crate) fn owner(&self) -> Weak<dyn Any + Send + Sync> {
+        Arc::downgrade(&self.buffer) as Weak<dyn AnyBuffer>
+    }
+
     /// Its contents, which must be on the host.
     pub(crate) fn host(&self) -> &[u8] {
         self.view().as_slice().expect("the column was brought to the host")
@@ -258,6 +263,11 @@ impl Bits {
     pub(crate) fn slice(&self, rows: &Range<usize>) -> Self {
         let (bytes, first) = self.locate(rows);
         Self { bytes: self.bytes.slice(bytes), first }
+    }
+
+    /// Among the first so many.
+    pub(crate) fn count_zeros(&self, rows: usize) -> usize {
+        rows - count_ones(&Self::concatenate([(Some(self), rows)]))
     }
 
     pub(crate) fn get(&self, row: usize) -> bool {

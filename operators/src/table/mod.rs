@@ -10,12 +10,14 @@ mod encoding;
 mod statistics;
 mod storage;
 mod types;
+mod zones;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use crosslane_runtime::memory::{Placement, Residence, View};
 use crosslane_runtime::{Error, Result, Runtime, require};
+use rayon::prelude::*;
 
 #[cfg(any(feature = "arrow", feature = "arrow-59"))]
 pub use self::arrow::{ArrowSchema, ArrowType};
@@ -32,6 +34,7 @@ pub use self::storage::Storage;
 pub(crate) use self::storage::{concatenate, convert};
 pub(crate) use self::types::MOST_DIGITS;
 pub use self::types::{Carried, TimeUnit, Type};
+pub(crate) use self::zones::Zones;
 
 /// A column's name and type.
 #[derive(Clone, Debug)]
@@ -123,11 +126,7 @@ impl Table {
         }
         tables.retain(|table| !table.chunks.is_empty());
         for (column, field) in fields.iter_mut().enumerate() {
-            let dictionary = |table: &Self| table.fields[column].dictionary.as_ref().map(Arc::as_ptr);
-            if tables.iter().any(|table| dictionary(table) != dictionary(&tables[0])) {
-                tables.iter_mut().try_for_each(|table| table.decode(column))?;
-            }
-            field.dictionary = tables.first().and_then(|table| table.fields[column].dictionary.clone());
+            field.dictionary = Dictionary::share(&mut tables, column)?;
         }
         Ok(Self::of_chunks(fields, tables.into_iter().flat_map(|table| table.chunks).collect()))
     }
@@ -271,10 +270,10 @@ impl Table {
     fn decode(&mut self, column: usize) -> Result<()> {
         let Some(dictionary) = self.fields[column].dictionary.take() else { return Ok(()) };
         let dictionary = Dictionary { values: dictionary.values.to_host()?, codes: dictionary.codes };
-        for chunk in &mut self.chunks {
-            chunk.columns[column] = dictionary.decode(&chunk.columns[column].to_host()?)?;
-        }
-        Ok(())
+        self.chunks.par_iter_mut().try_for_each(|Chunk { columns, .. }| {
+            columns[column] = dictionary.decode(&columns[column].to_host()?)?;
+            Ok(())
+        })
     }
 }
 

@@ -1,10 +1,13 @@
 //! What is known of a column's values without reading them again.
 
 use std::hash::BuildHasher;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
+
+use rayon::prelude::*;
 
 use super::encoding::{typed, with_stored};
-use super::{Bounds, Column, Encoding};
+use super::{Bounds, Column, Encoding, Zones};
+use crate::row::with_type;
 
 /// The range, the nulls and the distinct values of a column.
 ///
@@ -63,32 +66,35 @@ impl Statistics {
         }
     }
 
-    pub(super) fn measure(column: &Column) -> Self {
-        let valid_rows = || (0..column.rows).filter(|&row| column.is_valid(row));
-        let nulls = if column.validity.is_some() { column.rows - valid_rows().count() } else { 0 };
-        let bounds = match &column.encoding {
-            _ if column.data_type.is_float() => Some(column.data_type.bounds()),
-            Encoding::Numbers(frame, bytes) if nulls == 0 => {
-                let stored = with_stored!(T = frame, extremes(typed::<T>(bytes.host()).iter().copied()));
-                stored.map(|stored| Bounds::new(frame.base + stored.min, frame.base + stored.max))
-            }
-            Encoding::Text { offset_width: 4, offsets, .. } if nulls == 0 => {
-                extremes(typed::<u32>(offsets.host()).windows(2).map(|ends| ends[1] - ends[0]))
-            }
-            _ => extremes(valid_rows().map(column.numbers())),
-        };
-        let bounds = bounds.unwrap_or(Bounds::exactly(0));
+    pub(super) fn measure(column: &Column) -> (Self, Zones) {
+        let nulls = column.validity.as_ref().map_or(0, |bits| bits.count_zeros(column.rows));
+        let zones = Vec::from_iter(Zones::of_rows(column.rows));
+        let zones: Vec<_> = zones.into_par_iter().map(|rows| measure_bounds(column, rows, nulls > 0)).collect();
+        let bounds = zones.iter().flatten().copied().reduce(Bounds::union).unwrap_or(Bounds::exactly(0));
+        let bounds = if column.data_type.is_float() { column.data_type.bounds() } else { bounds };
+        let zones = Zones::new(zones.into_iter().map(|zone| zone.unwrap_or(bounds)).collect(), bounds);
         let sampled = (0..column.rows).step_by(column.rows / 64 + 1).flat_map(|row| row..column.rows.min(row + 2));
         let mut sample = Vec::from_iter(sampled.filter(|&row| column.is_valid(row)));
         sample.dedup();
         let looks_sorted = column.data_type.is_whole() && sample.into_iter().map(column.numbers()).is_sorted();
-        Self {
-            rows: column.rows as u64,
-            bounds,
-            nulls: nulls as u64,
-            distinct: estimate_distinct(column),
-            looks_sorted,
+        let (rows, distinct) = (column.rows as u64, estimate_distinct(column));
+        (Self { rows, bounds, nulls: nulls as u64, distinct, looks_sorted }, zones)
+    }
+}
+
+/// There are none for nulls alone, or for floats.
+fn measure_bounds(column: &Column, rows: Range<usize>, has_nulls: bool) -> Option<Bounds> {
+    match &column.encoding {
+        _ if column.data_type.is_float() => None,
+        Encoding::Numbers(frame, bytes) if !has_nulls => {
+            let stored = with_stored!(T = frame, extremes(typed::<T>(bytes.host())[rows].iter().copied()));
+            stored.map(|stored| Bounds::new(frame.base + stored.min, frame.base + stored.max))
         }
+        Encoding::Text { offset_width, offsets, .. } if !has_nulls => with_type!(key Offset = *offset_width, {
+            let offsets = &typed::<Offset>(offsets.host())[rows.start..=rows.end];
+            extremes(offsets.windows(2).map(|ends| ends[1] - ends[0]))
+        }),
+        _ => extremes(rows.filter(|&row| column.is_valid(row)).map(column.numbers())),
     }
 }
 

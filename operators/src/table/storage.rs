@@ -8,7 +8,9 @@ use crosslane_runtime::{Result, Runtime};
 use rayon::prelude::*;
 
 use super::encoding::{count_ones, typed_mut, widen, with_stored};
-use super::{Bits, Bytes, Chunk, Codes, Column, Dictionary, Encoding, Field, Frame, Statistics, Table, Type};
+use super::{
+    Bits, Bounds, Bytes, Chunk, Codes, Column, Dictionary, Encoding, Field, Frame, Statistics, Table, Type, Zones,
+};
 
 /// With more values, a dictionary's codes would take over two bytes, and its look-ups would miss the caches.
 const MOST_DICTIONARY_VALUES: u64 = 1 << 16;
@@ -104,7 +106,12 @@ impl Table {
 
     /// Its one column as codes, if that is text with few distinct values.
     fn with_small_dictionary(self) -> Result<Self> {
-        let is_small = |distinct: u64| distinct <= MOST_DICTIONARY_VALUES.min(self.rows() / 2);
+        let most = MOST_DICTIONARY_VALUES.min(self.rows() / 2);
+        let is_small = |distinct: u64| distinct <= most;
+        let is_kept = |it: &Dictionary| it.codes == Codes::Sorted && is_small(it.values.rows as u64);
+        if self.fields[0].dictionary.as_deref().is_some_and(is_kept) {
+            return Ok(self);
+        }
         let plain = self.decoded()?;
         if !plain.fields[0].data_type.is_text_or_bytes() || !is_small(plain.statistics(0).distinct) {
             return Ok(plain);
@@ -154,7 +161,18 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
     let nulls = validity.as_ref().map_or(0, |bits| rows - count_ones(bits));
     let statistics = Statistics { rows: rows as u64, nulls: nulls as u64, ..table.statistics(0) };
     let validity = validity.filter(|_| nulls > 0).map(|bits| place(Bits::new(bits))).transpose()?;
-    Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics })
+    let zones = Zones::new(zones(&pieces, rows), statistics.bounds);
+    Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics, zones })
+}
+
+/// The bounds of each zone of so many rows, from those of the pieces that it overlaps.
+fn zones(pieces: &[Column], rows: usize) -> Vec<Bounds> {
+    let starts = super::starts(pieces.iter().map(Column::len));
+    let bounds = |zone: Range<usize>| {
+        let [first, end] = [zone.start + 1, zone.end].map(|row| starts.partition_point(|&start| start < row));
+        pieces[first - 1..end].iter().map(|piece| piece.statistics.bounds).reduce(Bounds::union)
+    };
+    Zones::of_rows(rows).filter_map(bounds).collect()
 }
 
 /// Writes the numbers of a column on the host in another frame.

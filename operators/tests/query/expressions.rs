@@ -122,7 +122,7 @@ fn a_function_of_your_own_runs_where_it_can(devices: Devices) {
         let outcome =
             setting.run(&Query::scan(&setting.table(&table, true)).project([("share", share)]).unwrap()).unwrap();
         assert_eq!(outcome.value.to_vec("share"), Ok(vec![Some(25.0), Some(-1.0), None]));
-        assert_eq!(ran_on_gpu(&outcome.report, "pipeline"), has_kernel && devices != Devices::Cpu);
+        assert_eq!(ran_on_gpu(&outcome.report, "pipeline"), has_kernel && devices == Devices::Gpu);
         let reason = outcome.report.decisions.get("pipeline").map(String::as_str);
         assert_eq!(
             reason,

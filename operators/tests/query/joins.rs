@@ -10,11 +10,12 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::common::{Setting, check, scaled, scramble};
-use super::{ran_on_gpu, rows_in, texts};
+use super::{in_portions, ran_on_gpu, rows_in, texts};
 use crate::on_all_devices;
 
 on_all_devices!(
     random_joins_are_right,
+    both_sides_may_come_in_portions,
     keys_of_every_kind_find_their_equals,
     a_key_that_floods_both_sides_takes_linear_time,
     pairs_are_never_stored,
@@ -135,6 +136,28 @@ fn rows_of(result: &Table) -> Vec<Row> {
     rows
 }
 
+fn both_sides_may_come_in_portions(devices: Devices) {
+    let options = (select(&KINDS), select(&[Spelling::Dense, Spelling::Text]), any::<[bool; 3]>(), select(&ALGORITHMS));
+    check(if devices == Devices::Cpu { 200 } else { 16 }, options, |(kind, spelling, flags, algorithm)| {
+        let [has_condition, has_repeats, is_left_longer] = flags;
+        let keys = [is_left_longer, !is_left_longer].map(|is_longer| {
+            let key =
+                |row| if is_longer || has_repeats { scramble(row) % 700 + 300 * u64::from(is_longer) } else { row };
+            Vec::from_iter((0..if is_longer { 3000 } else { 500 }).map(|row| Some(key(row))))
+        });
+        let sides =
+            [("left", &keys[0]), ("right", &keys[1])].map(|(name, keys)| in_portions(&side(name, keys, spelling), 3));
+        let is_even = ((column("left row") + column("right row")) % 2).equal(0);
+        let on = if has_condition { on_keys().condition(is_even) } else { on_keys() };
+        let outcome = Setting::usual(devices).run(&joined(kind, sides, on).join_algorithm(algorithm)).unwrap();
+        assert!(outcome.report.decisions["portions"].starts_with("3 in"), "{:?}", outcome.report);
+        assert!(
+            rows_of(&outcome.value)
+                == expected(kind, &keys, false, |left, right| !has_condition || (left + right) % 2 == 0)
+        );
+    });
+}
+
 fn random_joins_are_right(devices: Devices) {
     use Spelling::*;
     // Each side has so many rows, with unique keys or with each about so often, and with nulls or without.
@@ -208,7 +231,7 @@ fn a_key_that_floods_both_sides_takes_linear_time(devices: Devices) {
         assert_eq!(outcome.value.to_vec::<i64>("n").unwrap(), [Some(left_rows as i64 / 10 * 9)]);
         assert!(outcome.report.decisions["table"].ends_with("with repeated keys"));
         assert!(rows_in(&outcome.report, "pipeline 2") <= left_rows + rows);
-        assert_eq!(ran_on_gpu(&outcome.report, "build"), devices == Devices::Gpu);
+        assert!(devices == Devices::CpuAndGpu || ran_on_gpu(&outcome.report, "build") == (devices == Devices::Gpu));
     }
 }
 

@@ -7,12 +7,15 @@ mod common;
 mod expressions;
 mod groups;
 mod joins;
+mod lazy;
 mod orders;
+mod sharing;
 mod tables;
 
 use common::{RUNTIME, Setting};
 use crosslane_operators::Result;
-use crosslane_operators::query::{Query, Storage, Table};
+use crosslane_operators::query::{LazyTable, Piece, Query, Storage, Table};
+use crosslane_operators::runtime::memory::Placement;
 use crosslane_operators::runtime::schedule::{Devices, Outcome, Processor, Report};
 
 impl Setting {
@@ -35,11 +38,22 @@ impl Setting {
 fn answer(devices: Devices, table: &Table, query: impl Fn(Query) -> Result<Query>) -> Result<Outcome<Table>> {
     let setting = Setting::usual(devices);
     let outcome = setting.run(&query(Query::scan(&setting.table(table, true)))?)?;
-    if devices != Devices::CpuAndGpu && table.rows() > 0 {
+    if devices != Devices::CpuAndGpu && table.rows() > 0 && !outcome.report.decisions.contains_key("skipped") {
         let is_on_gpu = ["pipeline", "pipeline 2"].iter().any(|phase| ran_on_gpu(&outcome.report, phase));
         assert_eq!(is_on_gpu, devices == Devices::Gpu, "{:?}", outcome.report);
     }
     Ok(outcome)
+}
+
+/// A table that is read in so many portions of two pieces each.
+fn in_portions(table: &Table, portions: u64) -> Query {
+    let (own, rows, count) = (table.clone(), table.rows(), 2 * portions);
+    let read = move |piece: usize| {
+        let rows = own.slice(rows * piece as u64 / count..rows * (piece as u64 + 1) / count)?;
+        rows.store(&RUNTIME, &Storage::new(Placement::pageable()))
+    };
+    let pieces = vec![Piece::new(rows / count, 1); count as usize];
+    Query::scan_lazily(&LazyTable::new(table.fields().to_vec(), pieces, read).portion_bytes(2))
 }
 
 fn ran_on_gpu(report: &Report, phase: &str) -> bool {

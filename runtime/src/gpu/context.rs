@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cudarc::driver::sys;
 
@@ -17,6 +18,7 @@ pub(crate) struct Context {
     handle: usize,
     ordinal: usize,
     retained: bool,
+    link_bytes: AtomicU64,
 }
 
 /// Keeps a context current on this thread, and then restores the thread's own.
@@ -33,7 +35,7 @@ impl Context {
             cuda!(cuDeviceGet(&mut device, ordinal as i32))?;
             cuda!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
         }
-        Ok(Arc::new(Self { handle: handle as usize, ordinal, retained: true }))
+        Ok(Arc::new(Self { handle: handle as usize, ordinal, retained: true, link_bytes: 0.into() }))
     }
 
     /// # Safety
@@ -41,7 +43,8 @@ impl Context {
     pub(crate) unsafe fn adopt(handle: *mut c_void) -> Result<Arc<Self>> {
         driver::device_count()?;
         require!(!handle.is_null(), "cannot adopt a null context");
-        let (mut context, mut device) = (Self { handle: handle as usize, ordinal: 0, retained: false }, 0);
+        let mut context = Self { handle: handle as usize, ordinal: 0, retained: false, link_bytes: 0.into() };
+        let mut device = 0;
         // SAFETY: the pointer is to a local.
         unsafe { cuda!(in context, cuCtxGetDevice(&mut device)) }?;
         context.ordinal = device as usize;
@@ -54,6 +57,15 @@ impl Context {
 
     pub(crate) fn ordinal(&self) -> usize {
         self.ordinal
+    }
+
+    /// All that has crossed the GPU's link so far, in either direction.
+    pub(crate) fn link_bytes(&self) -> u64 {
+        self.link_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn count_link_bytes(&self, bytes: usize) {
+        self.link_bytes.fetch_add(bytes as u64, Relaxed);
     }
 
     pub(crate) fn enter(&self) -> Result<Current> {

@@ -34,6 +34,9 @@ pub(crate) unsafe fn copy_async(
     to: Endpoint,
     bytes: usize,
 ) -> Result<()> {
+    if from.device_context != to.device_context {
+        context.count_link_bytes(bytes);
+    }
     // Compute Sanitizer loses track of a copy that writes to both parts of hybrid memory.
     let split = to.bytes_before_split(bytes);
     [0..split, split..bytes].into_iter().filter(|part| !part.is_empty()).try_for_each(|part| {
@@ -78,6 +81,7 @@ pub(crate) unsafe fn copy_batch(stream: &Stream, pieces: &[View<u8>], to: View<u
     if count == 0 {
         return Ok(());
     }
+    stream.context().count_link_bytes(to.len());
     // SAFETY: the three arrays have one length, and the rest is passed on to the caller.
     unsafe {
         cuda!(

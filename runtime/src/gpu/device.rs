@@ -11,9 +11,9 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use super::compile::Digest;
 use super::driver::attribute;
 use super::{Context, Kernel, Source, Stream, cuda, driver};
-use crate::memory::{DeviceAllocator, HybridAllocator, Memory, Placement, Pool, UnifiedAllocator};
+use crate::memory::{Caches, DeviceAllocator, DevicePool, HybridAllocator, Memory, Placement, Pool, UnifiedAllocator};
 use crate::topology::Topology;
-use crate::{Error, Result, lock};
+use crate::{Error, Result, lock, require};
 
 const OLDEST_ARCHITECTURE: u32 = 75;
 
@@ -50,10 +50,11 @@ struct Shared {
     properties: Properties,
     node: usize,
     reaches_pinned: bool,
-    allocator: Arc<DeviceAllocator>,
+    allocator: Arc<DevicePool>,
     device: Pool,
     unified: Pool,
     hybrid: Pool,
+    caches: Caches,
     kernels: Mutex<HashMap<(Digest, String), Arc<Slot>>>,
     compile_time: Mutex<Duration>,
     spare_streams: Mutex<Vec<(String, Stream)>>,
@@ -74,7 +75,7 @@ impl Gpu {
         }
         let on_bus = topology.gpus().iter().find(|gpu| gpu.pci == properties.pci);
         let node = on_bus.map_or(topology.cpus()[0].node, |gpu| gpu.node);
-        let allocator = DeviceAllocator::new(&context)?;
+        let allocator = DevicePool::new(&context)?;
         let hybrid = HybridAllocator {
             context: context.clone(),
             device: allocator.clone(),
@@ -89,6 +90,7 @@ impl Gpu {
             device: Pool::new(Memory::Device, allocator.clone()),
             unified: Pool::new(Memory::Unified, unified),
             hybrid: Pool::new(Memory::Hybrid, Arc::new(hybrid)),
+            caches: Caches::default(),
             kernels: Mutex::default(),
             compile_time: Mutex::default(),
             spare_streams: Mutex::default(),
@@ -116,7 +118,7 @@ impl Gpu {
         self.0.node
     }
 
-    /// The bytes of device memory that buffers can still have.
+    /// The bytes of device memory that buffers can still have, with those that [caches](crate::memory::GpuCache) would give up.
     pub fn free_memory(&self) -> Result<u64> {
         self.free_memory_within(Duration::ZERO)
     }
@@ -128,8 +130,25 @@ impl Gpu {
     }
 
     fn free_memory_within(&self, age: Duration) -> Result<u64> {
-        let free = self.0.allocator.free_memory(age)?.saturating_sub(driver::RESERVE_BYTES);
-        Ok(free.saturating_sub(self.0.unified.usage().current).min(self.0.device.headroom()))
+        let free = match self.0.allocator.foreign.get() {
+            Some(allocator) => allocator.free_bytes(),
+            None => self.0.allocator.free_memory(age)?.saturating_sub(driver::RESERVE_BYTES),
+        };
+        let free = free.saturating_sub(self.0.unified.usage().current).min(self.0.device.headroom());
+        Ok(free + self.0.caches.idle_bytes())
+    }
+
+    /// Takes all further device memory from the host program's allocator, so that the two do not compete for the card.
+    /// Unified and hybrid memory still come from the driver.
+    pub fn use_allocator(&self, allocator: impl DeviceAllocator) -> Result<()> {
+        let is_first = self.0.allocator.foreign.set(Arc::new(allocator)).is_ok();
+        require!(is_first, "GPU {} already has an allocator of the program's", self.ordinal());
+        self.0.device.trim();
+        Ok(())
+    }
+
+    pub(crate) fn caches(&self) -> &Caches {
+        &self.0.caches
     }
 
     /// Whether its kernels can address memory with this placement.

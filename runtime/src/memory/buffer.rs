@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::pool::Block;
-use super::{ALIGNMENT, Charge, Location, Memory, Placement, View};
+use super::{ALIGNMENT, Location, Memory, Placement, View};
 use crate::gpu::{Context, Gpu};
 use crate::{Error, Pod, Result, require};
 
@@ -26,7 +26,8 @@ use crate::{Error, Pod, Result, require};
 /// ```
 pub struct Buffer<T> {
     block: Block,
-    charges: Vec<Charge>,
+    /// Each counts its bytes somewhere until it is dropped.
+    charges: Vec<Box<dyn Send + Sync>>,
     len: usize,
     site: Site,
     /// Whether others read its elements too, so that it must copy them before it writes.
@@ -96,8 +97,8 @@ impl<T: Pod> Buffer<T> {
         unsafe { Self::from_block(Block { address: address as usize, owner: Box::new(()) }, len, site) }
     }
 
-    pub(crate) fn charged(mut self, charge: Charge) -> Self {
-        self.charges.push(charge);
+    pub(crate) fn charged(mut self, charge: impl Send + Sync + 'static) -> Self {
+        self.charges.push(Box::new(charge));
         self
     }
 

@@ -4,18 +4,20 @@
 //! A buffer can only be dropped once no stream uses it. One service stream, which never has other
 //! work, can therefore order all allocations and frees.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute};
 
 use super::pool::{Allocator, Block};
-use super::{Memory, Site};
+use super::{DeviceAllocator, Memory, Site, foreign};
 use crate::gpu::{Context, Stream, cuda, driver};
 use crate::{Error, Result, lock};
 
-pub(crate) struct DeviceAllocator {
+pub(crate) struct DevicePool {
     pool: usize,
+    /// Once it is set, it serves in place of the pool.
+    pub(crate) foreign: OnceLock<Arc<dyn DeviceAllocator>>,
     service: Stream,
     growth: Mutex<Growth>,
     /// When the card was last asked, and how large the pool could then grow.
@@ -29,11 +31,11 @@ struct Growth {
 }
 
 struct Allocation {
-    allocator: Arc<DeviceAllocator>,
+    allocator: Arc<DevicePool>,
     address: sys::CUdeviceptr,
 }
 
-impl DeviceAllocator {
+impl DevicePool {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         let service = Stream::new(context, "crosslane memory pool")?;
         let (mut pool, mut keep_everything) = (std::ptr::null_mut(), u64::MAX);
@@ -47,7 +49,8 @@ impl DeviceAllocator {
             let threshold = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             cuda!(in context, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_everything).cast()))?;
         }
-        Ok(Arc::new(Self { pool: pool as usize, service, growth: Mutex::default(), capacity: Mutex::default() }))
+        let (foreign, growth, capacity) = Default::default();
+        Ok(Arc::new(Self { pool: pool as usize, foreign, service, growth, capacity }))
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -74,8 +77,11 @@ impl DeviceAllocator {
     }
 }
 
-impl Allocator for DeviceAllocator {
+impl Allocator for DevicePool {
     fn allocate(self: Arc<Self>, bytes: usize, _: &mut Site) -> Result<Block> {
+        if let Some(allocator) = self.foreign.get() {
+            return foreign::allocate(allocator, bytes);
+        }
         let (start, mut address) = (Instant::now(), 0);
         let status = {
             let _current = self.context().enter()?;
@@ -122,7 +128,7 @@ impl Drop for Allocation {
     }
 }
 
-impl Drop for DeviceAllocator {
+impl Drop for DevicePool {
     fn drop(&mut self) {
         let _ = self.service.wait();
         // SAFETY: every allocation holds the allocator, so none is left.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 
 use super::pool::{Allocator, Block};
-use super::{DeviceAllocator, Location, Memory, Site};
+use super::{DevicePool, Location, Memory, Site};
 use crate::gpu::{Context, cuda, driver};
 use crate::topology::Topology;
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ const GRANULE: usize = 2 << 20;
 
 pub(crate) struct HybridAllocator {
     pub(crate) context: Arc<Context>,
-    pub(crate) device: Arc<DeviceAllocator>,
+    pub(crate) device: Arc<DevicePool>,
     pub(crate) topology: Arc<Topology>,
     pub(crate) nearest_node: usize,
 }

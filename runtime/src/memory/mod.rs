@@ -5,9 +5,11 @@
 
 mod available;
 mod buffer;
+mod cache;
 mod device;
 #[cfg(address_sanitizer)]
 mod fence;
+mod foreign;
 mod host;
 mod hybrid;
 mod mapping;
@@ -21,6 +23,8 @@ mod view;
 use std::sync::atomic::AtomicU64;
 
 pub use buffer::Buffer;
+pub use cache::GpuCache;
+pub use foreign::DeviceAllocator;
 pub use placement::{Location, Memory, Numa, Pages, Placement};
 pub use pool::{Pool, Usage};
 pub use residence::Residence;
@@ -29,7 +33,8 @@ pub use view::View;
 
 pub(crate) use available::host_available;
 pub(crate) use buffer::Site;
-pub(crate) use device::DeviceAllocator;
+pub(crate) use cache::{Caches, Kept, Wanted};
+pub(crate) use device::DevicePool;
 pub(crate) use host::HostAllocator;
 pub(crate) use hybrid::HybridAllocator;
 pub(crate) use mapping::{Registration, small_page_bytes};

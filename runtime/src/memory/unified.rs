@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::sys::{self, CUmem_advise as Kind};
 
 use super::pool::{Allocator, Block};
-use super::{DeviceAllocator, Location, Memory, Meter, Site, View};
+use super::{DevicePool, Location, Memory, Meter, Site, View};
 use crate::gpu::{Context, cuda, driver};
 use crate::topology::Topology;
 use crate::{Error, Pod, Result, lock, require};
@@ -24,7 +24,7 @@ pub enum Advice {
 
 pub(crate) struct UnifiedAllocator {
     context: Arc<Context>,
-    device: Arc<DeviceAllocator>,
+    device: Arc<DevicePool>,
     promised: Arc<Meter>,
     admission: Mutex<()>,
     topology: Arc<Topology>,
@@ -38,11 +38,7 @@ struct Allocation {
 }
 
 impl UnifiedAllocator {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        device: Arc<DeviceAllocator>,
-        topology: Arc<Topology>,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(context: Arc<Context>, device: Arc<DevicePool>, topology: Arc<Topology>) -> Result<Arc<Self>> {
         let concurrent_access = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
         let has_concurrent_access = driver::attribute(context.ordinal() as i32, concurrent_access)? != 0;
         let promised = Meter::new(Memory::Unified, u64::MAX);

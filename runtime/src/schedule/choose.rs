@@ -17,10 +17,12 @@ pub struct Demand {
     operation: &'static str,
     pub(super) phases: &'static [&'static str],
     pub(super) inputs: Vec<(Placement, u64)>,
+    later_bytes: u64,
     pub(super) smallest_gpu_bytes: u64,
     cpu_bytes_per_second: f64,
     exchanges_data: bool,
     pub(super) is_cpu_only: bool,
+    pub(super) places_itself: bool,
 }
 
 impl Demand {
@@ -31,10 +33,12 @@ impl Demand {
             operation,
             phases,
             inputs: Vec::new(),
+            later_bytes: 0,
             smallest_gpu_bytes: 0,
             cpu_bytes_per_second: 5e9,
             exchanges_data: false,
             is_cpu_only: false,
+            places_itself: false,
         }
     }
 
@@ -47,6 +51,11 @@ impl Demand {
             }
         }
         self
+    }
+
+    /// Adds so many bytes that the call will read into the host's memory, as from a file.
+    pub fn later_input(self, bytes: u64) -> Self {
+        Self { later_bytes: self.later_bytes + bytes, ..self }
     }
 
     /// Sets the smallest GPU budget that the call can work in.
@@ -73,8 +82,25 @@ impl Demand {
         Self { is_cpu_only: true, ..self }
     }
 
+    /// Says that the operator [chooses](super::Job::may_choose) the devices for each phase. So under [`Devices::Auto`]
+    /// it gets both kinds, unless the call is too short to repay the start of a GPU.
+    pub fn places_itself(self) -> Self {
+        Self { places_itself: true, ..self }
+    }
+
+    /// Seconds on so many CPU threads.
+    pub(super) fn estimate_on_cpus(&self, threads: usize) -> f64 {
+        const HOST_RATE_PER_THREAD: f64 = 7e9;
+        // Waking the workers takes as long as one thread needs for about this much.
+        const BYTES_PER_THREAD: f64 = 128e3;
+        let bytes = self.bytes_where(|_| true).max(1) as f64;
+        let threads = (bytes / BYTES_PER_THREAD).clamp(1.0, threads as f64);
+        bytes / (threads * self.cpu_bytes_per_second.min(HOST_RATE_PER_THREAD))
+    }
+
     pub(super) fn bytes_where(&self, chosen: impl Fn(Memory) -> bool) -> u64 {
-        self.inputs.iter().filter(|(placement, _)| chosen(placement.memory)).map(|(_, bytes)| bytes).sum()
+        let inputs = self.inputs.iter().map(|(placement, bytes)| (placement.memory, *bytes));
+        inputs.chain([(Memory::Pinned, self.later_bytes)]).filter(|it| chosen(it.0)).map(|(_, bytes)| bytes).sum()
     }
 
     pub(super) fn is_on_host(&self) -> bool {
@@ -87,12 +113,7 @@ impl Demand {
         const SHARING_SECONDS: f64 = 1e-3;
         const LINK_RATE: f64 = 55e9;
         const STAGED_RATE: f64 = 35e9;
-        const HOST_RATE_PER_THREAD: f64 = 7e9;
-        // Waking the workers takes as long as one thread needs for about this much.
-        const BYTES_PER_THREAD: f64 = 128e3;
-        let bytes = self.bytes_where(|_| true).max(1) as f64;
-        let threads = (bytes / BYTES_PER_THREAD).clamp(1.0, call.threads as f64);
-        let cpu = bytes / (threads * self.cpu_bytes_per_second.min(HOST_RATE_PER_THREAD));
+        let (bytes, cpu) = (self.bytes_where(|_| true).max(1) as f64, self.estimate_on_cpus(call.threads));
         let gpu = bytes / if call.pageable { STAGED_RATE } else { LINK_RATE * call.gpus as f64 };
         // What a GPU cannot hold goes out and comes in again, partly at the same time.
         let gpu = if self.exchanges_data && call.is_shareable { 2.3 * gpu } else { gpu };
@@ -145,9 +166,13 @@ impl Call {
     }
 }
 
-/// The seconds for each byte that earlier calls took, most recent last.
 #[derive(Default)]
-pub(crate) struct Timings(Mutex<HashMap<(Call, Devices), Vec<f64>>>);
+pub(crate) struct Timings {
+    /// The seconds for each byte that earlier calls took, most recent last.
+    recent: Mutex<HashMap<(Call, Devices), Vec<f64>>>,
+    /// The time of the calls that ran on the CPUs because no GPU had been started.
+    without_gpus: Mutex<Duration>,
+}
 
 impl Timings {
     /// The first call pays for warming up, so one alone says little.
@@ -155,10 +180,22 @@ impl Timings {
     const KEPT_CALLS: usize = 4;
 
     pub(super) fn record(&self, demand: &Demand, call: Call, devices: Devices, time: Duration) {
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.recent);
         let recent = all.entry((call, devices)).or_default();
         recent.push(time.as_secs_f64() / demand.bytes_where(|_| true).max(1) as f64);
         recent.drain(..recent.len().saturating_sub(Self::KEPT_CALLS));
+    }
+
+    /// Whether a call that should take the CPUs so many seconds had better have a GPU too.
+    pub(super) fn repays_gpu(&self, seconds: f64, has_started: bool) -> bool {
+        const LAUNCH_SECONDS: f64 = 30e-6;
+        /// Starting CUDA takes most of this. Doing so once as much has been spent without it at most doubles any wait.
+        const START_SECONDS: f64 = 1.0;
+        seconds > LAUNCH_SECONDS && (has_started || lock(&self.without_gpus).as_secs_f64() + seconds > START_SECONDS)
+    }
+
+    pub(super) fn record_without_gpus(&self, time: Duration) {
+        *lock(&self.without_gpus) += time;
     }
 
     /// The devices that should finish first.
@@ -166,7 +203,7 @@ impl Timings {
         if !demand.is_on_host() {
             return Devices::Gpu;
         }
-        let all = lock(&self.0);
+        let all = lock(&self.recent);
         let seconds = |devices| match all.get(&(call, devices)).filter(|recent| recent.len() >= Self::TRUSTED_CALLS) {
             Some(recent) => recent.iter().copied().fold(f64::INFINITY, f64::min) * demand.bytes_where(|_| true) as f64,
             None => demand.estimate(devices, &call),
@@ -196,6 +233,18 @@ mod tests {
         assert_eq!(choice(Placement::device(0), 8), Devices::Gpu);
         assert_eq!(choice(Placement::pinned(), 1 << 12), Devices::Cpu);
         assert_eq!(choice(Placement::pinned(), 1 << 33), Devices::CpuAndGpu);
+    }
+
+    #[test]
+    fn a_gpu_is_started_once_the_cpus_have_spent_as_long_as_that_takes() {
+        let timings = Timings::default();
+        let verdicts = || {
+            [(1e-6, true), (0.3, true), (0.3, false), (5.0, false)]
+                .map(|(seconds, has_started)| timings.repays_gpu(seconds, has_started))
+        };
+        assert_eq!(verdicts(), [false, true, false, true]);
+        timings.record_without_gpus(Duration::from_millis(800));
+        assert_eq!(verdicts(), [false, true, true, true]);
     }
 
     #[test]

@@ -81,7 +81,7 @@ fn padded(piece: &View<u8>) -> usize {
 
 /// Copies the pieces that the host cannot read into one buffer, in order, with a single wait.
 fn fetch_from_gpus(runtime: &Runtime, needs: &Needs, node: usize) -> Result<Buffer<u8>> {
-    let pieces = needs.inputs.iter().flatten().copied().filter(is_on_gpu);
+    let pieces = needs.inputs.iter().flat_map(|input| &input.pieces).copied().filter(is_on_gpu);
     let Some(first) = pieces.clone().next() else {
         return runtime.buffer(0, &Placement::pageable().numa(Numa::Node(node)));
     };
@@ -109,5 +109,5 @@ fn host_inputs<'a>(needs: &Needs<'a>, mut fetched: &'a [u8]) -> Vec<Vec<&'a [u8]
         fetched = rest;
         &copy[..piece.len()]
     };
-    needs.inputs.iter().map(|pieces| pieces.iter().map(&mut on_host).collect()).collect()
+    needs.inputs.iter().map(|input| input.pieces.iter().map(&mut on_host).collect()).collect()
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Transfer;
-use crate::memory::Placement;
+use super::turns::Sharers;
+use crate::memory::{GpuCache, Placement};
 use crate::topology::Topology;
 use crate::{Error, Result};
 
@@ -13,7 +14,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Devices {
-    /// Whichever should be fastest. Only this choice ever falls back to the CPUs.
+    /// Whichever should be fastest. Only this choice falls back to the CPUs where a GPU is missing or fails.
     #[default]
     Auto,
     /// The CPUs.
@@ -66,6 +67,8 @@ pub struct Execution {
     pub(super) gpus: Option<Vec<usize>>,
     pub(super) phases: BTreeMap<String, Devices>,
     pub(super) gpu_memory: Option<u64>,
+    pub(super) sharers: Arc<Sharers>,
+    pub(super) cache: Option<GpuCache>,
     pub(super) spill: Option<Placement>,
     pub(super) transfer: Transfer,
     pub(super) morsel_rows: Option<u64>,
@@ -100,9 +103,14 @@ impl Execution {
     }
 
     /// Limits the device memory that the operator allocates for each GPU worker. The default is
-    /// what is free.
+    /// what is free. Queries that run at once under this execution or its clones share it.
     pub fn gpu_memory(self, bytes: u64) -> Self {
-        Self { gpu_memory: Some(bytes), ..self }
+        Self { gpu_memory: Some(bytes), sharers: Arc::default(), ..self }
+    }
+
+    /// Lets queries keep the host's columns that they read often on the GPUs, within their budget.
+    pub fn cache(self, cache: GpuCache) -> Self {
+        Self { cache: Some(cache), ..self }
     }
 
     /// Sets where a GPU puts what a later phase needs, when its budget has no room. The default is

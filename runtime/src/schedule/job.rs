@@ -1,14 +1,15 @@
 //! One call of an operator: its workers, its budgets and its report.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::choose::Call;
+use super::transfer::Mover;
+use super::turns::Turn;
 use super::workers::{self, GpuLease};
 use super::{Demand, Devices, Execution, Outcome, Phase, Report, run};
 use crate::gpu::Gpu;
-use crate::memory::{Memory, Numa, Placement};
+use crate::memory::{Buffer, Memory, Numa, Placement, View};
 use crate::topology::Cpu;
 use crate::{Error, Result, Runtime, lock, require};
 
@@ -20,85 +21,34 @@ pub struct Job<'a> {
     /// Whether phases go where the caller has placed them, as they do outside [`Job::on_cpus`].
     follows_placements: bool,
     pub(super) cpus: &'a [Cpu],
-    gpus: Vec<GpuLease>,
-    report: Mutex<Report>,
-}
-
-impl Runtime {
-    /// Gives an operator its workers, and reports what they did.
-    ///
-    /// Under [`Devices::Auto`], if the inputs are on the host and a GPU runs out of memory, faults or
-    /// cannot compile one of Crosslane's kernels, `operator` is called again with the CPUs alone. It
-    /// must therefore hand over no output before it returns.
-    pub fn execute<R>(
-        &self,
-        execution: &Execution,
-        demand: &Demand,
-        operator: impl Fn(&Job) -> Result<R>,
-    ) -> Result<Outcome<R>> {
-        execution.check_phases(demand.phases)?;
-        require!(execution.morsel_rows != Some(0), "a morsel needs at least one row");
-        let cpus = workers::cpus(self.topology(), execution)?;
-        let attempt = |devices| {
-            let job = Job::new(self, execution, demand, devices, &cpus)?;
-            Ok(Outcome { value: operator(&job)?, report: job.into_report() })
-        };
-        if demand.is_cpu_only {
-            let allows_cpus = |devices: &Devices| matches!(devices, Devices::Auto | Devices::Cpu);
-            require!(
-                execution.phases.values().chain([&execution.devices]).all(allows_cpus),
-                "this operator has no code for a GPU"
-            );
-            return attempt(Devices::Cpu);
-        }
-        let is_auto = execution.devices == Devices::Auto;
-        let is_placed = demand.phases.iter().any(|phase| execution.places(phase));
-        if !is_auto && (execution.devices != Devices::CpuAndGpu || is_placed) {
-            return attempt(execution.devices);
-        }
-
-        let on_cpus_after = |error: Error| {
-            let mut outcome = attempt(Devices::Cpu)?;
-            outcome.report.fallback = Some(error.to_string());
-            Ok(outcome)
-        };
-        let ordinals = match workers::gpu_ordinals(self, execution) {
-            Err(error @ Error::Unavailable { .. }) if is_auto => return on_cpus_after(error),
-            ordinals => ordinals?,
-        };
-        let free_gpu_bytes = || {
-            BTreeSet::from_iter(&ordinals)
-                .into_iter()
-                .filter_map(|&ordinal| self.gpu(ordinal).ok()?.recently_free_memory().ok())
-                .sum()
-        };
-        let call = Call::new(demand, execution, cpus.len(), ordinals.len(), free_gpu_bytes);
-        let devices =
-            if !is_auto && call.is_shareable { execution.devices } else { self.timings().fastest(demand, call) };
-        if !is_auto && devices == Devices::Cpu {
-            // What the caller asked of the GPUs must hold even when they turn out to have no work.
-            workers::gpus(self, execution, demand)?;
-        }
-        let start = Instant::now();
-        match attempt(devices) {
-            Err(error) if is_auto && devices != Devices::Cpu && demand.is_on_host() && blames_gpu(&error) => {
-                tracing::warn!("starting again on the CPUs: {error}");
-                on_cpus_after(error)
-            }
-            outcome => outcome.inspect(|_| self.timings().record(demand, call, devices, start.elapsed())),
-        }
-    }
-}
-
-fn blames_gpu(error: &Error) -> bool {
-    match error {
-        Error::OutOfMemory { memory, .. } => *memory != Memory::Pageable,
-        Error::Compile { is_built_in, .. } => *is_built_in,
-        other => matches!(other, Error::Cuda { .. } | Error::BudgetTooSmall { .. } | Error::Unavailable { .. }),
-    }
+    pub(super) gpus: Arc<[GpuLease]>,
+    /// Later jobs have greater ones, and none has 0.
+    pub(super) number: u64,
+    pub(super) turn: Arc<Mutex<Option<Turn>>>,
+    report: Arc<Mutex<Report>>,
 }
 
 impl<'a> Job<'a> {
+    /// Gives an operator a job on these devices.
+    pub(super) fn attempt<R>(
+        runtime: &'a Runtime,
+        execution: &'a Execution,
+        demand: &Demand,
+        (devices, cpus): (Devices, &'a [Cpu]),
+        operator: impl FnOnce(&Job) -> Result<R>,
+    ) -> Result<Outcome<R>> {
+        let job = Self::new(runtime, execution, demand, devices, cpus)?;
+        let before = job.link_bytes();
+        let value = operator(&job)?;
+        let mut report = std::mem::take(&mut *lock(&job.report));
+        report.peak_gpu_bytes = job.gpus.iter().map(|lease| lease.budget.peak()).max().unwrap_or(0);
+        report.link_bytes = job.link_bytes() - before;
+        if demand.places_itself && execution.devices == Devices::Auto && devices == Devices::CpuAndGpu {
+            report.devices = report.busy_devices();
+        }
+        Ok(Outcome { value, report })
+    }
+
     fn new(
         runtime: &'a Runtime,
         execution: &'a Execution,
@@ -106,18 +56,17 @@ impl<'a> Job<'a> {
         devices: Devices,
         cpus: &'a [Cpu],
     ) -> Result<Self> {
-        let (gpus, report) = (Vec::new(), Mutex::default());
-        let mut job = Self { runtime, execution, devices, follows_placements: true, cpus, gpus, report };
-        if demand.phases.iter().any(|phase| job.devices(phase) != Devices::Cpu) {
-            job.gpus = workers::gpus(runtime, execution, demand)?;
-        }
+        static NUMBERS: AtomicU64 = AtomicU64::new(1);
+        let ((gpus, turn, report), number) = (Default::default(), NUMBERS.fetch_add(1, Relaxed));
+        let mut job = Self { runtime, execution, devices, follows_placements: true, cpus, gpus, number, turn, report };
+        let has_gpus = demand.phases.iter().any(|phase| job.devices(phase) != Devices::Cpu);
+        let mut gpus = if has_gpus { workers::gpus(runtime, execution, demand)? } else { Vec::new() };
         let may_use_all_cpus = execution.devices != Devices::Gpu && cpus.len() == runtime.topology().cpus().len();
         if may_use_all_cpus && demand.phases.iter().all(|phase| job.devices(phase) == Devices::Gpu) {
             let host_bytes = demand.bytes_where(|memory| matches!(memory, Memory::Pageable | Memory::Pinned));
-            job.gpus
-                .iter_mut()
-                .for_each(|lease| lease.transfer = lease.transfer.with_spare_cpus(&lease.gpu, host_bytes));
+            gpus.iter_mut().for_each(|lease| lease.transfer = lease.transfer.with_spare_cpus(&lease.gpu, host_bytes));
         }
+        job.gpus = gpus.into();
         let mut transfers = Vec::new();
         for (lease, (placement, _)) in
             job.gpus.iter().flat_map(|lease| demand.inputs.iter().map(move |input| (lease, input)))
@@ -127,7 +76,7 @@ impl<'a> Job<'a> {
                 transfers.push(transfer);
             }
         }
-        job.report = Mutex::new(Report { devices, transfers, ..Report::default() });
+        *lock(&job.report) = Report { devices, transfers, ..Report::default() };
         Ok(job)
     }
 
@@ -138,6 +87,11 @@ impl<'a> Job<'a> {
     /// The runtime.
     pub fn runtime(&self) -> &'a Runtime {
         self.runtime
+    }
+
+    /// Whether it has been cancelled. Its phases notice that by themselves.
+    pub fn is_cancelled(&self) -> bool {
+        self.execution.is_cancelled()
     }
 
     /// The CPUs that run the phases of this name.
@@ -217,13 +171,24 @@ impl<'a> Job<'a> {
 
     /// Runs phases that have no code for a GPU on the allowed CPUs, whichever devices the job has.
     pub fn on_cpus<R>(&self, phases: impl FnOnce(&Job) -> Result<R>) -> Result<R> {
-        let (gpus, report) = (Vec::new(), Mutex::default());
-        let job = Job { devices: Devices::Cpu, follows_placements: false, gpus, report, ..*self };
-        let (result, own) = (phases(&job)?, job.into_report());
-        let mut report = lock(&self.report);
-        own.phases.into_iter().for_each(|phase| report.add_phase(phase.name, phase.time, phase.rows));
-        report.decisions.extend(own.decisions);
-        Ok(result)
+        self.out_of_turn(|| phases(&self.narrowed(Devices::Cpu, Arc::default())))
+    }
+
+    /// Runs phases on the GPUs alone. The job must have [some](Self::gpus).
+    pub fn on_gpus<R>(&self, phases: impl FnOnce(&Job) -> Result<R>) -> Result<R> {
+        require!(!self.gpus.is_empty(), "the job has no GPU");
+        phases(&self.narrowed(Devices::Gpu, self.gpus.clone()))
+    }
+
+    fn narrowed(&self, devices: Devices, gpus: Arc<[GpuLease]>) -> Self {
+        let (turn, report) = (self.turn.clone(), self.report.clone());
+        Self { devices, follows_placements: false, gpus, turn, report, ..*self }
+    }
+
+    /// Whether the phases of this name have both kinds of device, and the caller has said nothing of how to share them out.
+    /// The operator may then run them [on the CPUs](Self::on_cpus) or [on the GPUs](Self::on_gpus) alone.
+    pub fn may_choose(&self, phase: &str) -> bool {
+        self.devices == Devices::CpuAndGpu && !self.execution.places(phase) && self.execution.morsel_rows.is_none()
     }
 
     /// Whether the caller left it to the scheduler to choose the devices for the phases of this name.
@@ -239,8 +204,20 @@ impl<'a> Job<'a> {
             .numa(Numa::Node(node))
     }
 
-    fn into_report(self) -> Report {
-        let peak_gpu_bytes = self.gpus.iter().map(|lease| lease.budget.peak()).max().unwrap_or(0);
-        Report { peak_gpu_bytes, ..std::mem::take(&mut lock(&self.report)) }
+    /// Joins pieces end to end in a GPU's memory. The caller counts that toward a budget.
+    pub(super) fn upload(&self, lease: &GpuLease, pieces: &[View<u8>]) -> Result<Buffer<u8>> {
+        let (gpu, bytes) = (&lease.gpu, pieces.iter().map(View::len).sum());
+        let (copy, _current) = (self.runtime.buffer(bytes, &Placement::device(gpu.ordinal()))?, gpu.context().enter()?);
+        let (stream, mut mover) = (gpu.take_stream("copy in")?, Mover::new(self.runtime, gpu, lease.transfer));
+        // SAFETY: the copy is new, and the stream is waited for below, even after an error.
+        let queued = unsafe { mover.upload(&stream, pieces, copy.view()) };
+        queued.and(stream.wait())?;
+        gpu.return_stream("copy in", stream);
+        Ok(copy)
+    }
+
+    fn link_bytes(&self) -> u64 {
+        let is_used = |gpu: &&Gpu| self.gpus.iter().any(|lease| lease.gpu.ordinal() == gpu.ordinal());
+        self.runtime.open_gpus().filter(is_used).map(|gpu| gpu.context().link_bytes()).sum()
     }
 }

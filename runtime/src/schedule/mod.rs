@@ -4,9 +4,11 @@
 //! one [`Phase`] after another. A phase says what each morsel needs and how to compute it. The
 //! scheduler owns the rest: who takes which morsel, staging, overlap, budgets and cancellation.
 
+mod cached;
 mod choose;
 mod cpu_worker;
 mod dispatch;
+mod execute;
 mod execution;
 mod gpu_worker;
 mod job;
@@ -21,8 +23,10 @@ mod simulation;
 mod threads;
 mod timeline;
 mod transfer;
+mod turns;
 mod workers;
 
+pub use cached::Cached;
 pub use choose::Demand;
 pub use execution::{Cancel, Devices, Execution};
 pub use job::Job;
@@ -37,3 +41,4 @@ pub use transfer::Transfer;
 pub(crate) use choose::Timings;
 pub(crate) use threads::Threads;
 pub(crate) use timeline::Timeline;
+pub(crate) use turns::Turns;

@@ -22,7 +22,7 @@ pub enum Destination {
 /// The inputs, outputs and scratch of one morsel.
 #[derive(Debug, Default)]
 pub struct Needs<'a> {
-    pub(super) inputs: Vec<Vec<View<'a, u8>>>,
+    pub(super) inputs: Vec<Input<'a>>,
     pub(super) shared: Vec<View<'a, u8>>,
     pub(super) outputs: Vec<(usize, Destination)>,
     pub(super) pages: Vec<(usize, Destination)>,
@@ -31,10 +31,23 @@ pub struct Needs<'a> {
     pub(super) is_alone: bool,
 }
 
+#[derive(Debug)]
+pub(super) struct Input<'a> {
+    pub(super) pieces: Vec<View<'a, u8>>,
+    /// Of a sparse input, the share that is expected to cross the link.
+    pub(super) share: Option<f64>,
+}
+
 impl<'a> Needs<'a> {
     /// Adds an input made of pieces in any memory. A GPU sees them joined end to end.
     pub fn input(mut self, pieces: impl IntoIterator<Item = View<'a, u8>>) -> Self {
-        self.inputs.push(pieces.into_iter().collect());
+        self.inputs.push(Input { pieces: pieces.into_iter().collect(), share: None });
+        self
+    }
+
+    /// Adds an input of which only about this share will be read. A GPU that can reach it reads it where it is.
+    pub fn sparse_input(mut self, memory: View<'a, u8>, share: f64) -> Self {
+        self.inputs.push(Input { pieces: vec![memory], share: Some(share) });
         self
     }
 

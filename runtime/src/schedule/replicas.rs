@@ -1,7 +1,9 @@
 //! Read-only state that every worker of a phase reads at random.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use super::workers::GpuLease;
 use super::{Job, Worker};
 use crate::memory::{ALIGNMENT, Buffer, Location, Placement, View};
 use crate::{Result, lock};
@@ -25,10 +27,29 @@ impl Replicas<'_> {
     }
 }
 
+/// The CPUs of a node, or a GPU that has no copy of its own.
+pub(super) struct Reader {
+    pub(super) location: Location,
+    pub(super) node: usize,
+    /// Where the original is, if this can read it.
+    pub(super) reaches: Option<Location>,
+}
+
+/// The nodes that get a copy, each with its readers.
+pub(super) fn host_copies(readers: &[Reader], by_node: bool) -> BTreeMap<usize, Vec<Location>> {
+    let mut copies = BTreeMap::<_, Vec<_>>::new();
+    for &Reader { location, node, reaches } in readers {
+        if reaches.is_none_or(|original| by_node && original != Location::Node(node)) {
+            copies.entry(if by_node { node } else { readers[0].node }).or_default().push(location);
+        }
+    }
+    copies
+}
+
 impl Job<'_> {
     /// Joins pieces end to end, on each node and GPU that runs the phases of this name.
     ///
-    /// A GPU's copy counts toward its budget. If that has no room, its kernels read pinned memory.
+    /// A GPU's copy counts toward its budget. If that has no room, its kernels read the copy on its node, which is pinned.
     pub fn replicate<'a>(&self, phase: &str, pieces: &[View<'a, u8>]) -> Result<Replicas<'a>> {
         self.replicas(phase, pieces, true)
     }
@@ -47,39 +68,31 @@ impl Job<'_> {
         let (mut readers, mut on_host) = (Vec::new(), Vec::new());
         let mut is_first = |location| !readers.contains(&location) && (readers.push(location), true).1;
 
-        for gpu in self.gpus(phase).map(|(gpu, _)| gpu) {
+        for lease @ GpuLease { gpu, .. } in self.leases(phase) {
             let (location, charged) = (Location::Gpu(gpu.ordinal()), bytes.next_multiple_of(ALIGNMENT) as u64);
             let reached = whole.filter(|whole| gpu.reaches(whole.placement()));
             if !is_first(location) || reached.is_some_and(|whole| whole.location() == location || !copies_freely) {
                 continue;
             }
-            let budgets = self.leases(phase).iter().filter(|lease| lease.gpu.ordinal() == gpu.ordinal());
-            let budgets = budgets.map(|lease| &lease.budget);
-            let has_room = budgets
-                .clone()
-                .all(|budget| budget.current() + charged + (budget.limit() / 2).min(1 << 30) <= budget.limit());
+            let alike = self.leases(phase).iter().filter(|lease| lease.gpu.ordinal() == gpu.ordinal());
+            let has_room = alike.clone().all(|GpuLease { budget, .. }| {
+                budget.current() + charged + (budget.limit() / 2).min(1 << 30) <= budget.limit()
+            });
             if bytes == 0 || copies_freely && has_room {
-                let charges = budgets.map(|budget| budget.charge(charged)).collect::<Result<Vec<_>>>()?;
-                let copy = self.joined(pieces, &Placement::device(gpu.ordinal()))?;
-                replicas.copies.push((vec![location], charges.into_iter().fold(copy, Buffer::charged)));
-            } else if reached.is_none() {
-                on_host.push(location);
+                let charges = alike.map(|lease| lease.charge(charged)).collect::<Result<Vec<_>>>()?;
+                replicas.copies.push((vec![location], self.upload(lease, pieces)?.charged(charges)));
+            } else if !reached.is_some_and(|whole| matches!(whole.location(), Location::Gpu(_))) {
+                on_host.push(Reader { location, node: gpu.node(), reaches: reached.map(View::location) });
             }
         }
 
+        let reaches = whole.filter(|whole| whole.as_slice().is_ok()).map(View::location);
+        let of_cpus =
+            self.cpus(phase).iter().map(|cpu| Reader { location: Location::Node(cpu.node), node: cpu.node, reaches });
+        on_host.extend(of_cpus.filter(|reader| is_first(reader.location)));
         let by_node = copies_freely && bytes <= MOST_BYTES_PER_NODE && self.runtime.topology().nodes().len() > 1;
-        for node in self.cpus(phase).iter().map(|cpu| cpu.node) {
-            let (location, reached) = (Location::Node(node), whole.filter(|whole| whole.as_slice().is_ok()));
-            if !is_first(location) || reached.is_some_and(|whole| whole.location() == location || !by_node) {
-                continue;
-            }
-            match by_node {
-                true => replicas.copies.push((vec![location], self.joined(pieces, &self.host_placement(node))?)),
-                false => on_host.push(location),
-            }
-        }
-        if !on_host.is_empty() {
-            replicas.copies.push((on_host, self.joined(pieces, &self.host_placement(self.cpus[0].node))?));
+        for (node, readers) in host_copies(&on_host, by_node) {
+            replicas.copies.push((readers, self.joined(pieces, &self.host_placement(node))?));
         }
         Ok(replicas)
     }

@@ -68,8 +68,11 @@ pub struct Report {
     pub decisions: BTreeMap<&'static str, String>,
     /// Its phases in order. Phases of one name count as one.
     pub phases: Vec<PhaseReport>,
-    /// The most device memory that any one GPU worker held.
+    /// The most device memory that any one GPU worker held, with that of the queries which shared its budget.
     pub peak_gpu_bytes: u64,
+    /// The bytes that crossed its GPUs' links while it ran, in both directions. What kernels read of a column in the
+    /// host's memory is estimated, and what they read of a join's table there is left out.
+    pub link_bytes: u64,
 }
 
 /// How one phase ran.
@@ -92,6 +95,19 @@ impl Report {
             most.entry(processor).and_modify(|most: &mut u64| *most = rows.max(*most)).or_insert(rows);
         }
         most
+    }
+
+    /// The kinds of processor that took any rows.
+    pub(super) fn busy_devices(&self) -> Devices {
+        let has = |is_gpu: bool| {
+            let mut all = self.phases.iter().flat_map(|phase| &phase.rows);
+            all.any(|(processor, &rows)| rows > 0 && matches!(processor, Processor::Gpu { .. }) == is_gpu)
+        };
+        match (has(false), has(true)) {
+            (true, true) => Devices::CpuAndGpu,
+            (false, true) => Devices::Gpu,
+            (_, false) => Devices::Cpu,
+        }
     }
 
     /// Adds to the phase of this name. [`Job::run`](super::Job::run) does so by itself.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::dispatch::{Affinity, Dispatcher};
 use super::workers::GpuLease;
 use super::{Finished, Job, Morsel, Phase, Processor, Progress, Size, Worker, cpu_worker, gpu_worker};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Location};
 use crate::topology::Cpu;
 use crate::{Error, Result, lock, require, trace};
 
@@ -127,6 +127,11 @@ pub(super) fn all_morsels<P: Phase>(
     let is_tiny = gpus.is_empty() && is_one_small_morsel(job, phase, &work, cpus[0]);
     if is_tiny {
         cpus.truncate(1);
+    }
+    // They would be woken only to find that a GPU's own memory is left to it.
+    let is_on_a_gpu = |piece: &P::Morsel| gpus.iter().any(|it| piece.location() == Location::Gpu(it.gpu.ordinal()));
+    if !gpus.is_empty() && work.iter().all(is_on_a_gpu) {
+        cpus.clear();
     }
     let feeders: Vec<_> =
         gpus.iter().map(|lease| reserve_feeder(topology.cpus_near(lease.gpu.node()), &mut cpus)).collect();

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::dispatch::{Affinity, Dispatcher};
+use super::replicas::{Reader, host_copies};
 use super::{Morsel, RowRange, Size};
 use crate::memory::Location;
 use crate::topology::Topology;
@@ -131,4 +132,24 @@ fn an_idle_worker_steals_from_the_nearest_node_first() {
     let mut dispatcher = Dispatcher::new(work.collect(), &[Affinity { node: 0, gpu: None }], &topology);
     let order = std::iter::from_fn(|| Some(dispatcher.offer(0, 0.0, |_| 1..=1)?.work.chunk));
     assert_eq!(Vec::from_iter(order), [0, 3, 1, 2]);
+}
+
+#[test]
+fn workers_on_two_sockets_read_the_replica_on_their_own() {
+    let workers = with_eight_gpus(&two_sockets());
+    for original in [None, Some(Location::Host), Some(Location::Node(0)), Some(Location::Node(1))] {
+        // No GPU has room for a copy.
+        let reader = |&Simulated { affinity: Affinity { node, gpu }, .. }: &Simulated| Reader {
+            location: gpu.map_or(Location::Node(node), Location::Gpu),
+            node,
+            reaches: original,
+        };
+        let readers = Vec::from_iter(workers.iter().map(reader));
+        let copies = host_copies(&readers, true);
+        for Reader { location, node, .. } in &readers {
+            let copy = copies.iter().find(|(_, readers)| readers.contains(location));
+            assert_eq!(copy.map(|(&node, _)| Location::Node(node)).or(original), Some(Location::Node(*node)));
+        }
+        assert_eq!(host_copies(&readers, false).len(), usize::from(original.is_none()), "a large table is shared");
+    }
 }

@@ -5,15 +5,32 @@ use std::sync::Arc;
 
 use super::{Demand, Execution, Transfer};
 use crate::gpu::Gpu;
-use crate::memory::{Memory, Meter};
+use crate::memory::{Charge, GpuCache, Memory, Meter};
 use crate::topology::{Cpu, Topology};
-use crate::{Error, Result, Runtime, require};
+use crate::{Error, Result, Runtime, lock, require};
 
 /// What a job has of a GPU for one worker. The budget lasts for the whole job.
 pub(super) struct GpuLease {
     pub(super) gpu: Gpu,
     pub(super) budget: Arc<Meter>,
     pub(super) transfer: Transfer,
+    cache: Option<GpuCache>,
+}
+
+impl GpuLease {
+    /// Counts memory toward the budget. The cache's idle copies must fit beside it, and give way if they do not.
+    pub(super) fn charge(&self, bytes: u64) -> Result<Charge> {
+        let charge = self.budget.charge(bytes)?;
+        let unused = self.budget.limit().saturating_sub(self.budget.current());
+        // Adding up a cache takes a while, and is needless while the budget could hold all that the GPU has in use.
+        if let Some(cache) = self.cache.as_ref().filter(|_| self.gpu.pool(Memory::Device).usage().current > unused) {
+            let shelf = cache.shelf(&self.gpu);
+            let mut shelf = lock(&shelf);
+            let excess = shelf.idle_bytes().saturating_sub(unused);
+            shelf.evict(excess, u64::MAX);
+        }
+        Ok(charge)
+    }
 }
 
 /// The allowed CPUs, ordered so that every prefix is spread over the nodes and then the cores.
@@ -64,7 +81,7 @@ pub(super) fn gpus(runtime: &Runtime, execution: &Execution, demand: &Demand) ->
             _ if share < smallest => Err(Error::out_of_memory(Memory::Device, smallest, share)),
             budget => {
                 let budget = Meter::new(Memory::Device, share.min(budget.unwrap_or(u64::MAX)));
-                Ok(GpuLease { gpu, budget, transfer: execution.transfer })
+                Ok(GpuLease { gpu, budget, transfer: execution.transfer, cache: execution.cache.clone() })
             }
         }
     };

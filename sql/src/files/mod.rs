@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, UInt32Array, new_null_array};
+use crosslane_operators::query::{ArrowType, Type};
 use rayon::prelude::*;
 
 pub use self::column::{Column, Misnamed, Selection};
@@ -78,6 +79,15 @@ impl Format {
     }
 }
 
+/// The Arrow types in which rows are wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Types {
+    /// See [`types::held`].
+    Held,
+    /// Any that give a table's columns the same types.
+    ForEngine,
+}
+
 /// Reads one file. A column is named by its position there.
 trait Reader: Send + Sync {
     /// The rows of each piece that can be read alone.
@@ -85,6 +95,16 @@ trait Reader: Send + Sync {
 
     /// There is at least one column, and they are in rising order.
     fn read(&self, piece: usize, columns: &[usize]) -> Result<Vec<Batch>, Cause>;
+
+    /// The same in whichever Arrow types for those values the engine takes with the least work.
+    fn read_for_engine(&self, piece: usize, columns: &[usize]) -> Result<Vec<Batch>, Cause> {
+        self.read(piece, columns)
+    }
+
+    /// The bytes of text or of nested values that a column has in a piece, if the file says.
+    fn heap_bytes(&self, _piece: usize, _column: usize) -> Option<u64> {
+        None
+    }
 
     /// A column's least and greatest value in each piece, if the file has them and they can be trusted.
     fn bounds(&self, _column: usize) -> Option<[ArrayRef; 2]> {
@@ -160,11 +180,34 @@ impl File {
 
     /// The columns at these positions, of which there must be one or more, each in its [`types::held`] type.
     pub fn read(&self, piece: Piece, columns: &[usize]) -> crosslane_runtime::Result<Vec<Batch>> {
-        let unreadable = |cause| refusal(&self.parts[piece.part].path, cause).into();
-        self.read_piece(piece, columns).map_err(unreadable)
+        self.read_as(piece, columns, Types::Held)
     }
 
-    fn read_piece(&self, piece: Piece, columns: &[usize]) -> Result<Vec<Batch>, Cause> {
+    pub(crate) fn read_as(
+        &self,
+        piece: Piece,
+        columns: &[usize],
+        types: Types,
+    ) -> crosslane_runtime::Result<Vec<Batch>> {
+        let unreadable = |cause| refusal(&self.parts[piece.part].path, cause).into();
+        self.read_piece(piece, columns, types).map_err(unreadable)
+    }
+
+    /// About as many as those columns take once they are read.
+    pub(crate) fn bytes(&self, piece: Piece, columns: &[usize]) -> u64 {
+        const USUAL_TEXT_BYTES: u64 = 24;
+        let bytes = |&column: &usize| match self.columns[column].field.data_type().primitive_width() {
+            Some(width) => piece.rows * width as u64,
+            None => {
+                let stored = self.origins[piece.part][column].stored();
+                let heap = stored.and_then(|at| self.parts[piece.part].reader.heap_bytes(piece.index, at));
+                piece.rows * 8 + heap.unwrap_or(piece.rows * USUAL_TEXT_BYTES)
+            }
+        };
+        columns.iter().map(bytes).sum()
+    }
+
+    fn read_piece(&self, piece: Piece, columns: &[usize], types: Types) -> Result<Vec<Batch>, Cause> {
         const MOST_ROWS: usize = 1 << 20;
         let origins = &self.origins[piece.part];
         let stored = HashSet::<_>::from_iter(columns.iter().filter_map(|&column| origins[column].stored()));
@@ -172,6 +215,7 @@ impl File {
         stored.sort_unstable();
         let batches = match stored[..] {
             [] => vec![Batch::new()],
+            _ if types == Types::ForEngine => self.parts[piece.part].reader.read_for_engine(piece.index, &stored)?,
             _ => self.parts[piece.part].reader.read(piece.index, &stored)?,
         };
         let slices = batches.into_par_iter().flat_map(|batch| {
@@ -184,7 +228,11 @@ impl File {
         let arrange = |(batch, start, rows): (Batch, usize, usize)| -> Result<Batch, Cause> {
             let array = |&column: &usize| match origins[column] {
                 Origin::Stored(at) => {
-                    self.held(column, &batch[stored.partition_point(|&other| other < at)].slice(start, rows))
+                    let array = batch[stored.partition_point(|&other| other < at)].slice(start, rows);
+                    let [own, wanted] =
+                        [array.data_type(), self.columns[column].field.data_type()].map(ArrowType::column_type);
+                    let is_taken = types == Types::ForEngine && own == wanted && !matches!(own, Type::Carried(_));
+                    if is_taken { Ok(array) } else { self.held(column, &array) }
                 }
                 ref constant => self.repeated(column, constant, rows),
             };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
-use crosslane_operators::query::{Query, Table};
+use crosslane_operators::query::Query;
 use crosslane_runtime::memory::Placement;
 use crosslane_runtime::schedule::{Cancel, Report};
 use datafusion::common::stats::Precision;
@@ -20,10 +20,10 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::streams::{blocking, portions, read_whole, split};
 use super::{Fragment, Plan};
-use crate::Engine;
 use crate::failure::to_datafusion;
 use crate::lower::empty;
-use crate::scan::to_batches;
+use crate::scan::{FileScan, to_batches};
+use crate::{Engine, pool};
 
 /// How the fragments of one run went. A session puts it among the extensions of the run's config.
 #[derive(Debug, Default)]
@@ -82,7 +82,11 @@ impl CrosslaneExec {
 
     /// Its pipelines.
     pub(crate) fn explain(&self) -> crosslane_runtime::Result<String> {
-        self.work.fragment.query(&mut self.children().into_iter().map(|input| empty(&input.schema())))?.explain()
+        let unread = |input: &Plan| match input.downcast_ref::<FileScan>() {
+            Some(file) => Query::scan_lazily(&file.lazy_table()),
+            None => Query::scan(&empty(&input.schema())),
+        };
+        self.work.fragment.query(&mut self.children().into_iter().map(unread))?.explain()
     }
 
     fn take_partition(&self, partition: usize, context: Arc<TaskContext>) -> Partitions {
@@ -97,16 +101,22 @@ impl CrosslaneExec {
 
 impl Work {
     async fn run_whole(self, context: Arc<TaskContext>) -> Result<Arc<Vec<Mutex<Vec<RecordBatch>>>>> {
-        let inputs = self.fragment.inputs().into_iter().map(|input| read_whole(input.clone(), context.clone()));
-        let inputs = futures::future::try_join_all(Vec::from_iter(inputs)).await?;
+        let held = Arc::new(pool::reservation(context.memory_pool()));
+        let read = async |input: Plan| match input.downcast_ref::<FileScan>() {
+            Some(file) => Ok(Query::scan_lazily(&pool::within(context.memory_pool(), file.lazy_table()))),
+            None => read_whole(input, context.clone(), held.clone()).await.map(|table| Query::scan(&table)),
+        };
+        let inputs = Vec::from_iter(self.fragment.inputs().into_iter().cloned().map(read));
+        let inputs = futures::future::try_join_all(inputs).await?;
         let batches = self.clone().run(inputs, context).await?;
         let partitions = blocking(move || split(batches, &self.properties.partitioning)).await?;
         Ok(Arc::new(partitions.into_iter().map(Mutex::new).collect()))
     }
 
-    async fn run(mut self, inputs: Vec<Table>, context: Arc<TaskContext>) -> Result<Vec<RecordBatch>> {
+    async fn run(mut self, inputs: Vec<Query>, context: Arc<TaskContext>) -> Result<Vec<RecordBatch>> {
         let guard = CancelOnDrop(Cancel::default());
         self.engine.execution = self.engine.execution.also_cancel_with(guard.0.clone());
+        self.engine.runtime = pool::accounted(&self.engine.runtime, context.memory_pool());
         let run = move || {
             let outcome =
                 self.engine.run(self.fragment.query(&mut inputs.into_iter())?, Some(Placement::pageable()))?;
@@ -163,7 +173,9 @@ impl ExecutionPlan for CrosslaneExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let results = if self.is_streamed {
             let (work, input) = (self.work.clone(), self.children()[0].execute(partition, context.clone())?);
-            portions(input, 0).and_then(move |portion| work.clone().run(vec![portion], context.clone())).boxed()
+            portions(input, 0)
+                .and_then(move |portion| work.clone().run(vec![Query::scan(&portion)], context.clone()))
+                .boxed()
         } else {
             let own =
                 move |all: Arc<Vec<Mutex<_>>>| std::mem::take(&mut *all[partition].lock().expect("no holder panics"));

@@ -102,15 +102,15 @@ impl Fragment {
         }
     }
 
-    /// With the rows of each of its inputs.
-    pub(super) fn query(&self, inputs: &mut impl Iterator<Item = Table>) -> Result<Query> {
+    /// With a query for the rows of each of its inputs.
+    pub(super) fn query(&self, inputs: &mut impl Iterator<Item = Query>) -> Result<Query> {
         self.query_within(inputs, &[])
     }
 
-    fn query_within(&self, inputs: &mut dyn Iterator<Item = Table>, outer: &Subqueries) -> Result<Query> {
+    fn query_within(&self, inputs: &mut dyn Iterator<Item = Query>, outer: &Subqueries) -> Result<Query> {
         let source = match &self.source {
             Source::Table(table) => Query::scan(table),
-            Source::Input(_) => Query::scan(&inputs.next().expect("each input has been read")),
+            Source::Input(_) => inputs.next().expect("each input has a query"),
             Source::Union(parts) => Query::union_all(
                 parts.iter().map(|part| part.query_within(inputs, outer)).collect::<Result<Vec<_>>>()?,
             )?,

@@ -8,6 +8,7 @@ use crosslane_operators::query::Table;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_plan::repartition::BatchPartitioner;
@@ -17,7 +18,6 @@ use futures::{Stream, TryStreamExt};
 use super::Plan;
 use crate::failure::to_datafusion;
 use crate::lower::empty;
-use crate::scan::FileScan;
 use crate::types::cast;
 
 /// Fewer rows would not repay a morsel's costs on a GPU.
@@ -34,16 +34,14 @@ async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
     task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
-/// The rows of all its partitions, one after another.
-pub(super) async fn read_whole(input: Plan, context: Arc<TaskContext>) -> Result<Table> {
-    if let Some(scan) = input.downcast_ref::<FileScan>().cloned() {
-        return blocking(move || scan.read().map_err(to_datafusion)).await;
-    }
+/// The rows of all its partitions, one after another. They are added to what is `held`.
+pub(super) async fn read_whole(input: Plan, context: Arc<TaskContext>, held: Arc<MemoryReservation>) -> Result<Table> {
     let mut tasks = Vec::new();
     for partition in 0..input.output_partitioning().partition_count() {
-        tasks.push(SpawnedTask::spawn(
-            portions(input.execute(partition, context.clone())?, CHUNK_ROWS).try_collect::<Vec<_>>(),
-        ));
+        let held = held.clone();
+        let reserve = move |table: Table| std::future::ready(held.try_grow(table.bytes() as usize).map(|()| table));
+        let tables = portions(input.execute(partition, context.clone())?, CHUNK_ROWS).and_then(reserve);
+        tasks.push(SpawnedTask::spawn(tables.try_collect::<Vec<_>>()));
     }
     let tables: Vec<Vec<Table>> = futures::future::try_join_all(tasks.into_iter().map(join)).await?;
     Table::concatenate([empty(&input.schema())].into_iter().chain(tables.into_iter().flatten())).map_err(to_datafusion)

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use async_trait::async_trait;
-use crosslane_operators::query::Table;
+use crosslane_operators::query::{self, LazyTable, Table};
 use crosslane_runtime::Error;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
@@ -23,7 +23,7 @@ use rayon::prelude::*;
 
 use super::pruning::pieces_that_may_match;
 use crate::failure::to_datafusion;
-use crate::files::{Column, File, Piece};
+use crate::files::{Batch, Column, File, Piece, Types};
 use crate::lower::empty;
 use crate::plan::{Plan, blocking};
 use crate::types;
@@ -129,11 +129,27 @@ impl FileScan {
         self.pieces.iter().map(|piece| piece.rows).sum()
     }
 
-    /// All of its rows. Each batch becomes a chunk as soon as it is decoded.
-    pub(crate) fn read(&self) -> Result<Table, Error> {
-        let schema = self.schema();
-        let tables = self.pieces.par_iter().map(|&piece| Table::from_arrow(&*schema, &self.read_piece(piece)?));
-        Table::concatenate([empty(&schema)].into_iter().chain(tables.collect::<Result<Vec<_>, _>>()?))
+    /// Each batch becomes a chunk as soon as it is decoded.
+    pub(crate) fn lazy_table(&self) -> LazyTable {
+        let size = |&piece: &Piece| query::Piece::new(piece.rows, self.file.bytes(piece, &self.columns));
+        let scan = self.clone();
+        let read = move |index: usize| {
+            let (piece, schema) = (scan.pieces[index], scan.schema());
+            if scan.columns.is_empty() {
+                return Table::from_arrow(&*schema, &scan.read_piece(piece)?);
+            }
+            let batch = |arrays: Batch| {
+                let named = schema.fields().iter().zip(arrays).map(|(field, array)| (field.name(), array, true));
+                RecordBatch::try_from_iter_with_nullable(named).map_err(|error| scan.unreadable(error))
+            };
+            let batches = scan.file.read_as(piece, &scan.columns, Types::ForEngine)?.into_iter().map(batch);
+            Table::from_arrow(&*schema, &batches.collect::<Result<Vec<_>, _>>()?)
+        };
+        LazyTable::new(empty(&self.schema()).fields().iter().cloned(), self.pieces.iter().map(size), read)
+    }
+
+    fn unreadable(&self, error: ArrowError) -> Error {
+        Error::Invalid(format!("cannot read {}: {error}", self.file.listing().path.display()))
     }
 
     fn read_piece(&self, piece: Piece) -> Result<Vec<RecordBatch>, Error> {
@@ -141,8 +157,7 @@ impl FileScan {
         let options = RecordBatchOptions::new().with_row_count(self.columns.is_empty().then_some(piece.rows as usize));
         let batches =
             batches.into_iter().map(|columns| RecordBatch::try_new_with_options(self.schema(), columns, &options));
-        let unreadable = |error| Error::Invalid(format!("cannot read {}: {error}", self.file.listing().path.display()));
-        batches.collect::<Result<_, _>>().map_err(unreadable)
+        batches.collect::<Result<_, _>>().map_err(|error| self.unreadable(error))
     }
 }
 

@@ -9,6 +9,8 @@ use crosslane_runtime::schedule::{Devices, Execution};
 use crosslane_sql::{Engine, difference, not_native};
 use datafusion::catalog::MemTable;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
@@ -135,4 +137,24 @@ fn dropping_a_stream_stops_its_fragment() {
     // This waits for the thread that runs the fragment.
     drop(threads);
     assert!((1..ROWS / 2).contains(&calls.load(Relaxed)), "{calls:?}");
+}
+
+#[test]
+fn the_engines_memory_counts_in_datafusions_pool() {
+    let run = |limit: usize| {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(limit));
+        let environment = RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().unwrap();
+        let context = SessionContext::new_with_config_rt(SessionConfig::new(), environment);
+        Engine::new(&RUNTIME).execution(Execution::on(Devices::Cpu).threads(2)).install(&context);
+        // The input takes 800 kB, and the pairs that are sorted take a hundred times as much.
+        let query = "select a.value * b.value as product from range(100000) a, range(100) b order by 1 desc";
+        let rows = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let batches = context.sql(query).await?.collect().await?;
+            datafusion::common::Result::<_>::Ok(batches.iter().map(RecordBatch::num_rows).sum::<usize>())
+        });
+        assert_eq!(pool.reserved(), 0);
+        rows.map_err(|error| error.to_string())
+    };
+    assert_eq!(run(1 << 30), Ok(10_000_000));
+    assert!(run(20 << 20).is_err_and(|error| error.contains("out of pageable memory")));
 }

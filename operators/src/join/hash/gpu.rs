@@ -89,6 +89,12 @@ fn on_table(file: File, layout: Layout, key_width: usize) -> Instance {
     Instance::new(file, format_args!("{table}, {}", cuda_word(key_width)))
 }
 
+/// Under `auto` the CPUs do not wait for a kernel to compile.
+pub(super) fn is_ready(context: &Context, layout: Layout, key_width: usize) -> bool {
+    let is_compiled = |(gpu, _)| on_table(INSERT_KEYS, layout, key_width).prepare(context.job.runtime(), gpu);
+    !context.job.is_auto(context.phase) || context.job.gpus(context.phase).all(is_compiled)
+}
+
 /// Gives the table's parts, and whether any key repeats.
 pub(super) fn insert(context: &Context, keys: &Keys) -> Result<([Bytes; 2], bool)> {
     let step =

@@ -12,6 +12,7 @@ use crosslane_runtime::{Result, Runtime};
 #[cfg(test)]
 pub(super) use self::gpu::instances;
 use super::build::{Copies, Finder, Lookup};
+use super::choose::FEWEST_SENT_ROWS;
 use super::members::Members;
 use crate::expression::{Primitive, Program, Register};
 use crate::pipeline::{Context, Flow, Stored, fetch_u32, suits_gpu};
@@ -84,11 +85,12 @@ impl Keys {
 impl Table {
     /// Of some rows in one chunk.
     pub(super) fn build(context: &Context, rows: &Stored, layout: Layout, lists_rows: bool) -> Result<Self> {
-        let words = rows.pieces(0).next().expect("there are rows");
+        let (words, width) = (rows.pieces(0).next().expect("there are rows"), rows.widths()[0]);
         let bytes = words.len() + layout.bytes().iter().sum::<usize>() + if lists_rows { 4 * rows.rows() } else { 0 };
-        let is_on_gpu = suits_gpu(context, rows.rows(), words.is_on_host(), bytes);
+        let is_sent = context.may_choose() && rows.rows() >= FEWEST_SENT_ROWS && gpu::is_ready(context, layout, width);
+        let is_on_gpu = suits_gpu(context, rows.rows(), words.is_on_host() && !is_sent, bytes);
         let words = if is_on_gpu { words.clone() } else { words.to_host()? };
-        let keys = Keys { words, width: rows.widths()[0], layout, seed: context.seed };
+        let keys = Keys { words, width, layout, seed: context.seed };
         let (parts, has_repeats) = if is_on_gpu { gpu::insert } else { cpu::insert }(context, &keys)?;
         let representatives = if is_on_gpu { gpu::representatives } else { cpu::representatives };
         let members = || Members::new(context, &representatives(context, &keys, &parts)?);

@@ -118,9 +118,9 @@ impl<'a> Inputs<'a> {
             (self.key_type.width(), !self.join.may_merge() && self.join.method.table_memory.is_none());
         for table in self.tables.iter_mut().filter(|_| loses_sign) {
             for keys in table.chunks.iter_mut().map(|chunk| &mut chunk.columns[0]) {
-                let Encoding::Numbers(frame, _) = &mut keys.encoding else { unreachable!("keys are numbers") };
-                keys.statistics.bounds = Bounds::of_width(width, false);
-                *frame = Frame::plain(width, keys.statistics.bounds);
+                let Encoding::Numbers(_, bytes) = &keys.encoding else { unreachable!("keys are numbers") };
+                let bounds = Bounds::of_width(width, false);
+                *keys = keys.encoded_as(Encoding::Numbers(Frame::plain(width, bounds), bytes.clone()), bounds);
             }
         }
         Ok(self)

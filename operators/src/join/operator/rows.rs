@@ -98,7 +98,7 @@ impl<'a> Writer<'a> {
             .transpose()?;
         let (built, wanted) = (
             inputs.built.or(own.as_ref()).expect("one of them is there"),
-            Wanted { used: &self.used, takes_weights: false },
+            Wanted { used: &self.used, takes_weights: false, portion: None },
         );
         join.probe_in_parts(context, inputs.flow(join.build.other()), built, wanted, &mut |context, flow, _| {
             write(&if self.is_placed { context.in_phase(phase::WRITE) } else { *context }, flow)

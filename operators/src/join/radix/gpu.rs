@@ -26,7 +26,7 @@ pub(super) fn partition(context: &Context, rows: &Stored, digits: Digits) -> Res
     };
     let gpus = context.job.gpus(context.phase).filter(|_| following.len() <= MOST_FOLLOWERS);
     let Some(scratch) = gpus.map(|(gpu, _)| partitioner(gpu).scratch_bytes(rows.rows())).max() else { return Ok(None) };
-    let mut step = Step { scratch, ..Step::moving(rows) };
+    let mut step = Step { scratch, ..Step::moving(&rows.table) };
     step.outputs.push(4 * ((1 << bits) + 1));
     if !step.suits_gpu(context) {
         return Ok(None);

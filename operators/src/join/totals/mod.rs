@@ -102,7 +102,13 @@ impl EquiJoin {
             all = Sum { rows, sum: all.sum.into_iter().chain(own.sum).reduce(|a, b| a + b) };
             Ok(())
         };
-        self.probe_in_parts(context, sides[probe].clone(), built, Wanted { used, takes_weights: true }, add)?;
+        self.probe_in_parts(
+            context,
+            sides[probe].clone(),
+            built,
+            Wanted { used, takes_weights: true, portion: None },
+            add,
+        )?;
         Ok(all)
     }
 
@@ -187,7 +193,7 @@ impl EquiJoin {
             join.used_to_sum(side, &sides[side as usize].fields, if side == build { Some(weighing) } else { summed })
         });
         let built = join.build(context, sides[build as usize].clone(), &used[build as usize])?;
-        let pairs = join.probe(context, sides[build.other() as usize].clone(), &built, used)?;
+        let pairs = join.probe(context, sides[build.other() as usize].clone(), &built, used, None)?;
         let weight = pairs.columns[weighing.among(&sides)].data;
         add_up(context, pairs, weight, summed.map(|summed| summed.among(&sides)))
     }

@@ -16,8 +16,8 @@ use super::export::{self, invalid};
 use super::schema::{self, DataType, Schema};
 use super::select::take::take;
 use crate::table::{
-    ArrowSchema, ArrowType, Bits, Bytes, Carried, Chunk, Column, Element, Encoding, Field, Frame, Table, TimeUnit,
-    Type, text, typed,
+    ArrowSchema, ArrowType, Bits, Bytes, Carried, Chunk, Codes, Column, Dictionary, Element, Encoding, Field, Frame,
+    Table, TimeUnit, Type, text, typed,
 };
 
 impl ArrowType for DataType {
@@ -85,19 +85,25 @@ impl ArrowSchema for Schema {
         }
         let chunk = |(index, batch): (usize, &RecordBatch)| {
             let import = |position: usize| {
-                column(
-                    batch.column(position),
-                    &fields[position].data_type,
-                    numbers[position].wrapping_add(index as u32),
-                )
+                let (array, data_type) = (batch.column(position), &fields[position].data_type);
+                Ok(match coded(array, data_type)? {
+                    Some((codes, dictionary)) => (codes, Some(Arc::new(dictionary))),
+                    None => (column(array, data_type, numbers[position].wrapping_add(index as u32))?, None),
+                })
             };
             // Waking other threads takes longer than a small batch does.
             let together = if batch.num_rows() < 1 << 14 { usize::MAX } else { 1 };
             let columns = (0..fields.len()).into_par_iter().with_min_len(together).map(import);
-            Ok(Chunk { rows: batch.num_rows(), columns: columns.collect::<Result<_>>()? })
+            let (columns, dictionaries): (_, Vec<_>) = columns.collect::<Result<_>>()?;
+            let own = fields.iter().zip(dictionaries).map(|(field, dictionary)| Field { dictionary, ..field.clone() });
+            Ok(Table::of_chunks(own.collect(), vec![Chunk { rows: batch.num_rows(), columns }]))
         };
-        let chunks = batches.par_iter().enumerate().map(chunk).collect::<Result<_>>()?;
-        Ok(Table::of_chunks(fields, chunks))
+        let filled = batches.par_iter().enumerate().filter(|(_, batch)| batch.num_rows() > 0);
+        let mut tables: Vec<_> = filled.map(chunk).collect::<Result<_>>()?;
+        for (column, field) in fields.iter_mut().enumerate() {
+            field.dictionary = Dictionary::share(&mut tables, column)?;
+        }
+        Ok(Table::of_chunks(fields, tables.into_iter().flat_map(|table| table.chunks).collect()))
     }
 
     fn export(&self, table: &Table) -> Result<Vec<RecordBatch>> {
@@ -116,6 +122,20 @@ fn share(buffer: &buffer::Buffer, start: usize, bytes: usize) -> Bytes {
 fn share_bits(bits: &BooleanBuffer) -> Bits {
     let whole = Bits::new(share(bits.inner(), 0, bits.inner().len()));
     whole.slice(&(bits.offset()..bits.offset() + bits.len()))
+}
+
+/// The codes and the dictionary of an array that has few values of text in a dictionary of its own.
+fn coded(array: &ArrayRef, data_type: &Type) -> Result<Option<(Column, Dictionary)>> {
+    let pays = |values: &ArrayRef| Dictionary::pays(values.len(), array.len()) && values.logical_null_count() == 0;
+    let Some(own) = array.as_any_dictionary_opt().filter(|it| data_type.is_text_or_bytes() && pays(it.values())) else {
+        return Ok(None);
+    };
+    let (dictionary, translations) =
+        Dictionary::encode(data_type, &[column(own.values(), data_type, 0)?], Codes::Sorted)?;
+    let keys = super::array::make_array(own.keys().to_data());
+    let mut codes = Column { data_type: data_type.clone(), ..column(&keys, &keys.data_type().column_type(), 0)? };
+    dictionary.translate(&mut codes, &translations[0])?;
+    Ok(Some((codes, dictionary)))
 }
 
 fn column(array: &ArrayRef, data_type: &Type, array_number: u32) -> Result<Column> {

@@ -33,7 +33,7 @@ pub trait ArrowType {
 impl Table {
     /// A table with a chunk for each batch, and with the statistics of its columns.
     ///
-    /// Plain arrays are shared, and never written to. Views and dictionaries are copied.
+    /// Plain arrays are shared, and never written to. Views are copied. Text in a small dictionary stays in one.
     ///
     /// ```
     /// use std::sync::Arc;

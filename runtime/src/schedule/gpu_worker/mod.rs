@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use self::outputs::Output;
+use super::needs::Input;
 use super::run::Shift;
 use super::timeline::GpuClock;
 use super::transfer::Mover;
@@ -98,25 +99,27 @@ fn charged(bytes: usize) -> u64 {
     bytes.next_multiple_of(ALIGNMENT) as u64
 }
 
-fn total_bytes(pieces: &[View<u8>]) -> usize {
-    pieces.iter().map(View::len).sum()
+fn total_bytes(input: &Input) -> usize {
+    input.pieces.iter().map(View::len).sum()
 }
 
 impl<P: Phase> GpuWorker<'_, P> {
     /// How an input in one piece reaches the GPU.
-    fn sole_method(&self, pieces: &[View<u8>]) -> Option<Transfer> {
-        if let [only] = pieces { Some(self.mover.method(only.placement())) } else { None }
+    fn sole_method(&self, Input { pieces, share }: &Input) -> Option<Transfer> {
+        let [only] = &pieces[..] else { return None };
+        let stays = share.is_some() && self.lease.gpu.reaches(only.placement());
+        Some(if stays { Transfer::ZeroCopy } else { self.mover.method(only.placement()) })
     }
 
-    fn is_used_in_place(&self, pieces: &[View<u8>]) -> bool {
-        matches!(self.sole_method(pieces), Some(Transfer::ZeroCopy | Transfer::Prefetch))
+    fn is_used_in_place(&self, input: &Input) -> bool {
+        matches!(self.sole_method(input), Some(Transfer::ZeroCopy | Transfer::Prefetch))
     }
 
     /// The device memory for a morsel's copied inputs, and for its outputs and pages.
     fn morsel_bytes(&self, needs: &Needs) -> (u64, u64) {
-        let copied = needs.inputs.iter().filter(|pieces| !self.is_used_in_place(pieces));
+        let copied = needs.inputs.iter().filter(|input| !self.is_used_in_place(input));
         (
-            copied.map(|pieces| charged(total_bytes(pieces))).sum(),
+            copied.map(|input| charged(total_bytes(input))).sum(),
             needs.outputs.iter().chain(&needs.pages).map(|output| charged(output.0)).sum(),
         )
     }
@@ -145,7 +148,7 @@ impl<P: Phase> GpuWorker<'_, P> {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
-        let charge = self.lease.budget.charge(charged(bytes))?;
+        let charge = self.lease.charge(charged(bytes))?;
         Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.lease.gpu.ordinal()))?.charged(charge))
     }
 
@@ -176,7 +179,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         require!(self.state.len() == needs.state, "a worker's state must keep its size");
         self.make_room(needs)?;
         let copy_of =
-            |pieces: &Vec<_>| (!self.is_used_in_place(pieces)).then(|| self.allocate(total_bytes(pieces))).transpose();
+            |input: &Input| (!self.is_used_in_place(input)).then(|| self.allocate(total_bytes(input))).transpose();
         let inputs = needs.inputs.iter().map(copy_of).collect::<Result<_>>()?;
         let outputs = self.allocate_outputs(needs)?;
         let page = |(bytes, destination): &(usize, Destination)| Ok((self.allocate(*bytes)?, destination.clone()));
@@ -204,15 +207,20 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn queue_uploads(&mut self, needs: &Needs) -> Result<()> {
         let (stream, newest) = (&self.streams.copy_in, &self.in_flight[self.in_flight.len() - 1]);
-        if needs.inputs.iter().all(|pieces| self.sole_method(pieces) == Some(Transfer::ZeroCopy)) {
+        for input in needs.inputs.iter().filter(|input| self.is_used_in_place(input)) {
+            let is_far = input.pieces[0].placement().memory.is_host_accessible();
+            let share = if is_far { input.share.unwrap_or(1.0) } else { 0.0 };
+            stream.context().count_link_bytes((share * total_bytes(input) as f64) as usize);
+        }
+        if needs.inputs.iter().all(|input| self.sole_method(input) == Some(Transfer::ZeroCopy)) {
             return Ok(());
         }
         let began = self.stamp(stream)?;
-        for (pieces, copy) in needs.inputs.iter().zip(&newest.inputs) {
+        for (input @ Input { pieces, .. }, copy) in needs.inputs.iter().zip(&newest.inputs) {
             if let Some(copy) = copy {
                 // SAFETY: the phase's inputs outlive this worker, and the copy is new.
                 unsafe { self.mover.upload(stream, pieces, copy.view()) }?;
-            } else if self.sole_method(pieces) == Some(Transfer::Prefetch) {
+            } else if self.sole_method(input) == Some(Transfer::Prefetch) {
                 let to = Location::Gpu(self.lease.gpu.ordinal());
                 // SAFETY: the phase's inputs outlive this worker.
                 unsafe { prefetch(stream.context(), stream.handle(), (pieces[0].address, pieces[0].len()), to) }?;
@@ -233,7 +241,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         let task = GpuTask {
             queue: Queue::new(&ledger, &self.streams.compute)?,
             inputs: (inputs
-                .map(|(pieces, copy)| lend(copy.as_ref().map_or_else(|| pieces[0], Buffer::view)).launchable()))
+                .map(|(input, copy)| lend(copy.as_ref().map_or_else(|| input.pieces[0], Buffer::view)).launchable()))
             .collect::<Result<_>>()?,
             shared: needs.shared.iter().map(|&memory| lend(memory).launchable()).collect::<Result<_>>()?,
             outputs: newest.outputs.iter().map(|output| lend_mut(output.on_gpu.view())).collect::<Result<_>>()?,

@@ -54,7 +54,9 @@ impl<'a> Packer<'a> {
         let pack = || {
             let mut parcel = bytemuck::zeroed_box::<Parcel>();
             while let Some((data, place)) = { lock(&parcels).next() } {
-                copy_past_cache(parcel.pack(data), place);
+                let packed = parcel.pack(data);
+                self.gpu.context().count_link_bytes(packed.len());
+                copy_past_cache(packed, place);
             }
         };
         let mut packed = from.len();
