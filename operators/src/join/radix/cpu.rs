@@ -78,7 +78,10 @@ impl<A: Atomic> Vectorised for Scatter<'_, A> {
     #[inline(always)]
     fn run(self, isa: impl Isa) {
         let length = (64 / size_of::<A>()).max(16);
-        let (mut cursors, mut buffers) = (self.starts.clone(), bytemuck::zeroed_vec(self.starts.len() * length));
+        let mut cursors = self.starts.clone();
+        let mut memory = bytemuck::zeroed_vec::<A::Plain>((cursors.len() + 1) * length);
+        let before_line = memory.as_ptr().align_offset(64);
+        let buffers = &mut memory[before_line..];
         // The lines at the two ends of a run are shared with other blocks.
         let write_each = |digit: usize, end: usize, buffer: &[A::Plain]| {
             let rows = self.starts[digit].max(end.saturating_sub(1) / length * length)..end;
