@@ -153,7 +153,10 @@ impl Nvrtc {
     ) -> Result<Result<Cubin, String>> {
         let names = c_strings(files.iter().map(|file| file.0.as_str()))?;
         let texts = c_strings(files.iter().map(|file| file.1.as_str()))?;
-        let (kernel, options) = (&c_strings([kernel])?[0], c_strings(options.iter().copied())?);
+        // Cubins have a cache already. After a hit in NVRTC's own, it would also register some destructors only in a
+        // later compilation, and those would run before the exit has waited for that (see background.rs).
+        let uncached = (self.version >= (12, 9)).then_some("--no-cache");
+        let (kernel, options) = (&c_strings([kernel])?[0], c_strings(options.iter().copied().chain(uncached))?);
         let [names, texts, options] = [&names, &texts, &options].map(|strings| pointers(strings));
         let (nvrtc, headers) = (&self.functions, files.len() as c_int - 1);
         let (mut handle, mut size, mut symbol) = (std::ptr::null_mut(), 0, std::ptr::null());
