@@ -3,29 +3,25 @@
 use std::sync::Arc;
 
 use crosslane_operators::query::LazyTable;
-use crosslane_runtime::memory::Memory;
-use crosslane_runtime::{Error, Runtime};
+use crosslane_runtime::Runtime;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
 pub(crate) fn reservation(pool: &Arc<dyn MemoryPool>) -> MemoryReservation {
     MemoryConsumer::new("Crosslane").register(pool)
 }
 
-fn limit(pool: &Arc<dyn MemoryPool>) -> Option<u64> {
-    if let MemoryLimit::Finite(bytes) = pool.memory_limit() { Some(bytes as u64) } else { None }
-}
-
-/// A runtime each of whose buffers on the host has a reservation in the pool for as long as it lives.
+/// A runtime each of whose buffers on the host has a reservation in the pool for as long as it lives. That may pass the
+/// pool's limit, which makes DataFusion's operators spill. Ours cannot spill to disk, and would fail where theirs succeed.
 pub(crate) fn accounted(runtime: &Runtime, pool: &Arc<dyn MemoryPool>) -> Runtime {
-    let (all, pool) = (reservation(pool), pool.clone());
+    let all = reservation(pool);
     runtime.accounted(move |bytes| {
-        let free = || limit(&pool).map_or(0, |limit| limit.saturating_sub(pool.reserved() as u64));
         let own = all.new_empty();
-        own.try_grow(bytes as usize).map(|()| own).map_err(|_| Error::out_of_memory(Memory::Pageable, bytes, free()))
+        own.grow(bytes as usize);
+        Ok(own)
     })
 }
 
 /// A table whose portions leave most of the pool's limit to the query.
 pub(crate) fn within(pool: &Arc<dyn MemoryPool>, table: LazyTable) -> LazyTable {
-    limit(pool).into_iter().fold(table, |table, limit| table.portion_bytes(limit / 12))
+    if let MemoryLimit::Finite(bytes) = pool.memory_limit() { table.portion_bytes(bytes as u64 / 12) } else { table }
 }

@@ -39,8 +39,8 @@ pub(super) async fn read_whole(input: Plan, context: Arc<TaskContext>, held: Arc
     let mut tasks = Vec::new();
     for partition in 0..input.output_partitioning().partition_count() {
         let held = held.clone();
-        let reserve = move |table: Table| std::future::ready(held.try_grow(table.bytes() as usize).map(|()| table));
-        let tables = portions(input.execute(partition, context.clone())?, CHUNK_ROWS).and_then(reserve);
+        let reserve = move |table: &Table| held.grow(table.bytes() as usize);
+        let tables = portions(input.execute(partition, context.clone())?, CHUNK_ROWS).inspect_ok(reserve);
         tasks.push(SpawnedTask::spawn(tables.try_collect::<Vec<_>>()));
     }
     let tables: Vec<Vec<Table>> = futures::future::try_join_all(tasks.into_iter().map(join)).await?;

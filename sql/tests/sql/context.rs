@@ -140,21 +140,26 @@ fn dropping_a_stream_stops_its_fragment() {
 }
 
 #[test]
-fn the_engines_memory_counts_in_datafusions_pool() {
-    let run = |limit: usize| {
-        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(limit));
-        let environment = RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().unwrap();
-        let context = SessionContext::new_with_config_rt(SessionConfig::new(), environment);
-        Engine::new(&RUNTIME).execution(Execution::on(Devices::Cpu).threads(2)).install(&context);
-        // The input takes 800 kB, and the pairs that are sorted take a hundred times as much.
-        let query = "select a.value * b.value as product from range(100000) a, range(100) b order by 1 desc";
-        let rows = tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let batches = context.sql(query).await?.collect().await?;
-            datafusion::common::Result::<_>::Ok(batches.iter().map(RecordBatch::num_rows).sum::<usize>())
-        });
-        assert_eq!(pool.reserved(), 0);
-        rows.map_err(|error| error.to_string())
+fn the_engines_memory_counts_in_datafusions_pool_and_may_pass_its_limit() {
+    let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(100_000));
+    let environment = RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().unwrap();
+    let (context, most) =
+        (SessionContext::new_with_config_rt(SessionConfig::new(), environment), Arc::new(AtomicUsize::new(0)));
+    let watch = {
+        let (pool, most) = (pool.clone(), most.clone());
+        move |arguments: &[ColumnarValue]| {
+            most.fetch_max(pool.reserved(), Relaxed);
+            Ok(arguments[0].clone())
+        }
     };
-    assert_eq!(run(1 << 30), Ok(10_000_000));
-    assert!(run(20 << 20).is_err_and(|error| error.contains("out of pageable memory")));
+    let watch = create_udf("watch", vec![DataType::Int64], DataType::Int64, Volatility::Volatile, Arc::new(watch));
+    context.register_udf(watch);
+    Engine::new(&RUNTIME).execution(Execution::on(Devices::Cpu)).install(&context);
+    block_on(async {
+        // The input takes 800 kB, and the products that are sorted take at least five times as much.
+        let query = context.sql("select watch(a.value * b.value) from range(100000) a, range(10) b order by 1 desc");
+        let batches = query.await.unwrap().collect().await.unwrap();
+        assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 1_000_000);
+    });
+    assert!(most.load(Relaxed) > 1_000_000 && pool.reserved() == 0, "{most:?} {}", pool.reserved());
 }
