@@ -23,10 +23,13 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# The kernel has unpacked the programs onto whichever node it ran on, and the tests need the two small nodes empty.
+mkdir /programs && mount -t tmpfs -o mpol=bind:2 none /programs
+mv /bin/numa /bin/command /bin/crosslane /programs
 echo '+cpuset +memory +hugetlb' >/sys/fs/cgroup/cgroup.subtree_control
 echo 8 >/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
-export CROSSLANE_BIN=/bin/crosslane
-run() { /bin/$1 --ignored --test-threads=1 --color=never in_guest; }
+export CROSSLANE_BIN=/programs/crosslane
+run() { /programs/$1 --ignored --test-threads=1 --color=never in_guest; }
 run numa && run command && echo 'guest: passed'
 poweroff -f
 INIT

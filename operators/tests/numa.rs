@@ -4,6 +4,7 @@
 mod in_guest {
     use std::collections::BTreeMap;
     use std::fs::write;
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
     use std::process::Command;
 
     use crosslane_operators::runtime::Runtime;
@@ -40,8 +41,10 @@ mod in_guest {
         std::fs::create_dir(&group).unwrap();
         settings.iter().for_each(|(file, value)| write(format!("{group}/{file}"), value).unwrap());
         write(format!("{group}/cgroup.procs"), &process).unwrap();
-        test();
+        // A test that fails must not leave the later ones confined.
+        let outcome = catch_unwind(AssertUnwindSafe(test));
         write("/sys/fs/cgroup/cgroup.procs", &process).unwrap();
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     #[test]
