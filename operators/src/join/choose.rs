@@ -143,7 +143,7 @@ impl EquiJoin {
         let is_cached = footprint(rows, layout) <= most_bytes || is_seldom_read || has_few_keys_alone;
         let is_read_in_order = is_direct && self.profile(self.build.other()).is_sorted;
         // Over the link, a GPU gets rows more slowly than it can probe any table.
-        let waits_for_link = is_on_host && context.has_gpus();
+        let waits_for_link = (is_on_host || self.profile(self.build.other()).is_on_host) && context.has_gpus();
         match self.method.algorithm {
             JoinAlgorithm::Auto if is_read_in_order || self.is_selective => JoinAlgorithm::Hash,
             JoinAlgorithm::Auto if self.may_merge() && !is_small(rows.rows() as u64) => JoinAlgorithm::SortMerge,

@@ -84,6 +84,8 @@ pub(crate) struct Profile {
     pub(crate) rows: u64,
     /// The rows that its pipeline starts from.
     pub(crate) scanned: u64,
+    /// Whether those are known to be in the host's memory.
+    pub(crate) is_on_host: bool,
     pub(crate) is_sorted: bool,
     pub(crate) has_repeats: bool,
 }

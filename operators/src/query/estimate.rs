@@ -14,6 +14,7 @@ pub(super) struct Estimated {
     pub(super) rows: f64,
     /// The rows that its last pipeline starts from.
     scanned: f64,
+    is_scanned_on_host: bool,
     columns: Vec<Guess>,
 }
 
@@ -99,10 +100,13 @@ impl Estimated {
                 (rows, (0..fields.len()).map(of_all).collect())
             }
         };
-        let is_step = matches!(operator, Operator::Filter(_) | Operator::Project(_));
-        let scanned = if is_step { inputs[0].scanned } else { rows };
+        let (scanned, is_scanned_on_host) = match &operator {
+            Operator::Filter(_) | Operator::Project(_) => (inputs[0].scanned, inputs[0].is_scanned_on_host),
+            Operator::Scan(table) => (rows, !table.is_on_gpus()),
+            other => (rows, matches!(other, Operator::Lazy(_))),
+        };
         let node = Node::new(operator, inputs.into_iter().map(|input| input.node).collect(), fields);
-        Self { node, rows, scanned, columns }
+        Self { node, rows, scanned, is_scanned_on_host, columns }
     }
 
     /// It also chooses the side to build.
@@ -128,12 +132,13 @@ impl Estimated {
             let own = &sides[side as usize];
             let is_sorted = join.keys_of(side).next().is_some_and(|key| own.guess(key).is_sorted);
             // A sample says too little about keys that have only a few copies each.
-            Profile { rows: own.rows.ceil() as u64, scanned: own.scanned as u64, is_sorted, has_repeats: false }
+            let (rows, scanned) = (own.rows.ceil() as u64, own.scanned as u64);
+            Profile { rows, scanned, is_on_host: own.is_scanned_on_host, is_sorted, has_repeats: false }
         });
         join.build = choose::build_side(&join.kind, join.profiles);
         join.is_selective = sides[join.build as usize].rows < domain / 2.0;
-        let (scanned, (of_left, of_right)) =
-            (sides[join.build.other() as usize].scanned, columns.split_at_mut(left.columns.len()));
+        let Self { scanned, is_scanned_on_host, .. } = sides[join.build.other() as usize];
+        let (of_left, of_right) = columns.split_at_mut(left.columns.len());
         // Pairs come in about the order of the probe side.
         let fetched = if join.build == Side::Left { of_left } else { of_right };
         fetched.iter_mut().filter(|_| join.kind.has_pairs()).for_each(|column| column.is_sorted = false);
@@ -143,6 +148,6 @@ impl Estimated {
         let node = Node::join(join, sides.map(|side| side.node));
         // A mark is the one column that neither side has.
         columns.resize(node.fields.len(), Guess::new(rows, 2.0));
-        Self { node, rows: rows.min(1e30), scanned, columns }
+        Self { node, rows: rows.min(1e30), scanned, is_scanned_on_host, columns }
     }
 }

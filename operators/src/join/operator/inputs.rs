@@ -32,7 +32,8 @@ pub(super) struct Inputs<'a> {
 fn sample<K: Key>(keys: &Source, is_worthwhile: bool) -> Result<(Profile, bool)> {
     const SAMPLED_ROWS: u64 = 512;
     let (rows, first) = (keys.rows(), keys.rows().saturating_sub(SAMPLED_ROWS) / 2);
-    let profile = Profile { rows, scanned: rows, ..Profile::default() };
+    let is_on_host = keys.views().any(|view| view.placement().memory.is_host_accessible());
+    let profile = Profile { rows, scanned: rows, is_on_host, ..Profile::default() };
     let Some((chunk, sampled)) = keys.segments(first..rows.min(first + SAMPLED_ROWS)).next().filter(|_| is_worthwhile)
     else {
         return Ok((profile, false));
