@@ -164,11 +164,13 @@ impl Runtime {
         let allocate = || pool.allocate(len, placement.clone(), gpu.map(Gpu::context));
         if matches!(placement.memory, Memory::Pageable | Memory::Pinned) {
             let reservation = self.account.as_ref().filter(|_| len > 0).map(|reserve| reserve(bytes)).transpose()?;
-            return Ok(reservation.into_iter().fold(allocate()?, Buffer::charged));
+            return Ok(reservation.into_iter().fold(allocate()?, Buffer::keeping));
         }
         loop {
             match allocate() {
-                Err(Error::OutOfMemory { .. }) if gpu.is_some_and(|gpu| gpu.caches().evict(bytes) > 0) => {}
+                // Fragments can make an allocation fail though enough bytes are free.
+                Err(Error::OutOfMemory { needed, free, .. })
+                    if gpu.is_some_and(|gpu| gpu.caches().evict(needed.saturating_sub(free).max(1)) > 0) => {}
                 outcome => return outcome,
             }
         }

@@ -53,7 +53,11 @@ static std::shared_ptr<Queue> queue_of(CUstream stream) {
   CUctx_st* context = &current_context();
   if (stream == CU_STREAM_PER_THREAD)
     return thread_queues.try_emplace(context, std::make_shared<Queue>(context)).first->second;
-  require(stream && stream != CU_STREAM_LEGACY, "the legacy stream is not emulated", CUDA_ERROR_NOT_SUPPORTED);
+  // Only DLPack names the legacy stream. It is an ordinary queue here, since no stream of the runtime's waits for it.
+  static std::map<CUctx_st*, std::shared_ptr<Queue>> legacy_queues;
+  if (stream == CU_STREAM_LEGACY)
+    return legacy_queues.try_emplace(context, std::make_shared<Queue>(context)).first->second;
+  require(stream, "the null stream is not emulated", CUDA_ERROR_NOT_SUPPORTED);
   require(stream->queue->context == context, "the stream belongs to another device or context",
           CUDA_ERROR_INVALID_HANDLE);
   return stream->queue;
@@ -122,6 +126,18 @@ CUresult cuStreamSynchronize(CUstream stream) {
     if (!is_idle(stream)) end.mark = mark_end(queue_of(stream));
   });
   return status != CUDA_SUCCESS ? status : wait(end.context, end.mark);
+}
+
+CUresult cuCtxSynchronize() {
+  CUctx_st* context = nullptr;
+  std::vector<std::shared_ptr<Mark>> ends;
+  CUresult status = call([&] {
+    context = &current_context();
+    for (const auto& queue : busy_queues)
+      if (queue->context == context) ends.push_back(mark_end(queue));
+  });
+  for (const auto& end : ends) status = status != CUDA_SUCCESS ? status : wait(context, end);
+  return status;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {

@@ -3,6 +3,7 @@
 //! A [`Query`] is cut into pipelines, and each runs as one phase: over vectors of rows on a CPU, and as one generated
 //! kernel on a GPU. The crate `crosslane-sql` makes such queries from SQL.
 
+mod arrays;
 mod distinct;
 mod estimate;
 mod explain;

@@ -12,7 +12,7 @@ use super::{Expression, Node, Operator, Query, Table, lazy};
 use crate::pipeline::{Context, DryRun};
 
 /// The budget that a grouping's tables and a few morsels of some thousand rows take.
-const SMALLEST_GPU_BYTES: u64 = 2 << 20;
+pub(super) const SMALLEST_GPU_BYTES: u64 = 2 << 20;
 
 impl Query {
     /// Runs it. Its phases are its pipelines, which [`Query::explain`] names, and the `build`, `partition`, `join`,

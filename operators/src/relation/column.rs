@@ -99,7 +99,8 @@ impl Column {
         Self { stored: table::Column::bounded(data_type, rows, encoding, bounds), value_type }
     }
 
-    pub(crate) fn into_bytes(self) -> Buffer<u8> {
+    /// Its memory, by value.
+    pub fn into_bytes(self) -> Buffer<u8> {
         let bytes = self.values().clone();
         drop(self);
         bytes.into_buffer().expect("nothing shares a column's buffer")

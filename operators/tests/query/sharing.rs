@@ -149,7 +149,7 @@ fn hot_columns_stay_on_the_gpu_until_it_needs_the_room() {
     let pool = runtime.pool(&Placement::device(0)).unwrap();
     pool.set_limit(Some(5 * MIB));
     drop(runtime.buffer::<u8>(4 << 20, &Placement::device(0)).unwrap());
-    assert!(cache.bytes() <= MIB);
+    assert_eq!(cache.bytes(), MIB);
     drop((execution, cache));
     assert_eq!(pool.usage().current, 0);
 }

@@ -171,6 +171,12 @@ impl Gpu {
         Stream::new(&self.0.context, name)
     }
 
+    /// Waits for all the work of its context, which includes that of the host program's own streams.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the call has no preconditions.
+        unsafe { cuda!(in self.context(), cuCtxSynchronize()) }
+    }
+
     /// Compiles a `__global__` function, such as `scale` or `scale<float, 4>`, for this GPU.
     ///
     /// Each kernel is then kept in memory and on disk.

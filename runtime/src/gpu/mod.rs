@@ -25,6 +25,7 @@ pub use detach::{Lend, Pending};
 pub use device::{Gpu, Properties};
 pub use kernel::{Argument, Grid, Kernel};
 pub use lent::{Launchable, Lent, Read, Write};
+pub use nvrtc::add_nvrtc_folders;
 pub use queue::Queue;
 pub use scope::Scope;
 pub use stream::{Event, Stream};

@@ -5,12 +5,12 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use libloading::Library;
 
 use super::{Cubin, cache, driver};
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// The kernels are C++20, which NVRTC takes from this major version on.
 const OLDEST_MAJOR: u32 = 12;
@@ -182,6 +182,13 @@ impl Nvrtc {
     }
 }
 
+static ADDED_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Looks for NVRTC in these folders too, right after those on `LD_LIBRARY_PATH`. It has no effect once one is in use.
+pub fn add_nvrtc_folders(folders: impl IntoIterator<Item = PathBuf>) {
+    lock(&ADDED_FOLDERS).extend(folders);
+}
+
 /// Where NVRTC is looked for, in order. The empty path stands for the loader's own search.
 fn folders() -> Vec<PathBuf> {
     let given = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
@@ -189,7 +196,8 @@ fn folders() -> Vec<PathBuf> {
         .into_iter()
         .flat_map(|cache| ["cu13", "cuda_nvrtc"].map(|package| cache.join("wheels/nvidia").join(package).join("lib")));
     let toolkit = std::env::var_os("CUDA_HOME").map_or_else(|| "/usr/local/cuda".into(), PathBuf::from);
-    std::env::split_paths(&given).chain([PathBuf::new()]).chain(wheels).chain([toolkit.join("lib64")]).collect()
+    let named = std::env::split_paths(&given).chain(lock(&ADDED_FOLDERS).clone());
+    named.chain([PathBuf::new()]).chain(wheels).chain([toolkit.join("lib64")]).collect()
 }
 
 fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>> {

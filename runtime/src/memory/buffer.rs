@@ -26,8 +26,8 @@ use crate::{Error, Pod, Result, require};
 /// ```
 pub struct Buffer<T> {
     block: Block,
-    /// Each counts its bytes somewhere until it is dropped.
-    charges: Vec<Box<dyn Send + Sync>>,
+    /// Most of these count its bytes somewhere until they are dropped.
+    kept: Vec<Box<dyn Send + Sync>>,
     len: usize,
     site: Site,
     /// Whether others read its elements too, so that it must copy them before it writes.
@@ -61,7 +61,7 @@ impl<T: Pod> Buffer<T> {
     /// The block must hold `len` aligned elements in the memory that `site` names, and nothing
     /// else may use it.
     pub(super) unsafe fn from_block(block: Block, len: usize, site: Site) -> Self {
-        Self { block, charges: Vec::new(), len, site, is_shared: false, element: PhantomData }
+        Self { block, kept: Vec::new(), len, site, is_shared: false, element: PhantomData }
     }
 
     /// Wraps elements that others may go on reading, such as an `Arc<[T]>`, as pageable memory. They
@@ -97,8 +97,9 @@ impl<T: Pod> Buffer<T> {
         unsafe { Self::from_block(Block { address: address as usize, owner: Box::new(()) }, len, site) }
     }
 
-    pub(crate) fn charged(mut self, charge: impl Send + Sync + 'static) -> Self {
-        self.charges.push(Box::new(charge));
+    /// Keeps a value alive until the buffer is dropped, such as the owner of memory that it wraps.
+    pub fn keeping(mut self, value: impl Send + Sync + 'static) -> Self {
+        self.kept.push(Box::new(value));
         self
     }
 
@@ -181,8 +182,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn retype<U>(self, len: usize) -> Buffer<U> {
-        let Self { block, charges, site, is_shared, .. } = self;
-        Buffer { block, charges, len, site, is_shared, element: PhantomData }
+        let Self { block, kept, site, is_shared, .. } = self;
+        Buffer { block, kept, len, site, is_shared, element: PhantomData }
     }
 
     /// The runs of elements that each have one location, in order.

@@ -143,7 +143,7 @@ impl Pool {
             _ => self.allocator.clone().allocate(bytes, &mut site)?,
         };
         // SAFETY: the block is aligned, large enough, and ours alone until its owner drops.
-        Ok(unsafe { Buffer::from_block(block, len, site) }.charged(charge))
+        Ok(unsafe { Buffer::from_block(block, len, site) }.keeping(charge))
     }
 }
 

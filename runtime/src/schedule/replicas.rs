@@ -80,7 +80,7 @@ impl Job<'_> {
             });
             if bytes == 0 || copies_freely && has_room {
                 let charges = alike.map(|lease| lease.charge(charged)).collect::<Result<Vec<_>>>()?;
-                replicas.copies.push((vec![location], self.upload(lease, pieces)?.charged(charges)));
+                replicas.copies.push((vec![location], self.upload(lease, pieces)?.keeping(charges)));
             } else if !reached.is_some_and(|whole| matches!(whole.location(), Location::Gpu(_))) {
                 on_host.push(Reader { location, node: gpu.node(), reaches: reached.map(View::location) });
             }

@@ -149,7 +149,7 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     fn allocate(&self, bytes: usize) -> Result<Buffer<u8>> {
         let charge = self.lease.charge(charged(bytes))?;
-        Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.lease.gpu.ordinal()))?.charged(charge))
+        Ok(self.shift.job.runtime.buffer(bytes, &Placement::device(self.lease.gpu.ordinal()))?.keeping(charge))
     }
 
     /// Finishes earlier morsels until the budget has room for this one.
