@@ -9,6 +9,7 @@
 //! A [`Session`] has tables and runs statements. [`Engine::install`] adds Crosslane to a `SessionContext` of your own.
 
 mod ambiguity;
+mod catalog;
 mod engine;
 mod exact;
 mod failure;
@@ -25,6 +26,7 @@ mod scan;
 mod session;
 mod spellings;
 mod statement;
+mod threads;
 pub mod types;
 mod verify;
 
@@ -36,7 +38,7 @@ pub use self::engine::{Engine, Mode};
 pub use self::plan::{NotNative, not_native};
 pub use self::prepared::Prepared;
 pub use self::rows::Rows;
-pub use self::scan::Data;
+pub use self::scan::{Data, Scan};
 pub use self::session::Session;
 pub use self::statement::Statement;
 pub use self::verify::difference;

@@ -9,13 +9,15 @@ use crosslane_runtime::{Error, Result};
 use datafusion::common::Location;
 use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, LogicalPlan, Statement};
 use datafusion::physical_plan::{collect_partitioned, displayable};
+use datafusion::prelude::DataFrame;
 
 use crate::failure::{of_planning, of_running};
 use crate::files::File;
 use crate::plan::{CrosslaneExec, Plan, Reports, is_one_fragment};
-use crate::scan::rows_in_files;
-use crate::session::wait;
-use crate::{Data, NotNative, Rows, Session, ambiguity, not_native, pool};
+use crate::scan::{Scans, rows_in_files};
+use crate::spellings::Spellings;
+use crate::threads::wait;
+use crate::{Data, NotNative, Rows, Scan, Session, ambiguity, not_native, pool};
 
 /// A statement that has been parsed, bound and optimised. It keeps no rows from one run to the next.
 #[derive(Clone)]
@@ -28,7 +30,9 @@ pub struct Prepared {
     /// What is left of a query that needs nothing from DataFusion.
     standalone: Option<Query>,
     schema: SchemaRef,
+    spellings: Spellings,
     files: Vec<Arc<File>>,
+    scans: Vec<Scan>,
 }
 
 impl Prepared {
@@ -36,19 +40,24 @@ impl Prepared {
         session: Session,
         bound: LogicalPlan,
         files: Vec<Arc<File>>,
+        spellings: Spellings,
         start: Location,
     ) -> Result<Self> {
-        let (state, refuse) = (session.context.state(), |error| of_planning(&error, start));
+        let (mut state, refuse) = (session.context.state(), |error| of_planning(&error, start));
         ambiguity::refuse(&bound).map_err(refuse)?;
-        let schema = session.spellings().restore(bound.schema().as_arrow());
-        if matches!(bound, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
-            return Ok(Self { session, logical: Arc::new(bound), physical: None, standalone: None, schema, files });
+        let (schema, logical) = (spellings.restore(bound.schema().as_arrow()), Arc::new(bound));
+        let bound =
+            Self { session, logical, physical: None, standalone: None, schema, spellings, files, scans: Vec::new() };
+        if matches!(*bound.logical, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
+            return Ok(bound);
         }
-        let logical = state.optimize(&bound).map_err(refuse)?;
+        let noted = Arc::new(Scans::default());
+        state.config_mut().set_extension(noted.clone());
+        let logical = state.optimize(&bound.logical).map_err(refuse)?;
         let physical = state.query_planner().create_physical_plan(&logical, &state).await.map_err(refuse)?;
         let standalone = physical.downcast_ref().and_then(CrosslaneExec::standalone).transpose()?;
-        let schema = session.spellings().restore(&physical.schema());
-        Ok(Self { session, logical: Arc::new(logical), physical: Some(physical), standalone, schema, files })
+        let (schema, scans) = (bound.spellings.restore(&physical.schema()), noted.take());
+        Ok(Self { logical: Arc::new(logical), physical: Some(physical), standalone, schema, scans, ..bound })
     }
 
     /// The columns of its result.
@@ -59,6 +68,11 @@ impl Prepared {
     /// The files that it names by their paths.
     pub fn files(&self) -> &[Arc<File>] {
         &self.files
+    }
+
+    /// What it reads of the tables in memory.
+    pub fn scans(&self) -> &[Scan] {
+        &self.scans
     }
 
     /// The rows that each run decodes from files, after pruning.
@@ -84,14 +98,22 @@ impl Prepared {
                 schema: input.schema().clone(),
             }));
         }
-        let context = self.session.context.clone();
-        wait(async move {
-            context
-                .execute_logical_plan(command)
-                .await
-                .map(drop)
-                .map_err(|error| Error::Invalid(of_running(error).to_string()))
-        })
+        let prepared = self.clone();
+        let executed = async move { prepared.execute(command).await.map(drop).map_err(of_running) };
+        wait(&self.session.cancel, executed).map_err(|error| Error::Invalid(error.to_string()))
+    }
+
+    /// What a command creates keeps the spellings of the tables that it was made from.
+    async fn execute(&self, command: LogicalPlan) -> datafusion::common::Result<DataFrame> {
+        let rows = self.session.context.execute_logical_plan(command).await?;
+        let created = match &*self.logical {
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => table.name.table(),
+            LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.name.table(),
+            LogicalPlan::Statement(Statement::Prepare(statement)) => &statement.name,
+            _ => return Ok(rows),
+        };
+        self.session.catalog.inherit(created, &self.spellings);
+        Ok(rows)
     }
 
     /// The operators that DataFusion runs. A query is native if there are none.
@@ -115,12 +137,13 @@ impl Prepared {
             Some(query) => {
                 let mut engine = self.session.engine.clone();
                 engine.runtime = pool::accounted(&engine.runtime, &self.session.context.runtime_env().memory_pool);
+                engine.execution = engine.execution.also_cancel_with(self.session.cancel.clone());
                 let outcome = engine.run(query.clone(), engine.result_memory.clone())?;
                 Ok(outcome.map(|table| Rows { schema: self.schema.clone(), data: Data::Table(table) }))
             }
             None => {
                 let prepared = self.clone();
-                wait(async move { prepared.run_in_datafusion().await.map_err(of_running) })
+                wait(&self.session.cancel, async move { prepared.run_in_datafusion().await.map_err(of_running) })
             }
         }
     }
@@ -132,16 +155,9 @@ impl Prepared {
             // Any other plan keeps what its operators have computed, such as a join's table, so each run needs its own.
             Some(plan) if is_one_fragment(plan) => plan.clone(),
             Some(_) => state.query_planner().create_physical_plan(&self.logical, &state).await?,
-            None => {
-                self.session
-                    .context
-                    .execute_logical_plan(LogicalPlan::clone(&self.logical))
-                    .await?
-                    .create_physical_plan()
-                    .await?
-            }
+            None => self.execute(LogicalPlan::clone(&self.logical)).await?.create_physical_plan().await?,
         };
-        let schema = self.session.spellings().restore(&plan.schema());
+        let schema = self.spellings.restore(&plan.schema());
         let batches = collect_partitioned(plan, state.task_ctx()).await?.concat();
         let report = std::mem::take(&mut *reports.0.lock().expect("no holder panics")).into_iter().reduce(combine);
         let report = report.unwrap_or_else(without_fragments);

@@ -2,24 +2,25 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use arrow_schema::Schema;
+use arrow_schema::{Schema, SchemaRef};
 use crosslane_operators::query::{Function, Table};
-use crosslane_runtime::schedule::Outcome;
-use crosslane_runtime::{Error, Result, require};
+use crosslane_runtime::schedule::{Cancel, Outcome};
+use crosslane_runtime::{Result, require};
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
-use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 
+use crate::catalog::Catalog;
 use crate::failure::{of_planning, of_running};
 use crate::files::File;
 use crate::function::OwnFunction;
+use crate::names::fold;
 use crate::scan::{BundledTable, FileTable, StoredTable};
 use crate::spellings::Spellings;
 use crate::statement::{Census, MOST_COLUMNS};
-use crate::{Data, Engine, Prepared, Rows, Statement};
+use crate::threads::wait;
+use crate::{Data, Engine, Mode, Prepared, Rows, Statement};
 
 /// Named tables, and the statements that run on them. Clones share everything, and may run queries at once.
 ///
@@ -39,17 +40,9 @@ use crate::{Data, Engine, Prepared, Rows, Statement};
 pub struct Session {
     pub(crate) engine: Engine,
     pub(crate) context: SessionContext,
+    pub(crate) catalog: Catalog,
+    pub(crate) cancel: Cancel,
     folder: PathBuf,
-    spellings: Arc<Mutex<Spellings>>,
-}
-
-/// Waits for a future on threads whose stacks hold the deepest statement that the limits allow.
-pub(crate) fn wait<T: Send + 'static>(future: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    static THREADS: LazyLock<std::io::Result<tokio::runtime::Runtime>> = LazyLock::new(|| {
-        tokio::runtime::Builder::new_multi_thread().thread_name("sql").thread_stack_size(128 << 20).build()
-    });
-    let threads = THREADS.as_ref().map_err(|error| Error::Evaluation(format!("cannot start threads: {error}")))?;
-    futures::executor::block_on(threads.spawn(future)).map_err(|error| Error::Panicked(error.to_string()))?
 }
 
 impl Session {
@@ -63,12 +56,23 @@ impl Session {
         (options.parse_float_as_decimal, options.collect_spans) = (true, true);
         let context = SessionContext::new_with_config(config);
         engine.install_first(&context);
-        Self { engine, context, folder: PathBuf::new(), spellings: Arc::default() }
+        Self { engine, catalog: Catalog::new(&context), context, cancel: Cancel::default(), folder: PathBuf::new() }
     }
 
     /// Sets the folder that `FROM 'file.parquet'` is relative to, in place of the current one.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self }
+    }
+
+    /// A view of it for a while. Tables that are registered in the view hide others of their names, and go with it. All
+    /// else is shared, including what its statements create.
+    pub fn scope(&self) -> Self {
+        Self { catalog: self.catalog.scope(), ..self.clone() }
+    }
+
+    /// Lets this switch stop the statements of this clone, as they are planned or as they run.
+    pub fn cancel_with(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
     }
 
     /// Adds a table, in place of any of that name. Queries read it where it is.
@@ -85,14 +89,23 @@ impl Session {
         schema: &Schema,
         load: impl Fn(&[usize]) -> Result<Data> + Send + Sync + 'static,
     ) -> Result<()> {
-        let schema = self.spellings().add_columns(schema);
-        self.add(name, StoredTable { engine: self.engine.clone(), schema, load: Box::new(load) })
+        let (engine, load) = (self.engine.clone(), Box::new(load));
+        self.add(name, &fold(name), schema, |schema| StoredTable { name: name.to_owned(), engine, schema, load })
+    }
+
+    /// Adds rows that queries read where they are. The owner of those on the host may change them between queries, so each
+    /// query takes the statistics of the columns that it uses.
+    pub fn register_rows(&self, name: &str, rows: &Rows) -> Result<()> {
+        let (rows, is_baseline) = (rows.clone(), self.engine.mode == Mode::DataFusion);
+        self.register_with(name, &rows.plain_schema(), move |columns| match rows.select(columns) {
+            chosen if is_baseline => chosen?.plain_batches().map(Data::Batches),
+            chosen => chosen?.measured().map(Data::Table),
+        })
     }
 
     /// Adds a file or a folder, which each query reads anew. All of its columns must have been selected.
     pub fn register_file(&self, name: &str, file: Arc<File>) -> Result<()> {
-        let schema = self.spellings().add_columns(&file.schema());
-        self.add(name, FileTable { file, schema })
+        self.add(name, &fold(name), &file.schema(), |schema| FileTable::new(file, schema))
     }
 
     /// Lets queries call a function of your own by its name.
@@ -100,18 +113,16 @@ impl Session {
         OwnFunction::new(function, &self.engine.runtime).map(|function| self.context.register_udf(function.into()))
     }
 
-    fn add(&self, name: &str, table: impl TableProvider) -> Result<()> {
-        let name = self.spellings().add_table(name);
-        self.add_exactly(TableReference::bare(name), table)
-    }
-
-    fn add_exactly(&self, name: TableReference, table: impl TableProvider) -> Result<()> {
-        self.context.deregister_table(name.clone()).map_err(of_running)?;
-        self.context.register_table(name, Arc::new(table)).map(drop).map_err(of_running)
-    }
-
-    pub(crate) fn spellings(&self) -> MutexGuard<'_, Spellings> {
-        self.spellings.lock().expect("no holder panics")
+    /// `key` is its name as DataFusion is to have it.
+    fn add<T: TableProvider>(
+        &self,
+        name: &str,
+        key: &str,
+        schema: &Schema,
+        table: impl FnOnce(SchemaRef) -> T,
+    ) -> Result<()> {
+        let (spellings, folded) = Spellings::of_table(name, schema);
+        self.catalog.add(key, Arc::new(table(folded)), spellings).map_err(of_running)
     }
 
     /// Runs one statement.
@@ -121,38 +132,34 @@ impl Session {
 
     /// Parses, binds and optimises a statement, which can then run any number of times.
     pub fn prepare(&self, statement: &Statement) -> Result<Prepared> {
-        let (session, mut statement) = (self.clone(), statement.clone());
-        wait(async move {
-            let files = BTreeSet::from_iter(statement.parse()?.1.paths)
-                .iter()
-                .map(|path| session.open(path))
-                .collect::<Result<_>>()?;
-            session.spellings().fold_words(&mut statement);
+        let (session, mut statement) = (self.scope(), statement.clone());
+        wait(&self.cancel, async move {
+            let paths = statement.parse()?.1.paths;
+            let files =
+                BTreeSet::from_iter(&paths).into_iter().map(|path| session.open(path)).collect::<Result<_>>()?;
+            let spellings = session.catalog.spellings(&statement, &paths);
+            spellings.fold_words(&mut statement);
             let (parsed, census) = statement.parse()?;
-            let plan = session.state_for(&statement, &census).await?.statement_to_plan(parsed).await;
+            session.bundle_wide_table(&statement, &census).await?;
+            let plan = session.catalog.state().await.map_err(of_running)?.statement_to_plan(parsed).await;
             let start = statement.start();
             let prepared = match plan {
-                Ok(bound) => Prepared::new(session.clone(), bound, files, start).await,
+                Ok(bound) => Prepared::new(session, bound, files, spellings.clone(), start).await,
                 Err(error) => Err(of_planning(&error, start)),
             };
-            prepared.map_err(|error| session.spellings().explain(error, &statement))
+            prepared.map_err(|error| spellings.explain(error, &statement))
         })
     }
 
-    /// A `*` on a wide table is bound against a catalog of its own, which has that table in bundles.
-    async fn state_for(&self, statement: &Statement, census: &Census) -> Result<SessionState> {
+    /// A `*` on a wide table is bound to that table in bundles, which only the statement's own scope has.
+    async fn bundle_wide_table(&self, statement: &Statement, census: &Census) -> Result<()> {
         const FEWEST_BUNDLED: usize = 500;
-        for name in census.tables.iter().filter(|_| census.has_wildcard).map(|name| TableReference::bare(name.as_str()))
-        {
-            let Ok(table) = self.context.table_provider(name.clone()).await else { continue };
+        for name in census.tables.iter().filter(|_| census.has_wildcard) {
+            let Some(table) = self.catalog.table(name).await else { continue };
             let columns = table.schema().fields().len();
             if census.is_plain && columns >= FEWEST_BUNDLED {
-                let own = Self::new(self.engine.clone());
-                own.add_exactly(name, BundledTable::new(table, statement.names()))?;
-                let catalog = own.context.state().catalog_list().clone();
-                return Ok(SessionStateBuilder::new_from_existing(self.context.state())
-                    .with_catalog_list(catalog)
-                    .build());
+                let bundled = Arc::new(BundledTable::new(table, statement.names()));
+                return self.catalog.add(name, bundled, Spellings::default()).map_err(of_running);
             }
             let remedy = "name those that you need, or only filter, order and limit its rows";
             require!(
@@ -160,12 +167,11 @@ impl Session {
                 "`*` may stand for {MOST_COLUMNS} columns here, and `{name}` has {columns}; {remedy}"
             );
         }
-        Ok(self.context.state())
+        Ok(())
     }
 
     fn open(&self, path: &str) -> Result<Arc<File>> {
         let file = Arc::new(File::open(&self.folder, path, &Default::default(), &Default::default())?);
-        let schema = self.spellings().add_columns(&file.schema());
-        self.add_exactly(TableReference::bare(path), FileTable { file: file.clone(), schema }).map(|()| file)
+        self.add("", path, &file.schema(), |schema| FileTable::new(file.clone(), schema)).map(|()| file)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Cause, Format};
@@ -67,6 +68,14 @@ impl Listing {
         }
         Ok(())
     }
+}
+
+/// The inode, the size and the time of the last write. A file that is missing has none.
+pub(super) type Stamp = Option<(u64, u64, i64, i64)>;
+
+pub(super) fn stamps<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Stamp> {
+    let stamp = |path: &PathBuf| path.metadata().ok().map(|it| (it.ino(), it.size(), it.mtime(), it.mtime_nsec()));
+    paths.into_iter().map(stamp).collect()
 }
 
 fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {

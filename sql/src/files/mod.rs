@@ -22,6 +22,7 @@ use rayon::prelude::*;
 pub use self::column::{Column, Misnamed, Selection};
 pub use self::csv::{Declared, Dialect};
 pub use self::listing::Listing;
+use self::listing::{Stamp, stamps};
 use self::union::Origin;
 use crate::names::suggestion;
 use crate::types;
@@ -135,6 +136,9 @@ pub struct File {
     parts: Vec<Part>,
     /// For each part, where it has each column.
     origins: Vec<Vec<Origin>>,
+    /// Those of its parts, and of its folders, before any was read.
+    stamps: [Vec<Stamp>; 2],
+    opened_with: (PathBuf, Dialect, Selection),
 }
 
 impl File {
@@ -146,7 +150,7 @@ impl File {
         }
         let listing = Listing::of(folder, name).map_err(|cause| refusal(&path, cause))?;
         let format = if path.is_dir() { Format::Parquet } else { Format::of(&path).map_err(Refusal::Unreadable)? };
-        let wanted = selection.wanted();
+        let (wanted, stamps) = (selection.wanted(), [stamps(&listing.parts), stamps(&listing.folders)]);
         let open = |part: &PathBuf| {
             let opened = match format {
                 Format::Parquet => parquet::open(part, &wanted),
@@ -157,7 +161,20 @@ impl File {
         };
         let parts: Vec<_> = listing.parts.par_iter().map(open).collect::<Result<_, _>>()?;
         let (columns, origins) = union::unite(&parts, hive::columns(&listing));
-        Ok(Self { listing: Arc::new(listing), columns, parts, origins })
+        let opened_with = (folder.to_owned(), dialect.clone(), selection.clone());
+        Ok(Self { listing: Arc::new(listing), columns, parts, origins, stamps, opened_with })
+    }
+
+    /// Whether any of its parts has been written or removed since it was opened.
+    pub(crate) fn has_changed(&self) -> bool {
+        stamps(&self.listing.parts) != self.stamps[0]
+    }
+
+    /// The file as it is now, if it has changed or may have gained a part.
+    pub(crate) fn reopened(&self) -> Result<Option<Self>, Refusal> {
+        let is_stale = self.has_changed() || stamps(&self.listing.folders) != self.stamps[1];
+        let (folder, dialect, selection) = &self.opened_with;
+        is_stale.then(|| Self::open(folder, &self.listing.name, dialect, selection)).transpose()
     }
 
     /// The files that it reads.

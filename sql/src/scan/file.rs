@@ -1,13 +1,13 @@
 //! A file or a folder, which each query reads anew.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use crosslane_operators::query::{self, LazyTable, Table};
-use crosslane_runtime::Error;
+use crosslane_runtime::{Error, require};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -39,8 +39,9 @@ pub(crate) const UNWRITABLE_TYPE: &str = "crosslane.unwritable_type";
 
 #[derive(Debug)]
 pub(crate) struct FileTable {
-    pub(crate) file: Arc<File>,
-    pub(crate) schema: SchemaRef,
+    /// As it was last seen.
+    file: Mutex<Arc<File>>,
+    schema: SchemaRef,
 }
 
 #[derive(Clone, Debug)]
@@ -69,10 +70,33 @@ impl File {
         Schema::new(Vec::from_iter(self.columns().iter().map(field)))
     }
 
-    /// All the rows of the columns at these positions.
+    /// All the rows of the columns at these positions. It is an error if the file is no longer the one that was opened.
     pub fn batches(self: &Arc<Self>, columns: &[usize]) -> Result<Vec<RecordBatch>, Error> {
+        let path = self.listing().path.display();
+        require!(!self.has_changed(), "{path} has changed since it was opened; register it again");
         let scan = FileScan::new(self, &self.schema(), columns.to_vec(), self.pieces(), 1)?;
         Ok(scan.pieces.par_iter().map(|&piece| scan.read_piece(piece)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}
+
+impl FileTable {
+    pub(crate) fn new(file: Arc<File>, schema: SchemaRef) -> Self {
+        Self { file: Mutex::new(file), schema }
+    }
+
+    /// A session may last while its files are written anew.
+    fn current(&self) -> Result<Arc<File>, Error> {
+        let mut file = self.file.lock().expect("no holder panics");
+        if let Some(newer) = file.reopened()? {
+            let [old, new] = [&**file, &newer].map(|file| {
+                let column =
+                    |it: &Column| (it.field.name().clone(), types::held(it.field.data_type()), it.is_ambiguous);
+                Vec::from_iter(file.columns().iter().map(column))
+            });
+            require!(old == new, "the columns of {} have changed; register it again", file.listing().path.display());
+            *file = Arc::new(newer);
+        }
+        Ok(file.clone())
     }
 }
 
@@ -98,7 +122,8 @@ impl TableProvider for FileTable {
         limit: Option<usize>,
     ) -> Result<Plan> {
         let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let (mut pieces, mut rows) = (pieces_that_may_match(self, session, filters), 0);
+        let file = self.current().map_err(to_datafusion)?;
+        let (mut pieces, mut rows) = (pieces_that_may_match(&file, &self.schema, session, filters), 0);
         if let Some(limit) = limit.filter(|_| filters.is_empty()) {
             pieces.retain(|piece| {
                 rows += piece.rows;
@@ -106,7 +131,7 @@ impl TableProvider for FileTable {
             });
         }
         let partitions = pieces.len().clamp(1, session.config().target_partitions());
-        Ok(Arc::new(FileScan::new(&self.file, &self.schema, columns, pieces, partitions).map_err(to_datafusion)?))
+        Ok(Arc::new(FileScan::new(&file, &self.schema, columns, pieces, partitions).map_err(to_datafusion)?))
     }
 }
 

@@ -16,8 +16,8 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, Sched
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
 pub(crate) use self::file::{AMBIGUITY, FileScan, FileTable, NOTE, UNWRITABLE_TYPE};
-pub use self::table::Data;
-pub(crate) use self::table::StoredTable;
+pub use self::table::{Data, Scan};
+pub(crate) use self::table::{Scans, StoredTable};
 use self::wide::BundleExec;
 pub(crate) use self::wide::{BundledTable, unbundled_columns, unbundled_schema};
 use crate::plan::Plan;

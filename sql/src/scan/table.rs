@@ -1,6 +1,6 @@
 //! A table in memory, whose columns may be loaded only when a query first needs them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -26,9 +26,32 @@ pub enum Data {
     Batches(Vec<RecordBatch>),
 }
 
+/// What a query reads of a table in memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scan {
+    /// The name under which it was registered.
+    pub table: String,
+    /// Their positions in the table.
+    pub columns: Vec<usize>,
+    /// The rows of those columns.
+    pub data: Data,
+}
+
+/// Those of one plan. A session puts it among the extensions of the config under which that is made.
+#[derive(Debug, Default)]
+pub(crate) struct Scans(Mutex<Vec<Scan>>);
+
+impl Scans {
+    pub(crate) fn take(&self) -> Vec<Scan> {
+        std::mem::take(&mut self.0.lock().expect("no holder panics"))
+    }
+}
+
 type Loader = dyn Fn(&[usize]) -> Result<Data, Error> + Send + Sync;
 
 pub(crate) struct StoredTable {
+    pub(crate) name: String,
     pub(crate) engine: Engine,
     pub(crate) schema: SchemaRef,
     pub(crate) load: Box<Loader>,
@@ -53,7 +76,12 @@ impl TableProvider for StoredTable {
     ) -> Result<Plan> {
         let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
-        match (self.load)(&columns).map_err(to_datafusion)? {
+        let data = (self.load)(&columns).map_err(to_datafusion)?;
+        if let Some(scans) = session.config().get_extension::<Scans>() {
+            let scan = Scan { table: self.name.clone(), columns, data: data.clone() };
+            scans.0.lock().expect("no holder panics").push(scan);
+        }
+        match data {
             Data::Table(table) => self.scan_table(table, schema).map_err(to_datafusion),
             Data::Batches(batches) => {
                 let batches = batches

@@ -60,7 +60,7 @@ impl Statement {
     /// The files and folders that it selects from by their paths. One that does not parse has none.
     pub fn paths(&self) -> Vec<String> {
         let statement = self.clone();
-        crate::session::wait(async move { Ok(statement.parse()?.1.paths) }).unwrap_or_default()
+        crate::threads::wait(&Default::default(), async move { Ok(statement.parse()?.1.paths) }).unwrap_or_default()
     }
 
     /// Says of a column whether any word of the statement could stand for it.

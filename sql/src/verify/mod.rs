@@ -17,7 +17,7 @@ use datafusion::physical_plan::collect_partitioned;
 
 use self::digest::Digest;
 use crate::failure::of_running;
-use crate::session::wait;
+use crate::threads::wait;
 use crate::{Data, Prepared, Rows};
 
 impl Rows {
@@ -34,7 +34,7 @@ impl Prepared {
         // The batches of a run still have the plan's own columns, bundles among them.
         let found = if let Data::Batches(batches) = &found.data { batches.clone() } else { found.batches()? };
         let (state, plan) = (self.session.context.state(), LogicalPlan::clone(&self.logical));
-        wait(async move { difference(&state, plan, &found).await })
+        wait(&self.session.cancel, async move { difference(&state, plan, &found).await })
     }
 }
 
