@@ -1,5 +1,6 @@
 //! The command line, logging and the exit status.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,6 +10,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 use crate::failure::Failure;
+use crate::run::Invocation;
 use crate::text::{printable_lines, say};
 use crate::workloads::{Operator, Operators};
 use crate::{check, compare, export, init, machine, report, run, signals, sql};
@@ -70,7 +72,19 @@ pub fn main() -> ExitCode {
 ///
 /// Points run in a child process of the same program, so `main` must get here whatever its arguments are.
 pub fn main_with(operators: &[Operator]) -> ExitCode {
-    let (command, operators) = (Cli::parse().command, &Operators::with(operators));
+    let invocation = Invocation { program: None, arguments: std::env::args_os().skip(1).collect() };
+    ExitCode::from(execute(&invocation, &Operators::with(operators)))
+}
+
+/// Runs the command within an interpreter, whose process it takes over, and gives its exit status.
+///
+/// `program` has the words that start the command again, such as `python -m crosslane`.
+pub fn main_as(program: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    execute(&Invocation { program: Some(program), arguments }, &Operators::with(&[]))
+}
+
+fn execute(invocation: &Invocation, operators: &Operators) -> u8 {
+    let command = Cli::parse_from(["crosslane".into()].iter().chain(&invocation.arguments)).command;
     signals::install(matches!(command, Command::Worker { .. }));
     let warnings = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
     // It would report a closed standard error on standard error, and panic.
@@ -82,7 +96,7 @@ pub fn main_with(operators: &[Operator]) -> ExitCode {
     let outcome = match command {
         Command::Init { file } => init::init(&file),
         Command::Check(options) => check::check(&options, operators),
-        Command::Run(options) => run::run(&options, operators),
+        Command::Run(options) => run::run(&options, operators, invocation),
         Command::Sql(options) => sql::sql(&options),
         Command::Report { folder } => report::report(&folder),
         Command::Compare(options) => compare::compare(&options),
@@ -93,9 +107,9 @@ pub fn main_with(operators: &[Operator]) -> ExitCode {
     if let Err(failure) = &outcome {
         say(format_args!("error: {}", printable_lines(&failure.to_string())));
     }
-    ExitCode::from(signals::exit_status().unwrap_or(match outcome {
+    signals::exit_status().unwrap_or(match outcome {
         Ok(()) => 0,
         Err(Failure::BadInput(_)) => 2,
         Err(_) => 1,
-    }))
+    })
 }

@@ -11,6 +11,7 @@ mod cli;
 mod compare;
 mod config;
 mod data;
+pub mod embed;
 mod export;
 mod failure;
 mod init;

@@ -58,6 +58,8 @@ pub struct Common {
     /// What `tuning` overrides.
     pub tuning: Tuning,
     pub(crate) folder: PathBuf,
+    /// Whether it is one of many points, and not a session whose files may change while it lasts.
+    pub(crate) is_sweep: bool,
     pub(crate) gpu_memory: Option<u64>,
     pub(crate) devices: Devices,
     pub(crate) transfer: Transfer,
@@ -108,6 +110,7 @@ impl Common {
         Ok(Self {
             execution,
             folder: point.folder.clone(),
+            is_sweep: true,
             gpu_memory,
             devices,
             transfer,

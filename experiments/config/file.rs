@@ -27,6 +27,14 @@ impl Point {
         Keys::root(&self.keys)
     }
 
+    /// The same with a program's keys in place of any of their names. Messages say that they were given at this `place`.
+    pub(crate) fn with_keys(&self, keys: &Json, place: &str) -> Result<Self> {
+        let (mut point, given) = (self.clone(), Node::from_json(keys, place)?);
+        given.entries().iter().for_each(|(key, _)| _ = point.keys.remove(key));
+        point.keys.merge(given);
+        Ok(point)
+    }
+
     /// The files that its sources and its query name, found without checking any key.
     pub(crate) fn file_names(&self) -> impl Iterator<Item = String> {
         let (keys, tables) = (self.keys(), self.keys.get("tables").map(Node::entries).unwrap_or_default());

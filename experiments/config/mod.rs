@@ -12,6 +12,7 @@ pub use self::execution::Common;
 pub(crate) use self::execution::KEYS as COMMON_KEYS;
 pub(crate) use self::file::{ExperimentFile, Point};
 pub use self::keys::Keys;
+pub(crate) use self::node::Node;
 pub(crate) use self::placement::{KEYS as PLACEMENT_KEYS, PlacementKeys};
 pub(crate) use self::quantity::{Bytes, Count, magnitude, parse_share};
 

@@ -56,6 +56,28 @@ impl Node {
         Ok((key.to_owned(), node.in_layer(Layer::CommandLine)))
     }
 
+    /// From a program's values, all of which have this place. A null stands for a key that is not given.
+    pub(crate) fn from_json(json: &serde_json::Value, place: &str) -> Result<Self> {
+        use serde_json::Value as Json;
+        let refused = || Failure::BadInput(format!("{place}: {json} is no value for a key"));
+        let value = match json {
+            Json::Null => return Err(refused()),
+            Json::Bool(flag) => Value::Boolean(*flag),
+            Json::Number(number) if number.is_f64() => Value::Float(number.as_f64().ok_or_else(refused)?),
+            Json::Number(number) => Value::Integer(number.as_i64().ok_or_else(refused)?),
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => {
+                Value::List(items.iter().map(|item| Self::from_json(item, place)).collect::<Result<_>>()?)
+            }
+            Json::Object(entries) => {
+                let given = entries.iter().filter(|(_, value)| !value.is_null());
+                let entries = given.map(|(key, value)| Ok((key.clone(), Self::from_json(value, place)?)));
+                Value::Table(entries.collect::<Result<_>>()?)
+            }
+        };
+        Ok(Self { value, place: place.to_owned(), layer: Layer::CommandLine })
+    }
+
     fn convert(spanned: &Spanned<DeValue>, place_of: &dyn Fn(usize) -> String) -> Result<Self> {
         let place = place_of(spanned.span().start);
         let out_of_range = || Failure::BadInput(format!("{place}: the number is out of range"));

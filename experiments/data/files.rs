@@ -1,14 +1,13 @@
 //! The keys of a source that is a file.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use arrow_schema::DataType;
 use crosslane_sql::files::{Declared, Dialect, File, Format, Refusal, Selection};
 
 use super::selection::misnamed;
-use crate::config::Keys;
+use crate::config::{Common, Keys};
 use crate::failure::Result;
 
 pub(super) const KEYS: &[&str] = &[
@@ -43,13 +42,14 @@ const TYPES: &[(&str, Declared)] = &[
     ("string", Declared::Exactly(DataType::Utf8)),
 ];
 
-/// Every point of a sweep opens its files, and to open text is to read it all. So they are remembered.
-pub(super) fn open(keys: &Keys, folder: &Path, selection: &Selection) -> Result<Arc<File>> {
+/// Every point of a sweep opens its files, and to open text is to read it all. So a sweep remembers them.
+pub(super) fn open(keys: &Keys, common: &Common, selection: &Selection) -> Result<Arc<File>> {
     static OPENED: LazyLock<Mutex<HashMap<String, Arc<File>>>> = LazyLock::new(Mutex::default);
+    let folder = &common.folder;
     let given = Vec::from_iter(KEYS.iter().map(|key| keys.node.get(key).map(|node| node.to_json())));
     let (identity, opened) =
         (format!("{folder:?} {given:?} {selection:?}"), || OPENED.lock().expect("no holder panics"));
-    if let Some(file) = opened().get(&identity) {
+    if let Some(file) = opened().get(&identity).filter(|_| common.is_sweep) {
         return Ok(file.clone());
     }
     let name = keys.require::<String>("file")?;
@@ -63,7 +63,8 @@ pub(super) fn open(keys: &Keys, folder: &Path, selection: &Selection) -> Result<
         Refusal::Misnamed(wrong) => misnamed(keys, wrong).with_context(format_args!("in {}", path.display())),
         Refusal::Runtime(error) => error.into(),
     })?;
-    Ok(opened().entry(identity).or_insert(Arc::new(file)).clone())
+    let file = Arc::new(file);
+    Ok(if common.is_sweep { opened().entry(identity).or_insert(file).clone() } else { file })
 }
 
 fn dialect(keys: &Keys) -> Result<Dialect> {

@@ -12,6 +12,7 @@ mod output;
 pub(crate) mod random;
 mod selection;
 mod source;
+mod store;
 mod table;
 mod tables;
 pub(crate) mod tpch;
@@ -31,8 +32,9 @@ pub(crate) use self::number::{Number, with_integer, with_number};
 pub(crate) use self::output::Output;
 pub(crate) use self::selection::{Attribute, Digits};
 pub(crate) use self::source::input_placement;
-pub(crate) use self::table::{Table, value_arrays};
-pub(crate) use self::tables::{NamedTable, Store};
+pub(crate) use self::store::{LoadingClock, Store};
+pub(crate) use self::table::{Table, json_array, value_arrays};
+pub(crate) use self::tables::NamedTable;
 
 /// What went wrong, before the name of a file or a key is added.
 type Cause = Box<dyn std::error::Error + Send + Sync>;

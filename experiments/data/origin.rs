@@ -1,8 +1,9 @@
-//! The three kinds of source: generated rows, a table of TPC-H, and a file.
+//! The kinds of source: generated rows, a table of TPC-H, a file, and rows that a program gives.
 
 use std::sync::Arc;
 
 use arrow_schema::Field;
+use crosslane_sql::Rows;
 use crosslane_sql::files::{Column, File, Selection};
 use rayon::prelude::*;
 
@@ -21,6 +22,7 @@ pub(super) enum Origin {
     Generated(Generator),
     Tpch { table: tpch::Table, scale: f64 },
     File(Arc<File>),
+    Given(Rows),
 }
 
 impl Origin {
@@ -43,7 +45,7 @@ impl Origin {
             let table = keys.choice("tpch", tpch::TABLES)?.ok_or_else(|| keys.missing("tpch"))?;
             Self::Tpch { table, scale: tpch::parse_scale(keys)? }
         } else {
-            Self::File(files::open(keys, &common.folder, &select()?)?)
+            Self::File(files::open(keys, common, &select()?)?)
         })
     }
 
@@ -54,6 +56,7 @@ impl Origin {
                 (table.schema)().fields().iter().map(|field| Field::clone(field).into()).collect()
             }
             Self::File(file) => file.columns().to_vec(),
+            Self::Given(rows) => rows.plain_schema().fields().iter().map(|field| Field::clone(field).into()).collect(),
         }
     }
 
@@ -67,6 +70,7 @@ impl Origin {
             Self::Generated(generator) => generator.rows,
             Self::Tpch { table, scale } => table.estimated_rows(*scale),
             Self::File(file) => file.pieces().iter().map(|piece| piece.rows).sum(),
+            Self::Given(rows) => rows.count(),
         }
     }
 
@@ -88,6 +92,9 @@ impl Origin {
                 .map(|piece| file.read(piece, columns))
                 .collect::<Result<Vec<_>, _>>()?
                 .concat(),
+            Self::Given(rows) => {
+                rows.select(columns)?.plain_batches()?.into_iter().map(|batch| batch.into_parts().1).collect()
+            }
         })
     }
 }

@@ -29,18 +29,8 @@ struct Column {
 impl Table {
     /// Of some JSON objects with the same fields.
     pub(crate) fn of_records(names: &[&str], records: &[Json]) -> Self {
-        names.iter().fold(Self::default(), |table, &name| {
-            let values = || records.iter().map(|record| &record[name]);
-            let text =
-                |value: &Json| value.as_str().map(str::to_owned).or((!value.is_null()).then(|| value.to_string()));
-            let array: ArrayRef = match () {
-                () if values().all(Json::is_i64) => Arc::new(Int64Array::from_iter(values().map(Json::as_i64))),
-                () if values().all(Json::is_number) => Arc::new(Float64Array::from_iter(values().map(Json::as_f64))),
-                () if values().all(Json::is_boolean) => Arc::new(BooleanArray::from_iter(values().map(Json::as_bool))),
-                () => Arc::new(StringArray::from_iter(values().map(text))),
-            };
-            table.with(name, array)
-        })
+        let column = |name: &str| json_array(records.iter().map(|record| &record[name]));
+        names.iter().fold(Self::default(), |table, &name| table.with(name, column(name)))
     }
 
     /// A name that comes again gets a number, since other programs refuse a file that has one twice.
@@ -134,6 +124,17 @@ impl Column {
             &Vec::from_iter(self.parts.iter().chain([&null]).map(AsRef::as_ref)),
             &places,
         )
+    }
+}
+
+/// In the narrowest type that holds all of the values.
+pub(crate) fn json_array<'a>(values: impl Iterator<Item = &'a Json> + Clone) -> ArrayRef {
+    let are_all = |is: fn(&Json) -> bool| values.clone().any(is) && values.clone().all(|it| is(it) || it.is_null());
+    match () {
+        () if are_all(Json::is_i64) => Arc::new(Int64Array::from_iter(values.map(Json::as_i64))),
+        () if are_all(Json::is_number) => Arc::new(Float64Array::from_iter(values.map(Json::as_f64))),
+        () if are_all(Json::is_boolean) => Arc::new(BooleanArray::from_iter(values.map(Json::as_bool))),
+        () => Arc::new(StringArray::from_iter(values.map(|it| (!it.is_null()).then(|| crate::text::value(it))))),
     }
 }
 

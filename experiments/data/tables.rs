@@ -1,8 +1,6 @@
-//! The tables that a query can name, and those of their columns that are loaded.
+//! The tables that a query can name.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::Schema;
@@ -10,7 +8,7 @@ use crosslane_operators::query::{self, Storage, Table, Type};
 use crosslane_runtime::memory::{Memory, Placement};
 use crosslane_runtime::{Error, Runtime};
 use crosslane_sql::files::Selection;
-use crosslane_sql::{Data, Session};
+use crosslane_sql::{Data, Rows, Session};
 
 use super::generate::Defaults;
 use super::origin::{self, Origin};
@@ -22,38 +20,13 @@ use crate::failure::Result;
 #[derive(Clone)]
 pub(crate) struct NamedTable {
     pub(crate) name: String,
-    origin: Origin,
+    pub(super) origin: Origin,
     placement: PlacementKeys,
     chunks: usize,
-    /// Only a file can be read by each run instead.
-    is_loaded: bool,
+    /// Only a file, or rows that a program gave, can be read by each run instead.
+    pub(super) is_loaded: bool,
     is_encoded: bool,
     description: String,
-}
-
-/// What queries have needed of one table so far.
-pub(crate) struct Store {
-    pub(crate) table: NamedTable,
-    runtime: Runtime,
-    /// Whether the rows are also kept as they were read, for DataFusion.
-    keeps_batches: bool,
-    loaded: Mutex<Loaded>,
-    /// It is there only while they are being noted.
-    scans: Mutex<Option<Vec<Scan>>>,
-    loading_time: Mutex<Duration>,
-}
-
-/// Some columns, with their rows.
-type Scan = (Vec<usize>, Data);
-
-#[derive(Default)]
-struct Loaded {
-    /// By the columns that they have.
-    batches: HashMap<Vec<usize>, Vec<RecordBatch>>,
-    /// Each as a table of its own, so that all queries share it.
-    columns: HashMap<usize, Table>,
-    /// It has no columns, and serves to count rows.
-    bare: Option<Table>,
 }
 
 impl NamedTable {
@@ -61,16 +34,26 @@ impl NamedTable {
     /// `loads_files`.
     pub(crate) fn parse(name: &str, seed: u64, experiment: &Keys, common: &Common, loads_files: bool) -> Result<Self> {
         let keys = &experiment.require_table("tables")?.require_table(name)?;
-        let origin =
-            Origin::parse(
-                keys,
-                common,
-                Defaults { seed, domain: None, write_rate: None },
-                || Ok(Selection::default()),
-            )?;
+        let defaults = Defaults { seed, domain: None, write_rate: None };
+        let origin = Origin::parse(keys, common, defaults, || Ok(Selection::default()))?;
+        let description = format!("{} {seed}", keys.node.to_json());
+        Ok(Self { description, ..Self::new(name, origin, experiment, common, loads_files)? })
+    }
+
+    /// The same for one whose rows a program gives, and whose keys therefore only place them.
+    pub(crate) fn given(name: &str, rows: &Rows, experiment: &Keys, common: &Common) -> Result<Self> {
+        experiment
+            .require_table("tables")?
+            .require_table(name)?
+            .allow(&[PLACEMENT_KEYS, &["chunks"]], &origin::KEYS)?;
+        Self::new(name, Origin::Given(rows.clone()), experiment, common, false)
+    }
+
+    fn new(name: &str, origin: Origin, experiment: &Keys, common: &Common, loads_files: bool) -> Result<Self> {
+        let keys = &experiment.require_table("tables")?.require_table(name)?;
         let placed = PLACEMENT_KEYS.iter().find(|key| keys.is_own(key));
-        let is_loaded =
-            origin.listing().is_none() || experiment.get("load")?.unwrap_or(loads_files || placed.is_some());
+        let is_generated = matches!(origin, Origin::Generated(_) | Origin::Tpch { .. });
+        let is_loaded = is_generated || experiment.get("load")?.unwrap_or(loads_files || placed.is_some());
         if let Some(key) = placed.filter(|_| !is_loaded) {
             return Err(keys.error(key, "a file that each run reads anew has no placement; set `load = true`"));
         }
@@ -81,7 +64,7 @@ impl NamedTable {
             placement: PlacementKeys::parse(keys, common)?,
             chunks: origin::parse_chunks(keys)?,
             is_loaded,
-            description: format!("{} {seed}", keys.node.to_json()),
+            description: String::new(),
         })
     }
 
@@ -109,7 +92,14 @@ impl NamedTable {
         self.origin.listing()
     }
 
-    fn schema(&self) -> Schema {
+    /// A placement that this machine lacks is refused here, before any time goes into reading.
+    pub(crate) fn storage(&self, runtime: &Runtime) -> Result<Storage, Error> {
+        let placement = self.placement.resolve(runtime);
+        runtime.buffer::<u8>(0, &placement)?;
+        Ok(Storage::new(placement).chunks(self.chunks).encode(self.is_encoded))
+    }
+
+    pub(super) fn schema(&self) -> Schema {
         match &self.origin {
             Origin::File(file) => file.schema(),
             other => Schema::new(Vec::from_iter(other.columns().into_iter().map(|column| column.field))),
@@ -141,14 +131,16 @@ impl NamedTable {
         columns.iter().find_map(|&column| all[column].refusal.clone()).map(Error::Invalid).map_or(Ok(()), Err)
     }
 
-    fn read(&self, columns: &[usize], runtime: &Runtime) -> Result<Vec<RecordBatch>, Error> {
+    pub(super) fn read(&self, columns: &[usize], runtime: &Runtime) -> Result<Vec<RecordBatch>, Error> {
         self.check_readable(columns)?;
         let (needed, free) = (self.estimated_bytes(columns).saturating_mul(2), runtime.free_host_memory());
         if needed > free {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free));
         }
-        if let Origin::File(file) = &self.origin {
-            return file.batches(columns);
+        match &self.origin {
+            Origin::File(file) => return file.batches(columns),
+            Origin::Given(rows) => return rows.select(columns)?.plain_batches(),
+            Origin::Generated(_) | Origin::Tpch { .. } => {}
         }
         // Counting rows takes a column to count them in.
         let (schema, batches) =
@@ -163,7 +155,7 @@ impl NamedTable {
 
     /// Generated TPC-H columns whose numbers are narrowed batch by batch. At large scales, the host could not hold them
     /// in Arrow's types.
-    fn narrowed(&self, columns: &[usize], runtime: &Runtime) -> Option<Result<Table, Error>> {
+    pub(super) fn narrowed(&self, columns: &[usize], runtime: &Runtime) -> Option<Result<Table, Error>> {
         let (Origin::Tpch { table, scale }, true) = (&self.origin, self.is_encoded && !columns.is_empty()) else {
             return None;
         };
@@ -191,107 +183,11 @@ impl NamedTable {
 
     /// The columns to load along with those that a second query lacks. Generating rows takes as long for any columns,
     /// but comments take much room.
-    fn is_loaded_early(&self, field: &arrow_schema::Field) -> bool {
+    pub(super) fn is_loaded_early(&self, field: &arrow_schema::Field) -> bool {
         matches!(self.origin, Origin::Tpch { .. }) && self.is_encoded && !field.name().ends_with("comment")
     }
 
-    fn projected(&self, columns: &[usize]) -> Schema {
+    pub(super) fn projected(&self, columns: &[usize]) -> Schema {
         self.schema().project(columns).expect("the columns are its own")
-    }
-}
-
-impl Store {
-    pub(crate) fn new(table: &NamedTable, runtime: &Runtime, keeps_batches: bool) -> Arc<Self> {
-        let (loaded, scans, loading_time) = Default::default();
-        Arc::new(Self { table: table.clone(), runtime: runtime.clone(), keeps_batches, loaded, scans, loading_time })
-    }
-
-    /// Adds it to a session. DataFusion's own operators get the rows as they were read.
-    pub(crate) fn register(self: &Arc<Self>, session: &Session, wants_batches: bool) -> Result<()> {
-        let (store, NamedTable { name, origin, is_loaded, .. }) = (self.clone(), &self.table);
-        Ok(match origin {
-            Origin::File(file) if !is_loaded => session.register_file(name, file.clone()),
-            _ => session.register_with(name, &self.table.schema(), move |columns| {
-                let data = store.load(columns, wants_batches)?;
-                store
-                    .scans
-                    .lock()
-                    .expect("no holder panics")
-                    .iter_mut()
-                    .for_each(|scans| scans.push((columns.to_vec(), data.clone())));
-                Ok(data)
-            }),
-        }?)
-    }
-
-    fn load(&self, columns: &[usize], wants_batches: bool) -> Result<Data, Error> {
-        let (loaded, start) = (&mut *self.loaded.lock().expect("no holder panics"), Instant::now());
-        let data = match wants_batches {
-            true => Data::Batches(self.batches(loaded, columns)?),
-            false => Data::Table(self.stored(loaded, columns)?),
-        };
-        *self.loading_time.lock().expect("no holder panics") += start.elapsed();
-        Ok(data)
-    }
-
-    fn batches(&self, loaded: &mut Loaded, columns: &[usize]) -> Result<Vec<RecordBatch>, Error> {
-        if !loaded.batches.contains_key(columns) {
-            loaded.batches.insert(columns.to_vec(), self.table.read(columns, &self.runtime)?);
-        }
-        Ok(loaded.batches[columns].clone())
-    }
-
-    fn stored(&self, loaded: &mut Loaded, columns: &[usize]) -> Result<Table, Error> {
-        let mut missing = Vec::from_iter(columns.iter().copied().filter(|column| !loaded.columns.contains_key(column)));
-        if !missing.is_empty() && !loaded.columns.is_empty() {
-            let (schema, is_new) =
-                (self.table.schema(), |at: &usize| !columns.contains(at) && !loaded.columns.contains_key(at));
-            missing.extend(
-                (0..schema.fields().len()).filter(|&at| self.table.is_loaded_early(schema.field(at))).filter(is_new),
-            );
-        }
-        if !missing.is_empty() || loaded.bare.is_none() {
-            let NamedTable { placement, chunks, is_encoded, .. } = &self.table;
-            let storage = Storage::new(placement.resolve(&self.runtime)).chunks(*chunks).encode(*is_encoded);
-            // A placement that this machine lacks is refused before any time goes into reading.
-            self.runtime.buffer::<u8>(0, &placement.resolve(&self.runtime))?;
-            let schema = &self.table.projected(&missing);
-            let read = match self.keeps_batches && missing == columns {
-                true => Table::from_arrow(schema, &self.batches(loaded, columns)?),
-                false if let Some(narrowed) = self.table.narrowed(&missing, &self.runtime) => narrowed,
-                false => Table::from_arrow(schema, &self.table.read(&missing, &self.runtime)?),
-            };
-            let table = read?.store(&self.runtime, &storage)?;
-            loaded.columns.extend(missing.iter().enumerate().map(|(place, &column)| (column, table.select([place]))));
-            loaded.bare = Some(table.select([]));
-        }
-        match &loaded.bare {
-            Some(bare) if columns.is_empty() => Ok(bare.clone()),
-            _ => Table::zip(columns.iter().map(|column| loaded.columns[column].clone())),
-        }
-    }
-
-    /// Starts to note what the queries that are planned read of it.
-    pub(crate) fn note_scans(&self) {
-        *self.scans.lock().expect("no holder panics") = Some(Vec::new());
-    }
-
-    /// Stops that, and gives what was noted.
-    pub(crate) fn take_scans(&self) -> Vec<Data> {
-        self.scans.lock().expect("no holder panics").take().into_iter().flatten().map(|(_, data)| data).collect()
-    }
-
-    /// The same as one table, with each column that any scan has read.
-    pub(crate) fn scanned_columns(&self) -> Result<Option<Vec<RecordBatch>>, Error> {
-        let scans = self.scans.lock().expect("no holder panics").take().filter(|scans| !scans.is_empty());
-        let columns = scans.map(|scans| BTreeSet::from_iter(scans.into_iter().flat_map(|(columns, _)| columns)));
-        columns
-            .map(|columns| self.batches(&mut self.loaded.lock().expect("no holder panics"), &Vec::from_iter(columns)))
-            .transpose()
-    }
-
-    /// The time that went into loading since the last call.
-    pub(crate) fn take_loading_time(&self) -> Duration {
-        std::mem::take(&mut self.loading_time.lock().expect("no holder panics"))
     }
 }

@@ -50,9 +50,10 @@ impl<'a> Bench<'a> {
             (self.runtime, self.common, !matches!(self.purpose, Purpose::Samples { .. }));
         let mut flushers = Flusher::for_inputs(runtime, if common.flushes_l2 { inputs } else { &[] })?;
         self.measurement.flushed_l2 = !flushers.is_empty();
+        let is_measured = self.wants_result();
         let mut reset = |calls: &mut dyn Calls| {
             calls.drop_output();
-            let mut unified = inputs.iter().filter(|input| input.placement().memory == Memory::Unified);
+            let mut unified = inputs.iter().filter(|input| is_measured && input.placement().memory == Memory::Unified);
             unified.try_for_each(|input| input.prefetch(Location::Host))?;
             flushers.iter_mut().try_for_each(Flusher::flush)
         };
@@ -131,7 +132,7 @@ impl<'a> Bench<'a> {
         self.measurement.setup.compile += compile.as_secs_f64();
         self.measurement.setup.pool_growth += growth.as_secs_f64();
         let host = pools.iter().zip(held).filter(|((memory, _), _)| *memory != Memory::Device);
-        let host = host.map(|((_, pool), held)| pool.usage().peak - held).sum();
+        let host = host.map(|((_, pool), held)| pool.usage().peak.saturating_sub(held)).sum();
         self.measurement.scratch_bytes = Scratch { host, gpu: report.peak_gpu_bytes };
         Ok(((time, report), !compile.is_zero(), !growth.is_zero()))
     }

@@ -30,6 +30,13 @@ struct Experiment<'a> {
 }
 
 pub(crate) fn report(folder: &Path) -> Result<()> {
+    let path = folder.join(REPORT);
+    whole_file::write(&path, page(folder, &format!("Crosslane: {}", folder.display()))?)?;
+    text::print(path.display())
+}
+
+/// The HTML of the report on a folder of results.
+pub fn page(folder: &Path, title: &str) -> Result<String> {
     let (stored, timelines) = (Stored::read(folder)?, Stored::timelines(folder)?);
     let sections = experiments(&stored.records).into_iter().map(|experiment| experiment.section(&timelines));
     let sections = sections
@@ -42,19 +49,17 @@ pub(crate) fn report(folder: &Path) -> Result<()> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { "Crosslane: " (folder.display()) }
+                title { (title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                h1 { "Crosslane: " (folder.display()) }
+                h1 { (title) }
                 (provenance(&stored.provenance))
                 @for section in sections { (section) }
             }
         }
     };
-    let path = folder.join(REPORT);
-    whole_file::write(&path, page.into_string())?;
-    text::print(path.display())
+    Ok(page.into_string())
 }
 
 fn experiments(records: &[Record]) -> Vec<Experiment<'_>> {

@@ -1,29 +1,41 @@
-//! Results as CSV, with a row for each point and a column for each dotted field.
+//! Results as a table, with a row for each point and a column for each dotted field.
 
+use arrow_array::RecordBatch;
 use serde_json::{Map, Value};
 
 use super::Record;
+use crate::data::json_array;
 use crate::text;
 
-pub(super) fn render(records: &[Record]) -> Vec<u8> {
-    let rows = Vec::from_iter(records.iter().map(cells));
-    let mut columns = Map::new();
-    for name in rows.iter().flat_map(Map::keys) {
-        columns.entry(name).or_insert(Value::Null);
-    }
-    let mut names = Vec::from_iter(columns.keys());
-    names.sort_by_key(|name| (*name != "experiment", !name.starts_with("parameters.")));
+type Cells = Map<String, Value>;
 
+fn names_and_rows(records: &[Record]) -> (Vec<String>, Vec<Cells>) {
+    let rows = Vec::from_iter(records.iter().map(cells));
+    let columns = Map::from_iter(rows.iter().flat_map(Map::keys).map(|name| (name.clone(), Value::Null)));
+    let mut names = Vec::from_iter(columns.into_iter().map(|(name, _)| name));
+    names.sort_by_key(|name| (name != "experiment", !name.starts_with("parameters.")));
+    (names, rows)
+}
+
+/// There must be a record.
+pub(crate) fn as_batch(records: &[Record]) -> RecordBatch {
+    let (names, rows) = names_and_rows(records);
+    let column = |name: &String| json_array(rows.iter().map(|row| row.get(name).unwrap_or(&Value::Null)));
+    RecordBatch::try_from_iter(names.iter().map(|name| (name, column(name)))).expect("every column has every row")
+}
+
+pub(super) fn as_csv(records: &[Record]) -> Vec<u8> {
+    let (names, rows) = names_and_rows(records);
     let mut writer = csv::Writer::from_writer(Vec::new());
     let cell = |value: Option<&Value>| value.map(text::value).map(inert).unwrap_or_default();
-    let lines = rows.iter().map(|row| Vec::from_iter(names.iter().map(|&name| cell(row.get(name)))));
-    for line in [names.iter().map(|&name| name.clone()).collect()].into_iter().chain(lines) {
+    let lines = rows.iter().map(|row| Vec::from_iter(names.iter().map(|name| cell(row.get(name)))));
+    for line in [names.clone()].into_iter().chain(lines) {
         writer.write_record(line).expect("a vector takes every line");
     }
     writer.into_inner().expect("a vector takes every line")
 }
 
-fn cells(record: &Record) -> Map<String, Value> {
+fn cells(record: &Record) -> Cells {
     let mut fields = serde_json::json!(record);
     if let Some(measured) = &record.measurement {
         fields["rows_per_second"] = measured.rows_per_second().into();
@@ -36,7 +48,7 @@ fn cells(record: &Record) -> Map<String, Value> {
     cells
 }
 
-fn flatten(name: String, value: &Value, cells: &mut Map<String, Value>) {
+fn flatten(name: String, value: &Value, cells: &mut Cells) {
     match value {
         Value::Null => {}
         Value::Object(fields) => {

@@ -154,7 +154,7 @@ impl Folder {
     }
 
     fn write_flat(&self, records: &[Record]) -> Result<()> {
-        whole_file::write(&self.path.join(FLAT), flat::render(records))
+        whole_file::write(&self.path.join(FLAT), flat::as_csv(records))
     }
 }
 

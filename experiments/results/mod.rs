@@ -9,6 +9,7 @@ mod stored;
 mod trace;
 mod written;
 
+pub(crate) use self::flat::as_batch;
 pub(crate) use self::folder::{Earlier, Folder};
 pub(crate) use self::record::{Record, Status, label};
 pub(crate) use self::stored::{Stored, Timelines};

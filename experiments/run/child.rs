@@ -4,6 +4,7 @@
 //! The two exchange lines of JSON over a socket that is the child's standard input. Its standard
 //! output stays free for profilers, which print there.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -21,15 +22,23 @@ use crate::signals;
 /// How often a wait looks for a signal, and moves the progress bar.
 const TICK: Duration = Duration::from_millis(100);
 
+/// How this process was started.
+pub(crate) struct Invocation {
+    /// The words before the arguments, unless they are just the path of this executable.
+    pub(crate) program: Option<Vec<OsString>>,
+    pub(crate) arguments: Vec<OsString>,
+}
+
 /// The process starts on demand, and again after a fault, a crash or a timeout.
 pub(super) struct Child {
+    program: Option<Vec<OsString>>,
     profile: bool,
     running: Option<(process::Child, BufReader<UnixStream>)>,
 }
 
 impl Child {
-    pub(super) fn new(profile: bool) -> Self {
-        Self { profile, running: None }
+    pub(super) fn new(invocation: &Invocation, profile: bool) -> Self {
+        Self { program: invocation.program.clone(), profile, running: None }
     }
 
     pub(super) fn run(&mut self, step: &Step, wants_timeline: bool, tick: &dyn Fn()) -> Result<Ran> {
@@ -99,8 +108,11 @@ impl Child {
 
     fn start(&self) -> std::io::Result<(process::Child, BufReader<UnixStream>)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new(std::env::current_exe()?);
+        let program = self.program.clone().map_or_else(|| std::env::current_exe().map(|it| vec![it.into()]), Ok)?;
+        let (executable, words) = program.split_first().ok_or(ErrorKind::NotFound)?;
+        let mut command = Command::new(executable);
         command
+            .args(words)
             .arg("worker")
             .args(self.profile.then_some("--profile"))
             .stdin(OwnedFd::from(theirs))

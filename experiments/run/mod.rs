@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use self::child::Child;
+pub(crate) use self::child::Invocation;
 use self::progress::Progress;
 pub(crate) use self::targets::Targets;
 pub(crate) use self::worker::serve;
@@ -50,6 +51,7 @@ pub(crate) struct Options {
 struct Sweep<'a> {
     options: &'a Options,
     plan: &'a Plan,
+    invocation: &'a Invocation,
     child: Child,
     folder: Option<Folder>,
     records: Vec<Record>,
@@ -57,9 +59,9 @@ struct Sweep<'a> {
     timelines: Timelines,
 }
 
-pub(crate) fn run(options: &Options, operators: &Operators) -> Result<()> {
+pub(crate) fn run(options: &Options, operators: &Operators, invocation: &Invocation) -> Result<()> {
     let plan = Plan::new(&options.choice, operators)?;
-    let mut sweep = Sweep::open(options, &plan)?;
+    let mut sweep = Sweep::open(options, &plan, invocation)?;
     signals::defer();
     let finished = sweep.run_the_rest();
     let (records, closed) = sweep.close();
@@ -78,7 +80,7 @@ pub(crate) fn run(options: &Options, operators: &Operators) -> Result<()> {
 }
 
 impl<'a> Sweep<'a> {
-    fn open(options: &'a Options, plan: &'a Plan) -> Result<Self> {
+    fn open(options: &'a Options, plan: &'a Plan, invocation: &'a Invocation) -> Result<Self> {
         let mut targets = Targets::of(plan)?;
         let in_folder = options.out.iter().flat_map(|folder| results::FILES.map(|name| ("--out", folder.join(name))));
         in_folder
@@ -95,7 +97,8 @@ impl<'a> Sweep<'a> {
                 .map(|(folder, records, timelines)| (Some(folder), records, timelines))?,
             None => Default::default(),
         };
-        let sweep = Self { options, plan, child: Child::new(options.profile), folder, records, timelines };
+        let child = Child::new(invocation, options.profile);
+        let sweep = Self { options, plan, invocation, child, folder, records, timelines };
         let outputs = plan.steps[sweep.records.len()..].iter().flat_map(|step| &step.output);
         Targets::prepare(outputs.chain(&options.trace).map(|path| (path, sweep.may_replace(path))))?;
         Ok(sweep)
@@ -149,9 +152,8 @@ impl<'a> Sweep<'a> {
         }
         self.records.push(record);
         if let Some(folder) = &mut self.folder {
-            let saved =
-                folder.save(&self.records, &spans, || provenance(self.options, self.plan, self.child.describe()));
-            saved.inspect_err(|_| self.folder = None)?;
+            let describe = || provenance(self.options, self.plan, self.invocation, self.child.describe());
+            folder.save(&self.records, &spans, describe).inspect_err(|_| self.folder = None)?;
         }
         if self.options.trace.is_some() {
             self.timelines.insert(self.records.len() - 1, spans);
@@ -171,8 +173,8 @@ impl<'a> Sweep<'a> {
     }
 }
 
-fn provenance(options: &Options, plan: &Plan, machine: Value) -> Value {
-    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+fn provenance(options: &Options, plan: &Plan, invocation: &Invocation, machine: Value) -> Value {
+    let arguments = invocation.arguments.iter().map(|argument| argument.to_string_lossy().into_owned());
     let mut provenance = json!({
         "schema": SCHEMA,
         "version": env!("CARGO_PKG_VERSION"),

@@ -3,20 +3,16 @@
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use crosslane_runtime::Runtime;
-use crosslane_sql::Statement;
+use crosslane_sql::{Prepared, Statement};
 
-use super::{Database, Settings, check_output, display, prompt};
-use crate::config::{COMMON_KEYS, Common, ExperimentFile, Point};
-use crate::data::tpch::parse_scale;
-use crate::data::{Listing, NamedTable, Output, Store, input_placement};
+use super::{Connection, check_output, display, prompt};
+use crate::data::{Listing, Output};
 use crate::failure::{Failure, Result};
-use crate::measure::{Bench, Kept, Purpose};
-use crate::results::{Record, Status};
+use crate::measure::Purpose;
+use crate::results::Status;
 use crate::run::Targets;
 use crate::text::{print, printable_lines, say};
 use crate::whole_file::Draft;
-use crate::workloads::sql::PHASES;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -65,11 +61,8 @@ fn table_setting(text: &str) -> Result<String, &'static str> {
 /// What lasts from one statement to the next.
 struct Shell<'a> {
     options: &'a Options,
-    point: Point,
-    runtime: Runtime,
-    common: Common,
+    connection: Connection,
     output: Option<Output>,
-    database: Database,
     /// All that has been read, and that the output therefore must not replace.
     inputs: Vec<std::sync::Arc<Listing>>,
 }
@@ -100,47 +93,14 @@ pub(crate) fn sql(options: &Options) -> Result<()> {
 
 impl<'a> Shell<'a> {
     fn new(options: &'a Options) -> Result<Self> {
-        const EXPERIMENT: &str = "[[experiment]]\nname = 'sql'\nverify = false\nflush_l2 = false";
-        const OWN_KEYS: &[&str] =
-            &["tables", "engine", "load", "encode", "result_memory", "gpu_cache", "scale", "input"];
-        const OF_SWEEPS: &[&str] = &["operator", "sweep", "repetitions", "warmup", "noise", "time_limit", "timeout"];
         let settings = options.tables.iter().cloned().chain(options.tpch.map(|scale| format!("scale={scale:?}")));
-        let settings = Vec::from_iter(settings.chain(options.settings.clone()));
-        let point =
-            ExperimentFile::parse("crosslane sql".as_ref(), EXPERIMENT.to_owned(), &settings)?.points(None)?.remove(0);
-        let keys = &point.keys();
-        keys.allow(
-            &[&Vec::from_iter(COMMON_KEYS.iter().copied().filter(|key| !OF_SWEEPS.contains(key))), OWN_KEYS],
-            &[OF_SWEEPS],
-        )?;
-
-        let (runtime, mut common) = (Runtime::new()?, Common::parse(&point, PHASES, &[])?);
-        let is_text_exact = keys.get("exact_text")?.unwrap_or(false);
-        let output = options
-            .output
-            .clone()
-            .map(|path| Output::new(path, is_text_exact))
-            .transpose()
-            .map_err(Failure::BadInput)?;
-        let output = output.or(common.output.take());
-        let mut tables = match options.tpch {
-            Some(_) => {
-                NamedTable::tpch(parse_scale(keys)?, &input_placement(keys, &common)?.unwrap_or_default(), keys)?
-            }
-            None => Vec::new(),
-        };
-        for ((name, _), seed) in
-            keys.table("tables")?.map(|tables| tables.node.entries()).unwrap_or_default().iter().zip(1..)
-        {
-            tables.push(NamedTable::parse(name, seed, keys, &common, false)?);
-        }
-        let mut settings = Settings::parse(keys, &common)?;
-        settings.gpu_cache.get_or_insert(u64::MAX);
-        let mut database = Database::new(&settings, &runtime, &common);
-        tables.iter().try_for_each(|table| database.add(&Store::new(table, &runtime, common.verify)))?;
+        let mut connection = Connection::of_settings(&Vec::from_iter(settings.chain(options.settings.clone())))?;
+        let is_text_exact = connection.keys().get("exact_text")?.unwrap_or(false);
+        let output = options.output.clone().map(|path| Output::new(path, is_text_exact));
+        let output = output.transpose().map_err(Failure::BadInput)?.or(connection.common.output.take());
         let script = options.file.iter().map(|path| Listing::leniently("".as_ref(), &path.to_string_lossy()).into());
-        let inputs = tables.iter().filter_map(NamedTable::listing).cloned().chain(script).collect();
-        Ok(Self { options, point, runtime, common, output, database, inputs })
+        let inputs = connection.files.iter().cloned().chain(script).collect();
+        Ok(Self { options, connection, output, inputs })
     }
 
     fn run_all(&mut self, text: &str) -> Result<()> {
@@ -149,7 +109,7 @@ impl<'a> Shell<'a> {
         self.inputs.extend(Vec::from_iter(paths.map(|path| Listing::leniently("".as_ref(), &path).into())));
         let mut draft = self.output.as_ref().map(|output| self.claim(&output.path)).transpose()?;
         for (statement, later) in statements.iter().zip((0..statements.len()).rev()) {
-            self.common.output = self.output.clone().filter(|_| later == 0);
+            self.connection.common.output = self.output.clone().filter(|_| later == 0);
             self.run(statement, draft.take_if(|_| later == 0))?;
         }
         Ok(())
@@ -162,32 +122,34 @@ impl<'a> Shell<'a> {
     }
 
     fn run(&self, statement: &Statement, draft: Option<Draft>) -> Result<()> {
-        let (mut kept, Options { explain, json, overwrite, .. }) = (Kept::default(), self.options);
-        let purpose = if *json { Purpose::ResultLine } else { Purpose::Rows };
-        let mut bench = Bench::new(&self.runtime, &self.common, &mut kept, purpose)?;
-        let prepared = self.database.prepare(statement, &mut bench)?;
+        let (Options { explain, json, overwrite, .. }, connection) = (self.options, &self.connection);
         if *explain {
+            let prepared = connection.database.plan(statement)?;
             return if prepared.is_command() {
                 Ok(prepared.declare()?)
             } else {
                 print(printable_lines(&prepared.explain()?))
             };
         }
-        if draft.is_some() && prepared.is_command() {
-            return Err(Failure::BadInput("--output needs a query as the last statement".to_owned()));
+        let (purpose, mut is_command) = (if *json { Purpose::ResultLine } else { Purpose::Rows }, false);
+        let check = |prepared: &Prepared| {
+            is_command = prepared.is_command();
+            if draft.is_some() && is_command {
+                return Err(Failure::BadInput("--output needs a query as the last statement".to_owned()));
+            }
+            check_output(prepared, &connection.common).map_err(Failure::BadInput)
+        };
+        let (rows, record) = connection.measure(&connection.database, statement, purpose, check)?;
+        for warning in record.measurement.iter().flat_map(|measurement| &measurement.warnings) {
+            say(format_args!("warning: {}", printable_lines(warning)));
         }
-        check_output(&prepared, &self.common).map_err(Failure::BadInput)?;
-        let rows = self.database.measure(statement, &prepared, &mut bench)?;
-        let ran = bench.finish()?;
-        ran.measurement.warnings.iter().for_each(|warning| say(format_args!("warning: {}", printable_lines(warning))));
-        let record = Record::new(&self.point, Ok((ran.measurement, ran.verdict)))?;
-        if *json && !prepared.is_command() {
+        if *json && !is_command {
             print(record.to_json())?;
         }
         match draft {
             _ if record.status != Status::Ok => Err(Failure::Failed(record.reason.unwrap_or_default())),
             Some(draft) => draft.publish(*overwrite),
-            None if *json || prepared.is_command() => Ok(()),
+            None if *json || is_command => Ok(()),
             None => display::print_rows(&rows),
         }
     }

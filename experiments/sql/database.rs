@@ -1,15 +1,16 @@
 //! A session on an experiment's tables, whose queries are timed, verified and written.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arrow_schema::Field;
 use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::GpuCache;
-use crosslane_sql::{Data, Engine, Mode, Prepared, Rows, Session, Statement};
+use crosslane_runtime::schedule::Cancel;
+use crosslane_sql::{Data, Engine, Mode, Prepared, Rows, Scan, Session, Statement};
 
 use crate::config::{Bytes, Common, Keys, PlacementKeys};
-use crate::data::{Store, Table};
+use crate::data::{LoadingClock, Store, Table};
 use crate::failure::{Failure, Result};
 use crate::measure::Bench;
 
@@ -30,7 +31,7 @@ pub(crate) struct Database {
     is_baseline: bool,
     /// DataFusion's own operators on the same tables, if results are verified.
     reference: Option<Session>,
-    stores: Vec<Arc<Store>>,
+    clock: LoadingClock,
 }
 
 impl Settings {
@@ -58,13 +59,19 @@ impl Database {
     pub(crate) fn new(settings: &Settings, runtime: &Runtime, common: &Common) -> Self {
         let baseline = || Settings { mode: Mode::DataFusion, ..Settings::default() }.session(runtime, common);
         let (session, is_baseline) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
-        Self { session, is_baseline, reference: common.verify.then(baseline), stores: Vec::new() }
+        Self { session, is_baseline, reference: common.verify.then(baseline), clock: LoadingClock::default() }
     }
 
-    pub(crate) fn add(&mut self, store: &Arc<Store>) -> Result<()> {
-        self.stores.push(store.clone());
-        self.reference.iter().try_for_each(|reference| store.register(reference, true))?;
-        store.register(&self.session, self.is_baseline)
+    /// For some statements that a switch can stop, and that may have tables of their own.
+    pub(crate) fn scope(&self, cancel: &Cancel) -> Self {
+        let scope = |session: &Session| session.scope().cancel_with(cancel.clone());
+        let (session, reference) = (scope(&self.session), self.reference.as_ref().map(scope));
+        Self { session, reference, clock: self.clock.clone(), ..*self }
+    }
+
+    pub(crate) fn add(&self, store: &Arc<Store>) -> Result<()> {
+        self.reference.iter().try_for_each(|reference| store.register(reference, true, &LoadingClock::default()))?;
+        store.register(&self.session, self.is_baseline, &self.clock)
     }
 
     /// Runs a statement whose rows nobody wants.
@@ -76,30 +83,35 @@ impl Database {
     }
 
     /// Plans a statement, and loads what it needs.
+    pub(crate) fn plan(&self, statement: &Statement) -> Result<Prepared> {
+        Ok(self.session.prepare(statement)?)
+    }
+
+    /// The same, with its times among the point's set-up.
     pub(crate) fn prepare(&self, statement: &Statement, bench: &mut Bench) -> Result<Prepared> {
-        let loading_time = || self.stores.iter().map(|store| store.take_loading_time()).sum::<Duration>();
-        self.stores.iter().for_each(|store| store.note_scans());
-        let (earlier, start) = (loading_time(), Instant::now());
-        let prepared = self.session.prepare(statement)?;
-        let (all, loading) = (start.elapsed(), loading_time());
-        bench.measurement.setup.load += (earlier + loading).as_secs_f64();
-        bench.measurement.setup.plan = Some(all.saturating_sub(loading).as_secs_f64());
+        let (earlier, start) = (self.clock.take(), Instant::now());
+        let prepared = self.plan(statement)?;
+        let (all, loading, setup) = (start.elapsed(), self.clock.take(), &mut bench.measurement.setup);
+        let encoding = earlier.encoding + loading.encoding;
+        setup.load += (earlier.all + loading.all).saturating_sub(encoding).as_secs_f64();
+        setup.encode += encoding.as_secs_f64();
+        setup.plan = Some(all.saturating_sub(loading.all).as_secs_f64());
         Ok(prepared)
     }
 
     /// Times a statement that has just been prepared, and records, verifies and writes its rows.
     pub(crate) fn measure(&self, statement: &Statement, prepared: &Prepared, bench: &mut Bench) -> Result<Rows> {
         let mut tables = Vec::new();
-        for (name, scan) in
-            self.stores.iter().flat_map(|store| store.take_scans().into_iter().map(|scan| (&store.table.name, scan)))
-        {
-            match scan {
+        for Scan { table: name, data, .. } in prepared.scans() {
+            match data {
                 Data::Batches(batches) => {
                     bench.measurement.input_rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>()
                 }
                 Data::Table(table) => {
                     bench.measurement.input_rows += table.rows();
-                    bench.measurement.note_placement(name, table.residences());
+                    if bench.wants_result() {
+                        bench.measurement.note_placement(name, table.residences());
+                    }
                     tables.push(table);
                 }
             }

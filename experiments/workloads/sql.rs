@@ -1,5 +1,6 @@
 //! `operator = "sql"`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -82,7 +83,7 @@ impl Sql {
         let stores = bench.load_shared(identity, None, || {
             Ok(Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, common.verify))))
         })?;
-        let mut database = Database::new(&self.settings, runtime, common);
+        let database = Database::new(&self.settings, runtime, common);
         stores.iter().try_for_each(|store| database.add(store))?;
         let (query, earlier) = self.statements.split_last().expect("there is a query");
         earlier.iter().try_for_each(|statement| database.execute(statement))?;
@@ -109,11 +110,17 @@ impl Workload for Sql {
     fn export(&self, runtime: &Runtime, common: &Common, folder: &Path) -> Result<()> {
         let session = self.settings.session(runtime, common);
         let stores = Vec::from_iter(self.tables.iter().map(|table| Store::new(table, runtime, true)));
-        stores.iter().try_for_each(|store| store.register(&session, true))?;
-        stores.iter().for_each(|store| store.note_scans());
-        self.statements.iter().try_for_each(|statement| session.prepare(statement)?.declare())?;
-        for store in &stores {
-            store.scanned_columns()?.into_iter().try_for_each(|rows| write_table(folder, &store.table.name, &rows))?;
+        stores.iter().try_for_each(|store| store.register(&session, true, &Default::default()))?;
+        let mut scans = Vec::new();
+        for statement in &self.statements {
+            let prepared = session.prepare(statement)?;
+            scans.extend_from_slice(prepared.scans());
+            prepared.declare()?;
+        }
+        for store in stores.iter().filter(|store| scans.iter().any(|scan| scan.table == store.table.name)) {
+            let own = scans.iter().filter(|scan| scan.table == store.table.name);
+            let columns = BTreeSet::from_iter(own.flat_map(|scan| scan.columns.iter().copied()));
+            write_table(folder, &store.table.name, &store.read(&Vec::from_iter(columns))?)?;
         }
         Ok(())
     }

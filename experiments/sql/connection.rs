@@ -1,0 +1,162 @@
+//! A session that takes an experiment's keys, for `crosslane sql` and for programs that embed it.
+
+use std::sync::Arc;
+
+use crosslane_runtime::Runtime;
+use crosslane_runtime::schedule::Cancel;
+use crosslane_sql::{Prepared, Rows, Statement};
+use serde_json::{Map, Value, json};
+
+use super::{Database, Settings};
+use crate::config::{COMMON_KEYS, Common, ExperimentFile, Point};
+use crate::data::tpch::parse_scale;
+use crate::data::{Listing, NamedTable, Store, input_placement};
+use crate::failure::{Failure, Result};
+use crate::measure::{Bench, Kept, Purpose};
+use crate::results::{Record, Status};
+use crate::workloads::sql::PHASES;
+
+const OWN_KEYS: &[&str] = &["tables", "engine", "load", "encode", "result_memory", "gpu_cache", "scale", "input"];
+const KEYS_OF_SWEEPS: &[&str] = &["operator", "sweep", "repetitions", "warmup", "noise", "time_limit", "timeout"];
+
+/// A session that takes an experiment's keys, and runs each statement once. Several threads may use it at once.
+///
+/// ```
+/// use crosslane::embed::{Connection, Source, sql::Statement};
+/// use crosslane::operators::runtime::Runtime;
+/// use serde_json::json;
+///
+/// let connection = Connection::new(&Runtime::new()?, &json!({ "devices": "cpu" }))?;
+/// let keys = json!({ "generate": "unique", "rows": 100 }).as_object().cloned().unwrap_or_default();
+/// connection.register(&Source { name: "t".to_owned(), rows: None, keys })?;
+/// let answer = connection.run(&Statement::only("select * from t where key < 10")?, &[], &Default::default())?;
+/// assert_eq!(answer.report["result"]["rows"], answer.rows.count());
+/// # Ok::<(), crosslane::Failure>(())
+/// ```
+pub struct Connection {
+    point: Point,
+    runtime: Runtime,
+    pub(super) common: Common,
+    pub(super) database: Database,
+    /// The files of the tables that its keys name.
+    pub(super) files: Vec<Arc<Listing>>,
+}
+
+/// A table for a [`Connection`].
+pub struct Source {
+    /// What queries call it.
+    pub name: String,
+    /// Without these, the keys name a file or a generator.
+    pub rows: Option<Rows>,
+    /// Those of `tables.NAME`, and `load` and `encode`.
+    pub keys: Map<String, Value>,
+}
+
+/// What a statement gave.
+#[non_exhaustive]
+pub struct Answer {
+    /// Its result.
+    pub rows: Rows,
+    /// Its result line, without what would take a further pass over the data.
+    pub report: Value,
+}
+
+impl Connection {
+    /// With the keys of a JSON object.
+    pub fn new(runtime: &Runtime, keys: &Value) -> Result<Self> {
+        Self::of_point(runtime, Self::point(&[])?.with_keys(keys, "Session")?, &["output", "exact_text"])
+    }
+
+    /// With settings such as `devices=cpu`.
+    pub(super) fn of_settings(settings: &[String]) -> Result<Self> {
+        Self::of_point(&Runtime::new()?, Self::point(settings)?, &[])
+    }
+
+    fn point(settings: &[String]) -> Result<Point> {
+        const EXPERIMENT: &str = "[[experiment]]\nname = 'sql'\nverify = false\nflush_l2 = false";
+        Ok(ExperimentFile::parse("crosslane sql".as_ref(), EXPERIMENT.to_owned(), settings)?.points(None)?.remove(0))
+    }
+
+    fn of_point(runtime: &Runtime, point: Point, refused_keys: &[&str]) -> Result<Self> {
+        let (keys, refused) = (&point.keys(), [KEYS_OF_SWEEPS, refused_keys].concat());
+        let common_keys = Vec::from_iter(COMMON_KEYS.iter().copied().filter(|key| !refused.contains(key)));
+        keys.allow(&[&common_keys, OWN_KEYS], &[&refused])?;
+        let common = Common { is_sweep: false, ..Common::parse(&point, PHASES, &[])? };
+        let mut tables = match keys.is_own("scale") {
+            true => NamedTable::tpch(parse_scale(keys)?, &input_placement(keys, &common)?.unwrap_or_default(), keys)?,
+            false => Vec::new(),
+        };
+        let named = keys.table("tables")?.map(|tables| tables.node.entries()).unwrap_or_default();
+        for ((name, _), seed) in named.iter().zip(1..) {
+            tables.push(NamedTable::parse(name, seed, keys, &common, false)?);
+        }
+        let mut settings = Settings::parse(keys, &common)?;
+        settings.gpu_cache.get_or_insert(u64::MAX);
+        let database = Database::new(&settings, runtime, &common);
+        tables.iter().try_for_each(|table| database.add(&Store::new(table, runtime, common.verify)))?;
+        let files = tables.iter().filter_map(NamedTable::listing).cloned().collect();
+        Ok(Self { point, runtime: runtime.clone(), common, database, files })
+    }
+
+    pub(super) fn keys(&self) -> crate::Keys<'_> {
+        self.point.keys()
+    }
+
+    /// Adds a table, in place of any of its name. One that is to be loaded is loaded as queries need its columns.
+    pub fn register(&self, source: &Source) -> Result<()> {
+        self.add(&self.database, source)
+    }
+
+    fn add(&self, database: &Database, Source { name, rows, keys }: &Source) -> Result<()> {
+        let mut own = keys.clone();
+        let (load, encode) = (own.remove("load"), own.remove("encode"));
+        let point =
+            self.point.with_keys(&json!({ "tables": { name: own }, "load": load, "encode": encode }), "register")?;
+        let table = match rows {
+            Some(rows) => NamedTable::given(name, rows, &point.keys(), &self.common)?,
+            // Two generated tables differ, as they do in an experiment.
+            None => {
+                let seed = twox_hash::XxHash3_64::oneshot(name.as_bytes());
+                NamedTable::parse(name, seed, &point.keys(), &self.common, false)?
+            }
+        };
+        table.storage(&self.runtime)?;
+        database.add(&Store::new(&table, &self.runtime, self.common.verify))
+    }
+
+    fn scope(&self, locals: &[Source], cancel: &Cancel) -> Result<Database> {
+        let database = self.database.scope(cancel);
+        locals.iter().try_for_each(|source| self.add(&database, source)).map(|()| database)
+    }
+
+    /// Runs a statement, for which the `locals` hide any tables of their names. A result that fails `verify` is an error.
+    pub fn run(&self, statement: &Statement, locals: &[Source], cancel: &Cancel) -> Result<Answer> {
+        let (rows, record) = self.measure(&self.scope(locals, cancel)?, statement, Purpose::Rows, |_| Ok(()))?;
+        match record.status {
+            Status::Ok => Ok(Answer { rows, report: json!(record) }),
+            _ => Err(Failure::Failed(record.reason.unwrap_or_default())),
+        }
+    }
+
+    /// Gives a statement's pipelines and what is not native, and does not run it.
+    pub fn explain(&self, statement: &Statement, locals: &[Source], cancel: &Cancel) -> Result<String> {
+        Ok(self.scope(locals, cancel)?.plan(statement)?.explain()?)
+    }
+
+    /// Plans a statement and runs it, unless `check` refuses the plan.
+    pub(super) fn measure(
+        &self,
+        database: &Database,
+        statement: &Statement,
+        purpose: Purpose,
+        check: impl FnOnce(&Prepared) -> Result<()>,
+    ) -> Result<(Rows, Record)> {
+        let mut kept = Kept::default();
+        let mut bench = Bench::new(&self.runtime, &self.common, &mut kept, purpose)?;
+        let prepared = database.prepare(statement, &mut bench)?;
+        check(&prepared)?;
+        let rows = database.measure(statement, &prepared, &mut bench)?;
+        let ran = bench.finish()?;
+        Ok((rows, Record::new(&self.point, Ok((ran.measurement, ran.verdict)))?))
+    }
+}
