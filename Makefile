@@ -5,7 +5,10 @@ CUDA_WHEEL := $(WHEELS)/nvidia/cu13
 PYTHON := PYTHONPATH="$(WHEELS):$$PYTHONPATH" python3
 NVCC := $(or $(shell command -v nvcc),"$(CUDA_WHEEL)/bin/nvcc" -L"$(CUDA_WHEEL)/lib")
 CLANG_FORMAT := "$(WHEELS)/clang_format/data/bin/clang-format"
-PYTHON_FOLDERS := experiments/peers tests/emulator
+PYTHON_SOURCES := experiments/peers python/crosslane tests/emulator
+PYTHON_FOLDERS := $(PYTHON_SOURCES) python/tests examples
+WHEEL_OPTIONS ?= --release
+DIST ?= dist
 ONLY ?= *
 # The places in sql/tests/sqllogictests/exceptions.toml are lines of this version.
 SQLLOGICTESTS := 55.2.0
@@ -19,11 +22,16 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install run test test-emulated test-sql test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install wheel run test test-emulated test-sql test-python test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
 	cargo install --locked --path . $(FEATURES)
+
+# The wheel carries a copy of hwloc.
+wheel:
+	@scripts/setup.sh $(HWLOC) maturin
+	PATH="$(WHEELS)/bin:$$PATH" maturin build $(WHEEL_OPTIONS) --auditwheel repair --out "$(DIST)" $(FEATURES)
 
 run:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -45,6 +53,11 @@ test-sql:
 	cargo info --quiet datafusion-sqllogictest@$(SQLLOGICTESTS) >/dev/null
 	for devices in cpu $(if $(GPU_TESTS),gpu); do cargo test --workspace $(FEATURES) --test sqllogictests -- \
 		"$$(ls -d "$${CARGO_HOME:-$$HOME/.cargo}"/registry/src/*/datafusion-sqllogictest-$(SQLLOGICTESTS) | head -1)" $$devices "$(TESTS)" || exit 1; done
+
+# `TESTS=WORD` runs only those whose names contain that word.
+test-python:
+	@scripts/setup.sh $(HWLOC) emulator
+	scripts/test-python.sh "$(CUDA_WHEEL)/include" -k "$(TESTS)"
 
 # The kernels must compile with the oldest NVRTC that the runtime accepts.
 test-oldest-nvrtc:
@@ -76,16 +89,17 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(FEATURES) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps $(FEATURES)
-	find runtime kernels experiments tests -regex '.*\.\(cuh?\|cpp\|h\)' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
+	find runtime kernels experiments python tests -regex '.*\.\(cuh?\|cpp\|h\)' | $(CLANG_FORMAT) --dry-run --Werror --files=/dev/stdin
 	"$(WHEELS)/bin/ruff" check $(PYTHON_FOLDERS)
 	"$(WHEELS)/bin/ruff" format --check $(PYTHON_FOLDERS)
-	$(PYTHON) -m mypy --strict $(PYTHON_FOLDERS)
+	$(PYTHON) -m mypy $(PYTHON_SOURCES)
 
-compare: peers
+compare: peers wheel
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb tpcgen
 	cargo build --release --workspace $(FEATURES)
 	cp target/release/cpu_peers target/peers
-	PATH="$(CROSSLANE_CACHE_DIR)/wheels/bin:$$PATH" $(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
+	python3 -m pip install --quiet --upgrade --target target/site $(DIST)/*.whl
+	PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" python3 experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb

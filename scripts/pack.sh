@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Packs the command, the tests, the examples and the peers into target/crosslane-pack.tar.xz, for a
+# Packs the command, the tests, the examples, the wheel and the peers into target/crosslane-pack.tar.xz, for a
 # GPU machine that has no Rust. Unpack it there, and run crosslane-pack/run-packed.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/setup.sh hwloc
-make --no-print-directory peers
+make --no-print-directory peers wheel
 pack=target/crosslane-pack
 rm -rf $pack
 mkdir -p $pack/{tests,examples,peers,experiments}
@@ -24,6 +24,9 @@ mv $pack/examples/cpu_peers $pack/peers
 strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments
+python3 -m pip install --quiet --target $pack/site dist/*.whl
+mkdir $pack/python
+cp -r python/tests docs/python.md examples/tour.ipynb $pack/python
 
 tar -C target -cf - --sort=name crosslane-pack | xz -T0 --lzma2=preset=1,dict=192MiB >$pack.tar.xz
 du -h $pack.tar.xz

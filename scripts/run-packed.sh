@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Runs what scripts/pack.sh packed. It needs libhwloc, an NVIDIA driver and NVRTC, and for
-# `compare` Python with DuckDB and NumPy, and `tpcgen-cli` on the path.
-# Usage: run-packed.sh [tests] [examples] [compare] [memcheck] [initcheck] [racecheck] [synccheck]
+# `python` and `compare` the wheel's extra `test`, PyTorch, CuPy, and `tpcgen-cli` on the path.
+# Usage: run-packed.sh [tests] [python] [examples] [compare] [memcheck] [initcheck] [racecheck] [synccheck]
 # With TESTS=WORD, only the tests whose names contain that word run.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
-export CROSSLANE_BIN=$PWD/crosslane CROSSLANE_CONFIGS=$PWD/config
+export CROSSLANE_BIN=$PWD/crosslane CROSSLANE_CONFIGS=$PWD/config PYTHONPATH=$PWD/site:${PYTHONPATH:-}
 
 failed=0
 run() {
@@ -21,10 +21,11 @@ sanitized() {
     CROSSLANE_SANITIZED=1 compute-sanitizer "${options[@]}" "${@:2}"
 }
 
-[ $# -gt 0 ] || set -- tests examples compare
+[ $# -gt 0 ] || set -- tests python examples compare
 for step; do
     case $step in
     tests) for test in tests/*; do run "$test" "${TESTS:-}" --include-ignored --skip=in_{guest,browser,emulator} --quiet; done ;;
+    python) run python3 -m pytest -q python/tests -m gpu -k "${TESTS:-}" ;;
     examples) for example in examples/*; do run "$example"; done ;;
     compare) run python3 experiments/peers/compare.py ./crosslane peers ;;
     memcheck | initcheck | racecheck | synccheck)

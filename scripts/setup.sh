@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named prerequisites where they are missing, and says what it does.
-# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [oldest-nvrtc] [nvcc] [emulator] [duckdb] [tpcgen] [lint] [qemu] [chromium]
+# Usage: scripts/setup.sh [hwloc] [nvrtc] [nvrtc-if-gpu] [oldest-nvrtc] [nvcc] [emulator] [duckdb] [tpcgen] [maturin] [lint] [qemu] [chromium]
 set -euo pipefail
 
 cache=${CROSSLANE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/crosslane}
@@ -84,9 +84,10 @@ setup() {
         [ -e "$cuda/include/cuda.h" ] || wheel_install 'nvidia-cuda-runtime==13.0.*'
         [ -e "$cuda/include/nvrtc.h" ] || wheel_install 'nvidia-cuda-nvrtc==13.0.*' ;;
     duckdb)
-        PYTHONPATH=$cache/wheels python3 -c 'import duckdb, numpy' 2>/dev/null ||
-            wheel_install 'duckdb==2.0.*' numpy ;;
+        PYTHONPATH=$cache/wheels python3 -c 'import duckdb, numpy, pyarrow' 2>/dev/null ||
+            wheel_install 'duckdb==2.0.*' numpy pyarrow ;;
     tpcgen) [ -x "$cache/wheels/bin/tpcgen-cli" ] || wheel_install 'tpcgen-cli==4.*' ;;
+    maturin) [ -x "$cache/wheels/bin/maturin" ] || wheel_install 'maturin[patchelf]>=1.9,<2' ;;
     lint) [ -d "$cache/wheels/clang_format" ] || wheel_install ruff mypy 'clang-format==21.*' ;;
     chromium) has chromium || system_install "chromium fonts-liberation" "chromium liberation-sans-fonts" ;;
     qemu)

@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from from_python import FROM_PYTHON
 from matches import MATCHES, Match, Peer
 from suites import SUITES
 from waits import WAITS
@@ -82,9 +83,9 @@ def main() -> None:
     options = parser.parse_intermixed_args()
 
     matches = [match for match in MATCHES if any(fnmatch(match.name, pattern) for pattern in options.only)]
-    suites = [suite for suite in [*SUITES, WAITS] if suite.is_wanted(options.only)]
+    suites = [suite for suite in [*SUITES, WAITS, FROM_PYTHON] if suite.is_wanted(options.only)]
     if not matches and not suites:
-        names = [match.name for match in MATCHES] + [suite.name for suite in [*SUITES, WAITS]]
+        names = [match.name for match in MATCHES] + [suite.name for suite in [*SUITES, WAITS, FROM_PYTHON]]
         parser.error(f"nothing matches; there are {', '.join(names)}")
     print(f"{'':44} {'ms':>9} {'G rows/s':>8}   {'peer':21} {'ms':>9} {'G rows/s':>8} {'ratio':>8}   ceiling")
     for match in matches:
