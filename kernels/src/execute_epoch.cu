@@ -14,30 +14,33 @@ struct Signature<bool (*const)(Transaction&, const ArgumentsType&, OutputType&)>
   using Output = OutputType;
 };
 
-template <class T, u32 BYTES, u32 ALIGNMENT>
-constexpr bool HAS_LAYOUT = (__is_empty(T) ? 0 : sizeof(T)) == BYTES && alignof(T) <= ALIGNMENT;
-
-template <u32 ARGUMENT_BYTES, u32 ARGUMENT_ALIGNMENT, u32 OUTPUT_BYTES, u32 THREADS, u32 BLOCKS,
-          class Types = Signature<decltype(user_procedure)>, class Arguments = typename Types::Arguments,
-          class Output = typename Types::Output>
-__global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(Store store, Epoch epoch, const Arguments* arguments,
-                                                                 Output* outputs, u8* commits) {
+template <u32 ARGUMENT_BYTES, u32 ARGUMENT_ALIGNMENT, u32 OUTPUT_BYTES, u32 THREADS, u32 BLOCKS>
+__global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(const __grid_constant__ Store store,
+                                                                 const __grid_constant__ Work work, Control* control) {
+  using Arguments = typename Signature<decltype(user_procedure)>::Arguments;
+  using Output = typename Signature<decltype(user_procedure)>::Output;
   static_assert(HAS_LAYOUT<Arguments, ARGUMENT_BYTES, ARGUMENT_ALIGNMENT>,
                 "the arguments are not laid out as the Rust type is");
   static_assert(HAS_LAYOUT<Output, OUTPUT_BYTES, 256>, "the output's size is not that of the Rust type");
-  const volatile u32& fault = epoch.control->fault;
+  const volatile u32& fault = control->fault;
   for (;;) {
     u32 number = 0;
-    if (Transaction::lane() == 0) number = atomicAdd(&epoch.control->claimed, 1) | -u32(fault != 0);
+    if (Transaction::lane() == 0) number = atomicAdd(&control->claimed, 1) | -u32(fault != 0);
     number = Transaction::broadcast(number, 0);
-    if (number >= epoch.transactions) return;
+    if (number >= work.transactions) return;
 
-    Transaction transaction(store, epoch, number);
+    // One that does not run may have writes in the plan, which others wait for.
+    const Status status = work.accesses ? work.statuses[number] : Status::RUNNING;
+    const bool runs = status >= Status::RUNNING;
+    const u32 begin = work.starts[number], end = work.starts[number + 1];
+    Transaction transaction({store, work, *control}, number, begin, end, end, status == Status::ADDING);
     Output output{};
-    const bool has_committed = Transaction::broadcast(user_procedure(transaction, arguments[number], output), 0);
-    transaction.finish(has_committed);
-    if (Transaction::lane() > 0) continue;
-    commits[number] = has_committed;
-    if constexpr (OUTPUT_BYTES > 0) outputs[number] = output;
+    const Arguments& arguments = static_cast<const Arguments*>(work.arguments)[number];
+    const bool commits = runs && Transaction::broadcast(user_procedure(transaction, arguments, output), 0);
+    const u8 reason = transaction.finish(commits);
+    if (Transaction::lane() > 0 || !runs) continue;
+    work.statuses[number] = commits ? Status::COMMITTED : Status::ABORTED;
+    work.reasons[number] = reason;
+    if constexpr (OUTPUT_BYTES > 0) static_cast<Output*>(work.outputs)[number] = output;
   }
 }

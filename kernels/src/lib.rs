@@ -59,10 +59,13 @@ pub const HEADERS: &[File] = &[
     embed!("block/tile.cuh"),
     embed!("block/tiled_rows.cuh"),
     embed!("block/vector_copy.cuh"),
+    embed!("device/declaration.cuh"),
+    embed!("device/epoch.cuh"),
     embed!("device/look_back.cuh"),
     embed!("device/merges.cuh"),
     embed!("device/ordering.cuh"),
     embed!("device/pipeline.cuh"),
+    embed!("device/procedures.cuh"),
     embed!("device/sort_plan.cuh"),
     embed!("device/store.cuh"),
     embed!("device/transaction.cuh"),
@@ -156,3 +159,21 @@ pub const RESOLVE_VERSIONS: File = embed!("resolve_versions.cu");
 pub const PLACE_VERSIONS: File = embed!("place_versions.cu");
 /// Runs an epoch's transactions by that plan.
 pub const EXECUTE_EPOCH: File = embed!("execute_epoch.cu");
+/// Has an epoch's transactions declare their additions, operations and guesses.
+pub const DECLARE_EPOCH: File = embed!("declare_epoch.cu");
+/// Puts those operations in serial order.
+pub const ORDER_ACCESSES: File = embed!("order_accesses.cu");
+/// Lists the keys among them that an index lacks.
+pub const LIST_NEW_KEYS: File = embed!("list_new_keys.cu");
+/// Finds the record of each.
+pub const RESOLVE_ACCESSES: File = embed!("resolve_accesses.cu");
+/// Notes which operation writes each version.
+pub const NOTE_WRITERS: File = embed!("note_writers.cu");
+/// Defers the transactions whose guesses are stale.
+pub const CHECK_GUESSES: File = embed!("check_guesses.cu");
+/// Adds an epoch's totals to its counters.
+pub const APPLY_ADDITIONS: File = embed!("apply_additions.cu");
+/// Finds the keys of an index that still have records.
+pub const FIND_LIVE_KEYS: File = embed!("find_live_keys.cu");
+/// Moves those records into a larger table.
+pub const MOVE_RECORDS: File = embed!("move_records.cu");

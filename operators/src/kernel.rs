@@ -146,7 +146,7 @@ mod tests {
             select::gpu::instances(hardware),
             by_key::gpu::instances(hardware),
             versions::gpu::instances(hardware, &tuning),
-            transactions::gpu::instances().into(),
+            transactions::gpu::instances(),
         ];
         let mut seen = std::collections::HashSet::new();
         for instance in groups.iter().flatten().filter(|instance| seen.insert((&instance.name, &instance.user))) {

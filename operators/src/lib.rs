@@ -51,7 +51,10 @@ pub use sorted::merge::{Merge, SetOperation};
 pub use sorted::select::{Select, Unique};
 pub use stream::{Download, GpuRelation, OnStream};
 pub use transactions::versions::{PlanVersions, Version, VersionPlan, Versions};
-pub use transactions::{Abort, CudaProcedure, Database, Epoch, Execute, Executed, Operation, Table, Transaction};
+pub use transactions::{
+    Abort, Counters, CudaProcedure, Database, Declaration, Epoch, Execute, Executed, Finished, Operation, Procedure,
+    Procedures, Request, Requests, Table, Transaction,
+};
 pub use tuning::{InstructionSet, Tuning};
 
 // The page on the library shows arrow-rs 60, which only this crate has under its usual name.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
-use tag::{LOADED_TAG, Progress, Tagger, load_previous_side};
+use tag::{LOADED_TAG, Tagger, load_previous_side};
 
 /// Loom fails a test in which two accesses to the value are not ordered.
 struct Version {
@@ -29,14 +29,14 @@ impl Version {
     }
 
     fn read(&self, tagger: Tagger) -> u64 {
-        while tagger.progress(&self.tag) == Progress::Pending {
+        while tagger.presence(&self.tag).is_none() {
             loom::thread::yield_now();
         }
         self.get()
     }
 
     fn write(&self, tagger: Tagger, new: u64) {
-        tagger.claim(&self.tag);
+        tagger.claim(&self.tag, 0, true);
         // SAFETY: as above.
         self.value.with_mut(|value| unsafe { *value = new });
     }
@@ -52,7 +52,7 @@ struct Store {
 impl Store {
     /// The previous version and the final one, as a transaction finds them just now.
     fn locate(&self) -> (&Version, &Version) {
-        let previous = load_previous_side(self.sides.each_ref().map(|side| &side.tag), self.first_tag);
+        let (previous, _) = load_previous_side(self.sides.each_ref().map(|side| &side.tag), self.first_tag);
         (&self.sides[previous], &self.sides[1 - previous])
     }
 }
@@ -80,7 +80,7 @@ fn run_an_epoch(tags: [u64; 2], values: [u64; 2], first_tag: u64) {
         });
         let (reader, (previous, last)) = (Tagger::new(first_tag, 3), store.locate());
         assert_eq!(previous.get(), 10);
-        if reader.progress(&last.tag) == Progress::Published {
+        if reader.presence(&last.tag) == Some(true) {
             assert_eq!(last.get(), 21);
         }
         [doubling, adding].into_iter().for_each(|thread| thread.join().unwrap());
@@ -95,5 +95,5 @@ fn versions_are_handed_over_in_the_first_epoch() {
 
 #[test]
 fn versions_are_handed_over_where_both_have_old_tags() {
-    run_an_epoch([5, 9], [7, 10], 12);
+    run_an_epoch([7, 11], [7, 10], 16);
 }

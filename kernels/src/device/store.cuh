@@ -1,20 +1,47 @@
-// Where an epoch's operations find and put their versions. Mirrors operators/src/transactions/store.rs.
+// A database as kernels see it: its tables, indexes, counters and versions. Mirrors
+// operators/src/transactions/store.rs.
 #pragma once
 
 #include "common/versions.cuh"
 #include "device/ordering.cuh"
 
+// The bits of a tag. operators/src/transactions/tag.rs explains them.
+constexpr u64 PUBLISHED = 1, PRESENT = 2, TAGS_PER_OPERATION = 4, LOADED_TAG = PUBLISHED | PRESENT;
+constexpr u32 NO_INDEX = ~0u, NO_ROW = ~0u;
+// Of a table with keys. It stands for every key that the index lacks, and never has a record.
+constexpr u32 VACANT_ROW = 0;
+
+// A procedure names a table, or a set of counters, by the number of those that were added to its database before it.
+template <class Record>
 struct Table {
-  u8* versions;
-  u64* tags;
-  u32 first_record;
-  u32 records;
-  u32 record_bytes;
-  u32 stride;
-  u32 index;
   u32 number;
 };
-static_assert(sizeof(Table) == 40);
+
+struct Counters {
+  u32 number;
+};
+
+// Keys in ascending order.
+struct SortedKeys {
+  const u64* keys;
+  u64 length;
+
+  __device__ u32 count_below(u64 key) const {
+    u32 low = 0;
+    for (u32 high = length; low < high;) {
+      const u32 middle = low + (high - low) / 2;
+      if (keys[middle] < key) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  __device__ static u64 pair(u32 high, u32 low) { return u64(high) << 32 | low; }
+};
+
+struct Run : SortedKeys {
+  const u32* rows;
+};
 
 // Which kind of number a record is, or 0 if it is none that Rust has too. Mirrors `number_code`.
 template <class Record>
@@ -38,47 +65,132 @@ constexpr u32 NUMBER_CODE<float> = 5;
 template <>
 constexpr u32 NUMBER_CODE<double> = 6;
 
+struct RecordType {
+  u32 bytes;
+  u32 number_code;
+
+  template <class Record>
+  __device__ bool is() const {
+    return bytes == sizeof(Record) &&
+           (NUMBER_CODE<Record> == 0 || number_code == 0 || number_code == NUMBER_CODE<Record>);
+  }
+};
+
+struct RawTable {
+  u8* versions;
+  u64* tags;
+  Run runs[2];
+  RecordType type;
+  u32 first_record;
+  u32 rows;
+  u32 stride;
+  u32 index;
+
+  __device__ u32 row_of(u64 key) const {
+    if (index == NO_INDEX) return key < rows ? key : NO_ROW;
+    for (const Run& run : runs)
+      if (const u32 place = run.count_below(key); place < run.length && run.keys[place] == key) return run.rows[place];
+    return NO_ROW;
+  }
+
+  // Visits the key and the row of all from `first` to `last` in order, for as long as that gives true.
+  template <class Visit>
+  __device__ void for_rows(u64 first, u64 last, Visit visit) const {
+    if (index == NO_INDEX) {
+      for (u64 key = first; key <= last && key < rows && visit(key, u32(key));) ++key;
+      return;
+    }
+    const Run a = runs[0], b = runs[1];
+    for (u32 i = a.count_below(first), j = b.count_below(first); i < a.length || j < b.length;) {
+      const bool is_in_a = j == b.length || (i < a.length && a.keys[i] < b.keys[j]);
+      const u64 key = is_in_a ? a.keys[i] : b.keys[j];
+      if (key > last || !visit(key, is_in_a ? a.rows[i++] : b.rows[j++])) return;
+    }
+  }
+};
+static_assert(sizeof(RawTable) == 88);
+
+// One operation.
 struct Step {
   const u8* source;
   const u64* source_tag;  // Null if an earlier epoch wrote it.
   u8* target;             // Null for a read.
   u64* target_tag;
-  u32 record_bytes;
-  u32 number;
-
-  template <class Record>
-  __device__ bool holds() const {
-    return record_bytes == sizeof(Record) && (NUMBER_CODE<Record> == 0 || number == 0 || number == NUMBER_CODE<Record>);
-  }
+  RecordType type;
+  bool is_present;  // Of the source, once that is readable.
 };
 
 struct Store {
-  const Table* tables;
+  const RawTable* tables;
   u8* slots;
   u64* slot_tags;
   u64 first_tag;
+  SortedKeys slot_writers;
+  i64* counters;
+  const u32* counter_starts;
+  SortedKeys additions;
+  const u64* addition_sums;
   u32 table_count;
   u32 slot_stride;
+  u64 counter_sets;
+
+  // Null if there is no such table, or if it has other records.
+  template <class Record>
+  __device__ const RawTable* find(Table<Record> table) const {
+    return table.number < table_count && tables[table.number].type.template is<Record>() ? tables + table.number
+                                                                                         : nullptr;
+  }
+
+  __device__ u64 tag_of(u32 position) const { return first_tag + TAGS_PER_OPERATION * position; }
 
   __device__ Step locate(u32 record, Versions versions) const {
-    u32 index = table_count - 1;
-    while (tables[index].first_record > record) --index;
-    const Table table = tables[index];
-    record -= table.first_record;
-    u64* tags = table.tags + 2 * u64(record);
+    const RawTable* table = tables;
+    while (record - table->first_record >= table->rows) ++table;
+    return locate(*table, record - table->first_record, versions);
+  }
+
+  __device__ Step locate(const RawTable& table, u32 row, Versions versions) const {
+    u64* tags = table.tags + 2 * u64(row);
     const auto settled = [&](u64 tag) { return tag < first_tag ? tag : 0; };
-    const u32 previous = settled(load_relaxed(tags + 1)) > settled(load_relaxed(tags));
-    const auto side = [&](int version) { return previous ^ (version == FINAL); };
+    const u64 first = settled(load_relaxed(tags)), second = settled(load_relaxed(tags + 1));
+    const auto side = [&](int version) { return u32(second > first) ^ (version == FINAL); };
     const auto bytes = [&](int version) {
       return version >= 0 ? slots + u64(version) * slot_stride
-                          : table.versions + (u64(side(version)) * table.records + record) * table.stride;
+                          : table.versions + (u64(side(version)) * table.rows + row) * table.stride;
     };
     const auto tag = [&](int version) {
       return version == PREVIOUS ? nullptr : version >= 0 ? slot_tags + version : tags + side(version);
     };
     const auto [source, version] = versions;
-    return {bytes(source), tag(source),        versions.is_write() ? bytes(version) : nullptr,
-            tag(version),  table.record_bytes, table.number};
+    return {bytes(source), tag(source), versions.is_write() ? bytes(version) : nullptr,
+            tag(version),  table.type,  bool(max(first, second) & PRESENT)};
+  }
+
+  __device__ Step previous(const RawTable& table, u32 row) const { return locate(table, row, {PREVIOUS, PREVIOUS}); }
+
+  // The version that the last write before this position leaves. The epoch's writers must have been noted.
+  __device__ int latest(const RawTable& table, u32 row, u32 position) const {
+    const u64* tags = table.tags + 2 * u64(row);
+    const u64 final_tag = max(load_relaxed(tags), load_relaxed(tags + 1));
+    if (final_tag < first_tag) return PREVIOUS;
+    if (final_tag < tag_of(position)) return FINAL;
+    const u32 record = table.first_record + row, after = slot_writers.count_below(SortedKeys::pair(record, position));
+    return after > 0 && slot_writers.keys[after - 1] >> 32 == record ? int(after - 1) : PREVIOUS;
+  }
+
+  // Among those of all sets, or NO_ROW.
+  __device__ u32 counter_number(Counters set, u64 index) const {
+    if (set.number >= counter_sets) return NO_ROW;
+    const u32 first = counter_starts[set.number];
+    return index < counter_starts[set.number + 1] - first ? first + index : NO_ROW;
+  }
+
+  __device__ u64 sum_of_first(u32 count) const { return count > 0 ? addition_sums[count - 1] : 0; }
+
+  // Its value before this transaction.
+  __device__ i64 counter(u32 number, u32 transaction) const {
+    const auto sum_before = [&](u32 at) { return sum_of_first(additions.count_below(SortedKeys::pair(number, at))); };
+    return u64(counters[number]) + sum_before(transaction) - sum_before(0);
   }
 };
-static_assert(sizeof(Store) == 40);
+static_assert(sizeof(Store) == 104);

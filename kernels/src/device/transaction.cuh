@@ -2,52 +2,50 @@
 #pragma once
 
 #include "block/prefetch.cuh"
+#include "device/epoch.cuh"
 #include "device/store.cuh"
 #include "warp/exchange.cuh"
 
-enum class Fault : u32 { NONE, STALLED, UNDECLARED };
-
-// It must start as zero. Claims have a cache line of their own, since waiting threads read the fault.
-struct Control {
-  u32 fault;
-  u32 faulty_transaction;
-  u32 padding[30];
-  u32 claimed;
+// What the threads of an epoch have in common.
+struct Shared {
+  const Store& store;
+  const Work& work;
+  Control& control;
 };
 
-struct Epoch {
-  const u32* starts;
-  const u32* records;
-  const Versions* plan;
-  Control* control;
-  u64 transactions;
-  u64 patience_nanoseconds;
-};
-static_assert(sizeof(Epoch) == 48);
+// Pauses between polls, for as long as the epoch has not failed and its patience lasts.
+class Waiting {
+ public:
+  __device__ bool pause(const Shared& shared) {
+    if (polls++ == 0) start = nanoseconds();
+    const volatile u32& fault = shared.control.fault;
+    if (polls % 64 == 0 && (fault || nanoseconds() - start > shared.work.patience_nanoseconds)) return false;
+    __nanosleep(20);
+    return true;
+  }
 
-// WIDTH threads, one or a whole warp, run it together. Each locates one of the next WIDTH operations.
+ private:
+  u64 start = 0;
+  u32 polls = 0;
+};
+
+// WIDTH threads, one or a whole warp, run it together. Each locates one operation of a window of WIDTH.
 template <u32 WIDTH>
 class TransactionOf {
  public:
-  __device__ TransactionOf(const Store& store, const Epoch& epoch, u32 number)
-      : store(store),
-        epoch(epoch),
+  // It has the operations from `begin` to `end`. Its undeclared reads see no write from `horizon` on.
+  __device__ TransactionOf(Shared shared, u32 number, u32 begin, u32 end, u32 horizon, bool has_committed)
+      : shared(shared),
         number(number),
-        begin(epoch.starts[number]),
-        end(epoch.starts[number + 1]),
-        next(begin) {}
+        begin(begin),
+        end(end),
+        horizon(horizon),
+        next(begin),
+        published(begin),
+        window(begin - WIDTH),
+        has_committed(has_committed) {}
 
   __device__ static u32 lane() { return threadIdx.x % WIDTH; }
-
-  template <class Record>
-  __device__ const Record& read() {
-    return perform<Record>(false);
-  }
-
-  template <class Record>
-  __device__ Record& write() {
-    return perform<Record>(true);
-  }
 
   template <class T>
   __device__ static T broadcast(T value, u32 lane) {
@@ -55,20 +53,128 @@ class TransactionOf {
     else return from_lane(value, lane);
   }
 
-  // Writes that were left out, or all if it aborted, pass on what they found.
-  __device__ void finish(bool has_committed) {
-    if (!has_committed) next = begin;
-    while (next < end) {
-      const u32 holder = advance();
-      if (broadcast(held.target, holder)) open(holder);
+  __device__ u32 remaining() const { return end - next; }
+
+  __device__ u64 key() const {
+    if (next == end || !shared.work.accesses) fail(Fault::UNDECLARED);
+    return shared.work.accesses[next].key;
+  }
+
+  __device__ bool exists() { return await_source(upcoming()); }
+
+  template <class Record>
+  __device__ const Record& read() {
+    const u32 holder = expect<Record>(false);
+    if (!await_source(holder)) fail(Fault::ABSENT);
+    ++next;
+    return *reinterpret_cast<const Record*>(broadcast(held.source, holder));
+  }
+
+  template <class Record>
+  __device__ Record& write() {
+    const u32 holder = expect<Record>(true);
+    if (!await_source(holder)) fail(Fault::ABSENT);
+    return *reinterpret_cast<Record*>(copy_source(holder));
+  }
+
+  template <class Record>
+  __device__ void insert(const Record& record) {
+    uint4* target = claim(expect<Record>(true), true);
+    if (lane() == 0) *reinterpret_cast<Record*>(target) = record;
+  }
+
+  __device__ void remove() {
+    const u32 holder = upcoming();
+    if (!broadcast(held.target, holder)) fail(Fault::UNDECLARED);
+    claim(holder, false);
+  }
+
+  __device__ void skip() {
+    const u32 holder = upcoming();
+    if (!broadcast(held.target, holder)) ++next;
+    else if (await_source(holder)) copy_source(holder);
+    else claim(holder, false);
+  }
+
+  __device__ bool abort(u8 given) { return reason = given, false; }
+
+  __device__ void commit() {
+    has_committed = true;
+    stay_together();
+    publish();
+  }
+
+  // A part starts only once nothing can keep it waiting for another part, so no lane holds up its neighbours.
+  template <class Perform>
+  __device__ void side_by_side(u32 parts, u32 operations, Perform perform) {
+    if (u64(parts) * operations > remaining()) fail(Fault::UNDECLARED);
+    commit();
+    for (u32 first = lane(); first < parts; first += 32 * WIDTH) {
+      Waiting waiting;
+      for (u32 pending = ~0u >> (32 - min(div_ceil(parts - first, WIDTH), 32u)); pending;) {
+        const u32 before = pending;
+        for (u32 rest = pending; rest; rest &= rest - 1) {
+          const u32 bit = __ffs(rest) - 1, index = first + bit * WIDTH, start = next + index * operations;
+          TransactionOf<1> part(shared, number, start, start + operations, min(next, horizon), true);
+          if (!part.can_start()) continue;
+          perform(part, index);
+          part.finish(true);
+          pending ^= 1u << bit;
+        }
+        if (pending != before) waiting = {};
+        else if (!waiting.pause(shared)) fail(Fault::STALLED);
+      }
     }
-    if (!has_written) return;
-    converge();
-    release_fence();
-    for (u32 operation = begin + lane(); operation < end; operation += WIDTH) {
-      if (end - begin > WIDTH) locate(operation);
-      if (held.target) store_relaxed(held.target_tag, own_tag() + 1);
+    published = next += parts * operations;
+    stay_together();
+  }
+
+  // This and the next two need no other lane.
+  template <class Record>
+  __device__ const Record* get(Table<Record> table, u64 key) const {
+    const RawTable& raw = find(table);
+    const u32 row = raw.row_of(key);
+    return row == NO_ROW ? nullptr : latest<Record>(raw, row);
+  }
+
+  template <class Record, class Visit>
+  __device__ void range(Table<Record> table, u64 first, u64 last, Visit visit) const {
+    const RawTable& raw = find(table);
+    raw.for_rows(first, last, [&](u64 key, u32 row) {
+      const Record* record = latest<Record>(raw, row);
+      return !record || visit(key, *record);
+    });
+  }
+
+  __device__ i64 counter(Counters set, u64 index) const {
+    const u32 counter = shared.store.counter_number(set, index);
+    if (counter == NO_ROW) fail(Fault::OUTSIDE);
+    return shared.store.counter(counter, number);
+  }
+
+  // Writes that were left out, or all if it aborted, pass on what they found. Gives the reason of an abort.
+  __device__ u8 finish(bool commits) {
+    stay_together();
+    if (!commits && has_committed) fail(Fault::LATE_ABORT);
+    if (!commits) next = begin;
+    while (next < end) skip();
+    publish();
+    return reason;
+  }
+
+  // Whether every version that it takes from others has been published.
+  __device__ bool can_start() const {
+    const auto& [store, work, control] = shared;
+    for (u32 operation = begin; operation < end; ++operation) {
+      const int source = work.plan[operation].source;
+      bool is_known = source == PREVIOUS;
+      for (u32 earlier = begin; earlier < operation; ++earlier)
+        is_known |= work.records[earlier] == work.records[operation] && work.plan[earlier].is_write();
+      if (!is_known &&
+          !is_readable(load_relaxed(source >= 0 ? store.slot_tags + source : locate(operation).source_tag)))
+        return false;
     }
+    return true;
   }
 
  private:
@@ -76,72 +182,134 @@ class TransactionOf {
     if constexpr (WIDTH > 1) __syncwarp();
   }
 
-  __device__ u64 own_tag() const { return store.first_tag + 2 * u64(number); }
-  __device__ void locate(u32 operation) { held = store.locate(epoch.records[operation], epoch.plan[operation]); }
+  // A lane that has failed by itself has ended, and the others must not take values from it.
+  __device__ static void stay_together() {
+    if constexpr (WIDTH > 1)
+      if (__ballot_sync(ALL_LANES, true) != ALL_LANES) end_thread();
+    converge();
+  }
 
-  // Gives the lane that holds the next operation.
-  __device__ u32 advance() {
-    const u32 holder = (next - begin) % WIDTH;
-    if (holder == 0 && next + lane() < end) locate(next + lane());
-    ++next;
-    return holder;
+  __device__ void fail(Fault fault) const { shared.control.fail(fault, number); }
+
+  __device__ Step locate(u32 operation) const {
+    return shared.store.locate(shared.work.records[operation], shared.work.plan[operation]);
+  }
+
+  // Gives the lane that holds the next operation. The record of the last one is no longer in use.
+  __device__ u32 upcoming() {
+    stay_together();
+    if (next == end) fail(Fault::UNDECLARED);
+    if (has_committed) publish();
+    if (next - window >= WIDTH) {
+      window = next;
+      if (next + lane() < end) held = locate(next + lane());
+    }
+    return next - window;
   }
 
   template <class Record>
-  __device__ Record& perform(bool is_write) {
+  __device__ u32 expect(bool is_write) {
     static_assert(alignof(Record) <= sizeof(uint4));
-    if (next == end) fail(Fault::UNDECLARED);
-    const u32 holder = advance();
-    if (!broadcast((held.target != nullptr) == is_write && held.holds<Record>(), holder)) fail(Fault::UNDECLARED);
-    return *reinterpret_cast<Record*>(open(holder));
+    const u32 holder = upcoming();
+    const bool is_declared = (held.target != nullptr) == is_write && held.type.template is<Record>();
+    if (!broadcast(is_declared, holder)) fail(Fault::UNDECLARED);
+    return holder;
   }
 
-  // Waits for the operation's source, and gives that, or for a write a copy in its own version.
-  __device__ uint4* open(u32 holder) {
-    if (!broadcast(lane() != holder || is_ready(), holder)) {
+  // Says whether the source is a record, and not the lack of one.
+  __device__ bool await_source(u32 holder) {
+    if (!broadcast(lane() != holder || is_ready(held), holder)) {
       // Others wait for this transaction in turn, so its later operations should find their records near.
-      if (lane() > holder && next + lane() - holder <= end) prefetch<1>(held.source, held.record_bytes);
-      if (!broadcast(lane() != holder || await(), holder)) fail(Fault::STALLED);
+      if (lane() > holder && window + lane() < end) prefetch<1>(held.source, held.type.bytes);
+      if (!broadcast(lane() != holder || await(held), holder)) fail(Fault::STALLED);
     }
-    if (lane() == holder && held.target) store_relaxed(held.target_tag, own_tag());
     converge();
-    auto *source = (uint4*)broadcast(held.source, holder), *target = (uint4*)broadcast(held.target, holder);
-    if (!target) return source;
-    has_written = true;
-    const u32 units = div_ceil(broadcast(held.record_bytes, holder), sizeof(uint4));
-    for (u32 unit = lane(); unit < units; unit += 2 * WIDTH) {
-      const uint4 first = source[unit], second = source[min(unit + WIDTH, units - 1)];
-      target[unit] = first;
-      if (unit + WIDTH < units) target[unit + WIDTH] = second;
+    return broadcast(held.is_present, holder);
+  }
+
+  // Performs the next operation, which is a write, and gives its version.
+  __device__ uint4* claim(u32 holder, bool is_present) {
+    if (lane() == holder) store_relaxed(held.target_tag, shared.store.tag_of(next) | is_present * PRESENT);
+    ++next;
+    has_unpublished = true;
+    return reinterpret_cast<uint4*>(broadcast(held.target, holder));
+  }
+
+  __device__ uint4* copy_source(u32 holder) {
+    // So many loads are in flight at once.
+    constexpr u32 BATCH = WIDTH == 1 ? 4 : 2;
+    const auto* source = reinterpret_cast<const uint4*>(broadcast(held.source, holder));
+    const u32 units = div_ceil(broadcast(held.type.bytes, holder), sizeof(uint4));
+    uint4* target = claim(holder, true);
+    for (u32 unit = lane(); unit < units; unit += BATCH * WIDTH) {
+      uint4 batch[BATCH];
+#pragma unroll
+      for (u32 i = 0; i < BATCH; ++i) batch[i] = source[min(unit + i * WIDTH, units - 1)];
+#pragma unroll
+      for (u32 i = 0; i < BATCH; ++i)
+        if (unit + i * WIDTH < units) target[unit + i * WIDTH] = batch[i];
     }
     converge();
     return target;
   }
 
-  __device__ bool is_readable(u64 tag) const { return tag == own_tag() || (tag >= store.first_tag && tag % 2 == 1); }
-  __device__ bool is_ready() const { return !held.source_tag || is_readable(load_acquire(held.source_tag)); }
+  __device__ void publish() {
+    if (has_unpublished) {
+      converge();
+      release_fence();
+      if (window <= published) {
+        if (window + lane() >= published && window + lane() < next && held.target) atomicOr(held.target_tag, PUBLISHED);
+      } else {
+        for (u32 operation = published + lane(); operation < next; operation += WIDTH)
+          if (shared.work.plan[operation].is_write()) atomicOr(locate(operation).target_tag, PUBLISHED);
+      }
+    }
+    published = next;
+    has_unpublished = false;
+  }
+
+  // No version that it asks for is later than its own, so one from `begin` on is its own.
+  __device__ bool is_readable(u64 tag) const {
+    return tag >= shared.store.tag_of(begin) || (tag >= shared.store.first_tag && tag & PUBLISHED);
+  }
+
+  __device__ bool is_ready(Step& step) const {
+    if (!step.source_tag) return true;
+    const u64 tag = load_acquire(step.source_tag);
+    step.is_present = tag & PRESENT;
+    return is_readable(tag);
+  }
 
   // Each acquire empties the multiprocessor's cache, so the polls are relaxed.
-  __device__ bool await() const {
-    const u64 start = nanoseconds();
-    const volatile u32& fault = epoch.control->fault;
-    for (u32 polls = 1; !is_readable(load_relaxed(held.source_tag)); ++polls) {
-      if (polls % 64 == 0 && (fault || nanoseconds() - start > epoch.patience_nanoseconds)) return false;
-      __nanosleep(20);
-    }
-    return is_ready();
+  __device__ bool await(Step& step) const {
+    for (Waiting waiting; !is_readable(load_relaxed(step.source_tag));)
+      if (!waiting.pause(shared)) return false;
+    return is_ready(step);
   }
 
-  // A procedure cannot go on without its record, so its threads end here.
-  __device__ void fail(Fault fault) const {
-    if (atomicCAS(&epoch.control->fault, 0u, u32(fault)) == 0) epoch.control->faulty_transaction = number;
-    end_thread();
+  template <class Record>
+  __device__ const RawTable& find(Table<Record> table) const {
+    const RawTable* raw = shared.store.find(table);
+    if (!shared.work.accesses) fail(Fault::UNDECLARED);
+    if (!raw) fail(Fault::OUTSIDE);
+    return *raw;
   }
 
-  const Store& store;
-  const Epoch& epoch;
-  const u32 number, begin, end;
-  u32 next;
-  bool has_written = false;
+  template <class Record>
+  __device__ const Record* latest(const RawTable& table, u32 row) const {
+    const int version = shared.store.latest(table, row, min(next, horizon));
+    Step step = shared.store.locate(table, row, {version, version});
+    if (!is_ready(step) && !await(step)) fail(Fault::STALLED);
+    return step.is_present ? reinterpret_cast<const Record*>(step.source) : nullptr;
+  }
+
+  const Shared shared;
+  const u32 number, begin, end, horizon;
+  u32 next, published, window;
+  bool has_committed, has_unpublished = false;
+  u8 reason = 0;
   Step held = {};
 };
+
+// Some operations of a transaction, which one thread performs.
+using Part = TransactionOf<1>;

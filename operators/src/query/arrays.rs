@@ -1,16 +1,15 @@
 //! Columns from and to plain arrays in any memory, as tensor libraries have them.
 
-use crosslane_runtime::memory::{Buffer, Memory, Placement};
+use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::schedule::{Demand, Execution};
 use crosslane_runtime::{Error, Result, Runtime, require};
-use rayon::prelude::*;
 
 use super::run::SMALLEST_GPU_BYTES;
 use super::{Column, Field, Table, Type};
 use crate::Tuning;
 use crate::expression::Register;
 use crate::pipeline::{Context, DryRun, Flow, Output, collect};
-use crate::table::{Bytes, Chunk, Encoding, Frame};
+use crate::table::{Chunk, Encoding, Frame, end_to_end};
 
 impl Column {
     /// A column of integers or floats that lie side by side in any memory. Nothing is copied or read, so its statistics
@@ -71,30 +70,4 @@ impl Table {
         });
         Ok(decoded?.value)
     }
-}
-
-fn end_to_end(mut parts: Vec<Bytes>, runtime: &Runtime, placement: &Placement) -> Result<Buffer<u8>> {
-    /// A thread copies so many bytes at a time.
-    const PIECE_BYTES: usize = 1 << 20;
-    let place = |it: &Placement| (it.memory, (it.memory != Memory::Pageable).then_some(it.gpu));
-    if matches!(&parts[..], [only] if place(only.view().placement()) == place(placement)) {
-        match parts.remove(0).into_buffer() {
-            Ok(own) => return Ok(own),
-            Err(shared) => parts.push(shared),
-        }
-    }
-    let (mut whole, mut start) = (runtime.buffer(parts.iter().map(Bytes::len).sum(), placement)?, 0);
-    if parts.iter().all(Bytes::is_on_host)
-        && let Ok(mut rest) = whole.as_mut_slice()
-    {
-        let pieces = parts.iter().flat_map(|part| part.host().chunks(PIECE_BYTES));
-        let pieces = Vec::from_iter(pieces.filter_map(|piece| Some((piece, rest.split_off_mut(..piece.len())?))));
-        pieces.into_par_iter().for_each(|(piece, target)| target.copy_from_slice(piece));
-        return Ok(whole);
-    }
-    for part in &parts {
-        whole.write(start, part.view())?;
-        start += part.len();
-    }
-    Ok(whole)
 }

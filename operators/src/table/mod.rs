@@ -31,7 +31,9 @@ pub(crate) use self::encoding::{
 };
 pub use self::statistics::Statistics;
 pub use self::storage::Storage;
-pub(crate) use self::storage::{concatenate, convert};
+#[cfg(any(feature = "arrow", feature = "arrow-59"))]
+pub(crate) use self::storage::convert;
+pub(crate) use self::storage::{concatenate, end_to_end};
 pub(crate) use self::types::MOST_DIGITS;
 pub use self::types::{Carried, TimeUnit, Type};
 pub(crate) use self::zones::Zones;

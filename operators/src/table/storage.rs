@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crosslane_runtime::memory::Placement;
+use crosslane_runtime::memory::{Buffer, Memory, Placement};
 use crosslane_runtime::{Result, Runtime};
 use rayon::prelude::*;
 
@@ -163,6 +163,33 @@ pub(crate) fn concatenate(runtime: &Runtime, table: &Table, frame: Frame, placem
     let validity = validity.filter(|_| nulls > 0).map(|bits| place(Bits::new(bits))).transpose()?;
     let zones = Zones::new(zones(&pieces, rows), statistics.bounds);
     Ok(Column { data_type: field.data_type.clone(), rows, encoding, validity, statistics, zones })
+}
+
+/// Joins some ranges of memory in one buffer. A single one that is in place and unshared is not copied.
+pub(crate) fn end_to_end(mut parts: Vec<Bytes>, runtime: &Runtime, placement: &Placement) -> Result<Buffer<u8>> {
+    /// A thread copies so many bytes at a time.
+    const PIECE_BYTES: usize = 1 << 20;
+    let place = |it: &Placement| (it.memory, (it.memory != Memory::Pageable).then_some(it.gpu));
+    if matches!(&parts[..], [only] if place(only.view().placement()) == place(placement)) {
+        match parts.remove(0).into_buffer() {
+            Ok(own) => return Ok(own),
+            Err(shared) => parts.push(shared),
+        }
+    }
+    let (mut whole, mut start) = (runtime.buffer(parts.iter().map(Bytes::len).sum(), placement)?, 0);
+    if parts.iter().all(Bytes::is_on_host)
+        && let Ok(mut rest) = whole.as_mut_slice()
+    {
+        let pieces = parts.iter().flat_map(|part| part.host().chunks(PIECE_BYTES));
+        let pieces = Vec::from_iter(pieces.filter_map(|piece| Some((piece, rest.split_off_mut(..piece.len())?))));
+        pieces.into_par_iter().for_each(|(piece, target)| target.copy_from_slice(piece));
+        return Ok(whole);
+    }
+    for part in &parts {
+        whole.write(start, part.view())?;
+        start += part.len();
+    }
+    Ok(whole)
 }
 
 /// The bounds of each zone of so many rows, from those of the pieces that it overlaps.

@@ -1,31 +1,34 @@
-//! Tables whose records each have two versions.
+//! Tables whose records each have two versions, and counters.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytemuck::{bytes_of, pod_read_unaligned};
 use crosslane_runtime::memory::{Buffer, Placement};
-use crosslane_runtime::{Result, Runtime, require};
+use crosslane_runtime::{Error, Result, Runtime, require};
 
 use super::Operation;
-use super::store::{RawTable, Store, number_code};
-use super::tag::{LOADED_TAG, previous_side};
-use crate::{Value, ValueType};
+use super::index::{Index, Run};
+use super::records::Records;
+use super::store::{RawTable, Store, VACANT_ROW};
+use super::tag::{LOADED_TAG, tag_of};
+use super::work::address;
+use crate::Value;
 
-/// Records go to and from a table's memory through a buffer of about this size.
-const BLOCK_BYTES: usize = 16 << 20;
-
-/// The tables that transactions work on. See [`Execute`](crate::Execute).
+/// The tables and the counters that transactions work on. See [`Execute`](crate::Execute) and
+/// [`Procedures`](crate::Procedures).
 #[derive(Debug)]
 pub struct Database {
     runtime: Runtime,
     pub(super) placement: Placement,
     pub(super) id: u64,
-    tables: Vec<(RawTable, Buffer<u8>, Buffer<u64>)>,
-    pub(super) record_types: Vec<TypeId>,
-    /// Those tables' descriptions, where the executor can read them.
-    raw_tables: Buffer<RawTable>,
+    pub(super) tables: Vec<Records>,
+    pub(super) indexes: Vec<Index>,
+    counters: Buffer<i64>,
+    /// Where each set of counters starts, and the last one's end.
+    counter_starts: Buffer<u32>,
+    /// The tables as they were last described, on the host and where the executor can read them.
+    described: (Vec<RawTable>, Buffer<RawTable>),
     slots: Buffer<u8>,
     slot_tags: Buffer<u64>,
     /// Of the next epoch.
@@ -38,15 +41,22 @@ pub struct Database {
 /// Names one table of a [`Database`], whose records are of type `R`.
 #[derive(Clone, Copy, Debug)]
 pub struct Table<R> {
-    database: u64,
-    index: usize,
+    pub(super) database: u64,
+    pub(super) number: u32,
     record: PhantomData<fn() -> R>,
+}
+
+/// Names one set of a [`Database`]'s counters. Additions to a counter commute, so they make no transaction wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    pub(super) database: u64,
+    pub(super) number: u32,
 }
 
 impl<R> Table<R> {
     /// Declares a read of the record with this number.
     pub fn read(&self, record: u64) -> Operation {
-        Operation { database: self.database, table: self.index, record, is_write: false }
+        Operation { database: self.database, table: self.number, record, is_write: false }
     }
 
     /// Declares a write, which also sees what it replaces.
@@ -64,8 +74,10 @@ impl Database {
             placement: placement.clone(),
             id: DATABASES.fetch_add(1, Relaxed),
             tables: Vec::new(),
-            record_types: Vec::new(),
-            raw_tables: runtime.buffer(0, placement)?,
+            indexes: Vec::new(),
+            counters: runtime.buffer(0, placement)?,
+            counter_starts: runtime.buffer_from(&[0], placement)?,
+            described: (Vec::new(), runtime.buffer(0, placement)?),
             slots: runtime.buffer(0, placement)?,
             slot_tags: runtime.buffer(0, placement)?,
             first_tag: LOADED_TAG + 1,
@@ -74,58 +86,97 @@ impl Database {
         })
     }
 
-    /// Adds a table with a copy of these records, which are numbered from 0.
+    /// Adds a table with a copy of these records, which are numbered from 0. It cannot grow.
     pub fn add_table<R: Value>(&mut self, records: &[R]) -> Result<Table<R>> {
-        const { assert!(size_of::<R>() > 0 && size_of::<R>() <= 1 << 30 && align_of::<R>() <= 16) };
-        let (first_record, count) = (self.records(), records.len());
-        require!(first_record + count as u64 <= u32::MAX.into(), "a database has at most {} records", u32::MAX);
-        // Large records are whole cache lines, which a CPU can write without reading them first.
-        let stride = size_of::<R>().next_multiple_of(if size_of::<R>() > 256 { 64 } else { 16 });
-        let mut versions = self.runtime.buffer(2 * count * stride, &self.placement)?;
-        let mut tags = self.runtime.buffer(2 * count, &self.placement)?;
-        let block_records = BLOCK_BYTES.div_ceil(stride);
-        for (block, start) in records.chunks(block_records).zip((0..).step_by(block_records)) {
-            let mut bytes = vec![0; block.len() * stride];
-            let places = bytes.chunks_mut(stride).map(|place| &mut place[..size_of::<R>()]);
-            places.zip(block).for_each(|(place, record)| place.copy_from_slice(bytes_of(record)));
-            versions.write(start * stride, &bytes[..])?;
-            tags.write(2 * start, &[LOADED_TAG, 0].repeat(block.len())[..])?;
-        }
-
-        let raw = RawTable {
-            versions: versions.address() as u64,
-            tags: tags.address() as u64,
-            first_record: first_record as u32,
-            records: count as u32,
-            record_bytes: size_of::<R>() as u32,
-            stride: stride as u32,
-            index: self.tables.len() as u32,
-            number: number_code(ValueType::of::<R>()),
-        };
-        let all = Vec::from_iter(self.tables.iter().map(|table| table.0).chain([raw]));
-        self.raw_tables = self.runtime.buffer_from(&all, &self.placement)?;
-        self.tables.push((raw, versions, tags));
-        self.record_types.push(TypeId::of::<R>());
-        Ok(Table { database: self.id, index: all.len() - 1, record: PhantomData })
+        self.add(records.len(), None, |row| Some(&records[row]))
     }
 
-    /// Copies a table's records to the host, as the last complete epoch left them.
-    pub fn to_vec<R: Value>(&self, table: Table<R>) -> Result<Vec<R>> {
-        require!(table.database == self.id, "the table belongs to another database");
-        let (raw, versions, tags) = &self.tables[table.index];
-        let (count, stride) = (raw.records as usize, raw.stride as usize);
-        let (mut records, block_records) = (Vec::with_capacity(count), BLOCK_BYTES.div_ceil(stride));
-        for start in (0..count).step_by(block_records) {
-            let end = count.min(start + block_records);
-            let side = |first: usize| versions.view().slice((first + start) * stride..(first + end) * stride).to_vec();
-            let (sides, tags) = ([side(0)?, side(count)?], tags.view().slice(2 * start..2 * end).to_vec()?);
-            records.extend(tags.as_chunks().0.iter().enumerate().map(|(record, &tags)| {
-                pod_read_unaligned::<R>(
-                    &sides[previous_side(tags, self.first_tag)][record * stride..][..size_of::<R>()],
-                )
-            }));
+    /// Adds a table with a copy of these records, each under a key of its own. It grows as transactions insert more.
+    pub fn add_keyed_table<R: Value>(&mut self, records: &[(u64, R)]) -> Result<Table<R>> {
+        let (sorted, first_row) = (in_order(records)?, VACANT_ROW + 1);
+        let rows = Index::rows_for(sorted.len());
+        self.check_rows(rows)?;
+        let keys = self.runtime.buffer_from(&Vec::from_iter(sorted.iter().map(|entry| entry.0)), &self.placement)?;
+        let numbers = Vec::from_iter(first_row..first_row + sorted.len() as u32);
+        let index = Index::new(Run::new(keys, self.runtime.buffer_from(&numbers, &self.placement)?)?);
+        let record_in = |row: usize| Some(&sorted.get(row.checked_sub(first_row as usize)?)?.1);
+        self.add(rows, Some(self.indexes.len()), record_in).inspect(|_| self.indexes.push(index))
+    }
+
+    /// Adds a group of further columns to a table, with these records for some of its keys or numbers.
+    ///
+    /// A group is a table that shares the other's index. It has versions of its own, so a write to it neither copies the
+    /// other columns nor waits for their writers. A key may have a record in one group and none in another.
+    pub fn add_group<R: Value, Other>(&mut self, table: Table<Other>, records: &[(u64, R)]) -> Result<Table<R>> {
+        let (other, sorted) = (self.records_of(&table)?, in_order(records)?);
+        let (mut known, mut by_row) = (self.keys_and_rows(other)?.into_iter(), vec![None; other.rows()]);
+        for (key, record) in sorted {
+            let row = known.find(|entry| entry.0 >= *key).filter(|entry| entry.0 == *key);
+            let (_, row) = row.ok_or_else(|| Error::Invalid(format!("the table of the group has no key {key}")))?;
+            by_row[row as usize] = Some(record);
         }
-        Ok(records)
+        self.add(other.rows(), other.index, |row| by_row[row])
+    }
+
+    fn add<'a, R: Value>(
+        &mut self,
+        rows: usize,
+        index: Option<usize>,
+        record_in: impl Fn(usize) -> Option<&'a R>,
+    ) -> Result<Table<R>> {
+        self.check_rows(rows)?;
+        self.tables.push(Records::new((&self.runtime, &self.placement), (rows, index), record_in)?);
+        Ok(Table { database: self.id, number: self.tables.len() as u32 - 1, record: PhantomData })
+    }
+
+    /// Refuses so many more rows if records could not be numbered in 32 bits.
+    pub(super) fn check_rows(&self, more: usize) -> Result<()> {
+        require!(self.records() + more as u64 <= u32::MAX.into(), "a database has at most {} records", u32::MAX);
+        Ok(())
+    }
+
+    /// Adds a set of counters with these values, which are numbered from 0.
+    pub fn add_counters(&mut self, values: &[i64]) -> Result<Counters> {
+        let (all, mut starts) = ([&self.counters.to_vec()?, values].concat(), self.counter_starts.to_vec()?);
+        require!(all.len() < u32::MAX as usize, "a database has fewer than {} counters", u32::MAX);
+        starts.push(all.len() as u32);
+        (self.counters, self.counter_starts) =
+            (self.runtime.buffer_from(&all, &self.placement)?, self.runtime.buffer_from(&starts, &self.placement)?);
+        Ok(Counters { database: self.id, number: starts.len() as u32 - 2 })
+    }
+
+    /// Copies a table's records to the host in the order of their keys, as the last complete epoch left them.
+    pub fn to_vec<R: Value>(&self, table: Table<R>) -> Result<Vec<R>> {
+        Ok(self.entries(table)?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    /// The same with their keys or numbers.
+    pub fn entries<R: Value>(&self, table: Table<R>) -> Result<Vec<(u64, R)>> {
+        let records = self.records_of(&table)?;
+        let used_rows = records.index.map_or(records.rows(), |index| self.indexes[index].next_row);
+        let by_row = records.read(0..used_rows, self.first_tag)?;
+        Ok(self
+            .keys_and_rows(records)?
+            .into_iter()
+            .filter_map(|(key, row)| Some((key, by_row[row as usize]?)))
+            .collect())
+    }
+
+    /// The same for one record, if it exists.
+    pub fn get<R: Value>(&self, table: Table<R>, key: u64) -> Result<Option<R>> {
+        let records = self.records_of(&table)?;
+        let row = match records.index {
+            Some(index) => self.indexes[index].row_of(key)?.map(|row| row as usize),
+            None => usize::try_from(key).ok().filter(|&row| row < records.rows()),
+        };
+        row.map_or(Ok(None), |row| Ok(records.read(row..row + 1, self.first_tag)?[0]))
+    }
+
+    /// The same for a set of counters.
+    pub fn counters(&self, set: Counters) -> Result<Vec<i64>> {
+        require!(set.database == self.id, "the counters belong to another database");
+        let starts = &self.counter_starts.to_vec()?[set.number as usize..];
+        self.counters.view().slice(starts[0] as usize..starts[1] as usize).to_vec()
     }
 
     /// The number of epochs that have completed.
@@ -133,49 +184,85 @@ impl Database {
         self.epochs
     }
 
-    /// Of all tables.
+    fn records_of<R>(&self, table: &Table<R>) -> Result<&Records> {
+        require!(table.database == self.id, "the table belongs to another database");
+        Ok(&self.tables[table.number as usize])
+    }
+
+    fn keys_and_rows(&self, records: &Records) -> Result<Vec<(u64, u32)>> {
+        let numbered = || Ok((0..records.rows() as u32).map(|row| (row.into(), row)).collect());
+        records.index.map_or_else(numbered, |index| self.indexes[index].to_vec())
+    }
+
+    /// The rows of all tables.
     pub(super) fn records(&self) -> u64 {
-        self.tables.iter().map(|(table, ..)| u64::from(table.records)).sum()
+        self.tables.iter().map(|table| table.rows() as u64).sum()
+    }
+
+    pub(super) fn record_types(&self) -> Vec<TypeId> {
+        self.tables.iter().map(|table| table.record_type).collect()
+    }
+
+    pub(super) fn has_counters(&self) -> bool {
+        !self.counters.is_empty()
+    }
+
+    /// The numbered tables come first, so that an [`Epoch`](crate::Epoch) stays valid while others grow.
+    fn first_record(&self, table: usize) -> u32 {
+        let place = |table: usize| (self.tables[table].index.is_some(), table);
+        (0..self.tables.len())
+            .filter(|&other| place(other) < place(table))
+            .map(|it| self.tables[it].rows() as u32)
+            .sum()
     }
 
     /// An operation's record, among those of all tables.
     pub(super) fn record_of(&self, operation: Operation) -> Result<u32, String> {
         let Operation { database, table, record, .. } = operation;
-        match (database == self.id).then(|| &self.tables[table].0) {
+        match (database == self.id).then(|| &self.tables[table as usize]) {
             None => Err("names a table of another database".to_owned()),
-            Some(raw) if record < raw.records.into() => Ok(raw.first_record + record as u32),
-            Some(raw) => Err(format!("names record {record} of table {table}, which has {} records", raw.records)),
+            Some(Records { index: Some(_), .. }) => {
+                Err(format!("names table {table}, whose keys only `Procedures` can use"))
+            }
+            Some(own) if record < own.rows() as u64 => Ok(self.first_record(table as usize) + record as u32),
+            Some(own) => Err(format!("names record {record} of table {table}, which has {} records", own.rows())),
         }
     }
 
-    /// Lets `execute` run one epoch, which counts only if that succeeds.
-    pub(super) fn advance<T>(
-        &mut self,
-        transactions: usize,
-        slots: u64,
-        execute: impl FnOnce(Store) -> Result<T>,
-    ) -> Result<T> {
-        let slot_stride = self.tables.iter().map(|(table, ..)| table.stride).max().unwrap_or(0);
-        self.make_room(slots as usize, slot_stride as usize)?;
-        if std::mem::replace(&mut self.is_interrupted, true) {
+    /// Its memory as it is now, which holds until it is next changed.
+    pub(super) fn store(&mut self) -> Result<Store> {
+        if self.is_interrupted {
             self.forget_unfinished_tags()?;
         }
-        let result = execute(Store {
-            tables: self.raw_tables.address() as u64,
-            slots: self.slots.address() as u64,
-            slot_tags: self.slot_tags.address() as u64,
+        let raw = |(number, table): (usize, &Records)| {
+            table.raw(self.first_record(number), table.index.map(|index| self.indexes[index].raw()).unwrap_or_default())
+        };
+        let tables = Vec::from_iter(self.tables.iter().enumerate().map(raw));
+        if tables != self.described.0 {
+            self.described = (tables.clone(), self.runtime.buffer_from(&tables, &self.placement)?);
+        }
+        Ok(Store {
+            tables: address(&self.described.1),
+            slots: address(&self.slots),
+            slot_tags: address(&self.slot_tags),
             first_tag: self.first_tag,
-            table_count: self.tables.len() as u32,
-            slot_stride,
-        })?;
-        self.first_tag += 2 * transactions as u64;
-        (self.epochs, self.is_interrupted) = (self.epochs + 1, false);
-        Ok(result)
+            counters: address(&self.counters),
+            counter_starts: address(&self.counter_starts),
+            table_count: tables.len() as u32,
+            slot_stride: self.slot_stride() as u32,
+            counter_sets: self.counter_starts.len() as u64 - 1,
+            ..Store::default()
+        })
     }
 
-    fn make_room(&mut self, slots: usize, stride: usize) -> Result<()> {
+    fn slot_stride(&self) -> usize {
+        self.tables.iter().map(|table| table.stride).max().unwrap_or(0)
+    }
+
+    /// Gives its store with room for so many slots. What is written there counts only once the epoch has ended.
+    pub(super) fn begin_epoch(&mut self, slots: u64) -> Result<Store> {
         // Like epochs differ a little, and should not each grow it.
-        let room = slots + slots / 8;
+        let (slots, room, stride) = (slots as usize, (slots + slots / 8) as usize, self.slot_stride());
         if self.slots.len() < slots * stride {
             self.slots = self.runtime.buffer(0, &self.placement)?;
             self.slots = self.runtime.buffer(room * stride, &self.placement)?;
@@ -183,16 +270,34 @@ impl Database {
         if self.slot_tags.len() < slots {
             self.slot_tags = self.runtime.buffer_from(&vec![0; room], &self.placement)?;
         }
-        Ok(())
+        self.store().inspect(|_| self.is_interrupted = true)
+    }
+
+    pub(super) fn end_epoch(&mut self, operations: usize) {
+        (self.first_tag, self.epochs, self.is_interrupted) =
+            (tag_of(self.first_tag, operations), self.epochs + 1, false);
+    }
+
+    /// For an epoch that has taken back all of its tags.
+    pub(super) fn abandon_epoch(&mut self) {
+        self.is_interrupted = false;
     }
 
     /// The next epoch takes the serial numbers of one that failed, and must not find its tags.
     fn forget_unfinished_tags(&mut self) -> Result<()> {
-        for buffer in self.tables.iter_mut().map(|(.., tags)| tags).chain([&mut self.slot_tags]) {
+        for buffer in self.tables.iter_mut().map(|table| &mut table.tags).chain([&mut self.slot_tags]) {
             let mut tags = buffer.to_vec()?;
             tags.iter_mut().filter(|tag| **tag >= self.first_tag).for_each(|tag| *tag = 0);
             buffer.write(0, &tags[..])?;
         }
+        self.is_interrupted = false;
         Ok(())
     }
+}
+
+fn in_order<R>(records: &[(u64, R)]) -> Result<Vec<&(u64, R)>> {
+    let mut sorted = Vec::from_iter(records);
+    sorted.sort_unstable_by_key(|entry| entry.0);
+    let repeat = sorted.windows(2).find(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].0);
+    repeat.map_or(Ok(sorted), |key| Err(Error::Invalid(format!("two records have the key {key}"))))
 }

@@ -13,7 +13,7 @@ use crate::{Chunk, Column, Relation, Value};
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
     pub(super) database: u64,
-    pub(super) table: usize,
+    pub(super) table: u32,
     pub(super) record: u64,
     pub(super) is_write: bool,
 }
@@ -39,12 +39,14 @@ pub struct Executed<O> {
     pub commits: Buffer<u8>,
     /// What each gave. That of one that aborted is unspecified.
     pub outputs: Buffer<O>,
+    /// For each that aborted, what it gave [`Transaction::abort`](crate::Transaction::abort), or else 0.
+    pub reasons: Buffer<u8>,
 }
 
 impl<A: Value> Epoch<A> {
     /// From each transaction's arguments, and its operations in program order. It is in pageable memory.
     ///
-    /// It is an error if a record is outside its table.
+    /// It is an error if a record is outside its table, or if that has keys.
     pub fn new<Operations: IntoIterator<Item = Operation>>(
         database: &Database,
         transactions: impl IntoIterator<Item = (A, Operations)>,

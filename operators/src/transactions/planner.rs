@@ -4,14 +4,14 @@ use std::borrow::Borrow;
 use std::time::{Duration, Instant};
 
 use crosslane_runtime::memory::{Location, Placement};
-use crosslane_runtime::schedule::{Devices, Execution, Report};
+use crosslane_runtime::schedule::{Devices, Execution, Outcome, Report};
 use crosslane_runtime::{Result, Runtime, require};
 
-use super::{Database, Epoch, PLAN};
-use crate::{PlanVersions, Tuning, Value, VersionPlan};
+use super::executor::Executor;
+use super::{Epoch, PLAN};
+use crate::{PlanVersions, Relation, Tuning, Value, VersionPlan};
 
 pub(super) struct Planner<'a> {
-    records: u64,
     /// The GPU that executes, if one does.
     gpu: Option<usize>,
     runtime: &'a Runtime,
@@ -37,39 +37,50 @@ impl<E: Borrow<Epoch<A>>, A> Planned<E, A> {
         Ok(epoch)
     }
 
-    /// All of the planner's phases count as one, with the copy.
+    /// Its time includes that of the copy.
     pub(super) fn add_to(&self, report: &mut Report) {
-        report.add_phase(PLAN, self.time, self.report.rows_by_processor());
-        if report.devices != self.report.devices {
-            report.devices = Devices::CpuAndGpu;
-        }
-        report.peak_gpu_bytes = report.peak_gpu_bytes.max(self.report.peak_gpu_bytes);
-        report.fallback.clone_from(&self.report.fallback);
-        report.transfers.clone_from(&self.report.transfers);
+        add_planning(report, &self.report, self.time);
     }
 }
 
+/// All of the planner's phases count as one.
+pub(super) fn add_planning(report: &mut Report, planning: &Report, time: Duration) {
+    report.add_phase(PLAN, time, planning.rows_by_processor());
+    if report.devices != planning.devices {
+        report.devices = Devices::CpuAndGpu;
+    }
+    report.peak_gpu_bytes = report.peak_gpu_bytes.max(planning.peak_gpu_bytes);
+    report.fallback.clone_from(&planning.fallback);
+    report.transfers.clone_from(&planning.transfers);
+}
+
 impl<'a> Planner<'a> {
-    pub(super) fn new(
-        database: &Database,
-        gpu: Option<usize>,
-        runtime: &'a Runtime,
-        execution: Execution,
-        tuning: &'a Tuning,
-    ) -> Self {
+    pub(super) fn new(executor: &Executor<'a>, execution: Execution) -> Self {
         let execution =
             if execution.devices() == Devices::CpuAndGpu { execution.phase(PLAN, Devices::Gpu) } else { execution };
-        Self { records: database.records(), gpu, runtime, execution, tuning }
+        Self { gpu: executor.gpu(), runtime: executor.runtime, execution, tuning: &executor.settings.tuning }
+    }
+
+    /// Of operations on a database of so many records.
+    pub(super) fn versions(
+        &self,
+        operations: &Relation<u32>,
+        records: u64,
+        near: Placement,
+    ) -> Result<Outcome<VersionPlan>> {
+        let planner = PlanVersions::new(operations, records).result_memory(near).tuning(self.tuning.clone());
+        Ok(planner.run(self.runtime, &self.execution)?.map(|mut plans| plans.remove(0)))
     }
 
     /// Calls `execute` on this thread with each epoch in turn, until there is an error.
     pub(super) fn plan_each<A: Value, E: Borrow<Epoch<A>> + Send>(
         &self,
         epochs: impl IntoIterator<Item = E, IntoIter: Send>,
+        records: u64,
         is_ahead: bool,
         mut execute: impl FnMut(Planned<E, A>) -> Result<()>,
     ) -> Result<()> {
-        let mut plans = epochs.into_iter().map(|epoch| self.plan(epoch));
+        let mut plans = epochs.into_iter().map(|epoch| self.plan(epoch, records));
         if !is_ahead || plans.size_hint().1 == Some(1) {
             return plans.try_for_each(|planned| execute(planned?));
         }
@@ -80,7 +91,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn plan<A: Value, E: Borrow<Epoch<A>>>(&self, given: E) -> Result<Planned<E, A>> {
+    fn plan<A: Value, E: Borrow<Epoch<A>>>(&self, given: E, records: u64) -> Result<Planned<E, A>> {
         let (start, epoch) = (Instant::now(), given.borrow());
         let (from, plans_on_cpus) = (epoch.starts.view(), self.execution.devices() == Devices::Cpu);
         let (is_near, near) = match self.gpu {
@@ -90,16 +101,7 @@ impl<'a> Planner<'a> {
         };
         let copy = (!is_near).then(|| epoch.copy_to(self.runtime, &near)).transpose()?;
         let input = copy.as_ref().filter(|_| plans_on_cpus == self.gpu.is_none()).unwrap_or(epoch);
-        let planner =
-            PlanVersions::new(&input.operations, self.records).result_memory(near).tuning(self.tuning.clone());
-        let mut planned = planner.run(self.runtime, &self.execution)?;
-        Ok(Planned {
-            epoch_id: epoch.id,
-            given,
-            copy,
-            plan: planned.value.remove(0),
-            report: planned.report,
-            time: start.elapsed(),
-        })
+        let Outcome { value: plan, report, .. } = self.versions(&input.operations, records, near)?;
+        Ok(Planned { epoch_id: epoch.id, given, copy, plan, report, time: start.elapsed() })
     }
 }

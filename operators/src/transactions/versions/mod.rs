@@ -39,6 +39,10 @@ impl Version {
         self.0.try_into().ok()
     }
 
+    pub(super) fn of_slot(slot: usize) -> Self {
+        Self(slot as i32)
+    }
+
     fn after_slots(self, slots: u32) -> Self {
         Self(self.0 + if self.0 < 0 { 0 } else { slots as i32 })
     }

@@ -1,6 +1,9 @@
 //! Epochs of transactions against running them one after another.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod faults;
+mod procedures;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
