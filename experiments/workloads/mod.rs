@@ -3,6 +3,7 @@
 mod aggregate_reference;
 mod bandwidth;
 mod by_key;
+mod epochs;
 mod join;
 mod join_call;
 mod join_reference;
@@ -18,9 +19,9 @@ mod sort;
 pub(crate) mod sql;
 mod totals;
 mod touch;
+mod tpcc;
 mod tpch;
 mod ycsb;
-mod ycsb_transactions;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -108,6 +109,7 @@ const BUILT_IN: &[Operator] = &[
     by_key::SCAN,
     plan_versions::OPERATOR,
     ycsb::OPERATOR,
+    tpcc::OPERATOR,
     sql::OPERATOR,
     bandwidth::OPERATOR,
     latency::OPERATOR,

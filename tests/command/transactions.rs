@@ -1,11 +1,15 @@
-//! Version plans and YCSB, through the command.
+//! Version plans, YCSB and TPC-C, through the command.
 
 use crate::common::*;
 
-fn ycsb_equals_serial_execution(devices: &str) {
-    // Compute Sanitizer and the emulated GPUs make a chain of transactions very slow.
+/// For an epoch. Compute Sanitizer and the emulated GPUs make a chain of transactions very slow.
+fn transactions() -> u64 {
     let is_slow = ["CROSSLANE_SANITIZED", "CROSSLANE_EMULATED"].iter().any(|name| std::env::var_os(name).is_some());
-    let transactions = if is_slow { 200 } else { 4000 };
+    if is_slow { 200 } else { 4000 }
+}
+
+fn ycsb_equals_serial_execution(devices: &str) {
+    let transactions = transactions();
     let project = experiment(
         "operator = 'ycsb'\nrecords = 3000\nepochs = 3
          [experiment.sweep]
@@ -27,9 +31,52 @@ fn ycsb_equals_serial_execution(devices: &str) {
     assert_eq!(records[0]["devices"], devices);
 }
 
+fn split_fields_equal_serial_execution(devices: &str) {
+    let keys = format!("operator = 'ycsb'\ndevices = '{devices}'\ntransactions = {}", transactions());
+    let sweep = "sweep = { workload = ['A', 'F'], cases = [{ records = 3000, theta = 0.99 }, { records = 1 }] }";
+    assert_eq!(experiment(&format!("{keys}\nepochs = 2\nsplit_fields = true\n{sweep}")).run(&[]).verified().len(), 4);
+}
+
+fn tpcc_equals_serial_execution(devices: &str, cases: &str) {
+    let keys = format!("operator = 'tpcc'\ndevices = '{devices}'\ntransactions = {}\nepochs = 3", transactions());
+    for record in experiment(&format!("{keys}\nsweep.cases = {cases}")).run(&[]).verified() {
+        let (result, all) = (&record["result"], 3 * transactions());
+        assert_eq!(record["devices"], devices);
+        assert_eq!(
+            (&result["transactions"], &result["epochs"], &result["deferred"]),
+            (&all.into(), &3.into(), &0.into())
+        );
+        assert!(result["rolled_back"].as_u64().unwrap() < all / 50, "{result}");
+        for name in ["", "declare_", "index_", "plan_", "execute_", "serial_"] {
+            assert!(result[format!("{name}transactions_per_second")].as_f64() > Some(0.0), "{name}");
+        }
+    }
+}
+
 #[test]
 fn ycsb_on_cpus() {
     ycsb_equals_serial_execution("cpu");
+    split_fields_equal_serial_execution("cpu");
+}
+
+#[test]
+fn tpcc_on_cpus() {
+    tpcc_equals_serial_execution("cpu", "[{ warehouses = 2 }, { mix = 'new-order-payment' }]");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tpcc_with_a_gpu() {
+    tpcc_equals_serial_execution("gpu", "[{ warehouses = 2, input = { memory = 'pinned' } }]");
+    tpcc_equals_serial_execution("cpu+gpu", "[{ warehouses = 1 }]");
+}
+
+#[test]
+fn tpcc_grows_its_tables_and_retries_deliveries_of_its_own_epochs_orders() {
+    let keys = "operator = 'tpcc'\ndevices = 'cpu'\ntransactions = '70k'\nepochs = 1\nwarmup = 0";
+    let record = &experiment(keys).run(&["--set=repetitions=1"]).verified()[0];
+    assert!(record["result"]["deferred"].as_u64() > Some(0) && record["result"]["epochs"] == 2, "{record}");
+    assert!((250..380).contains(&record["result"]["rolled_back"].as_u64().unwrap()), "{record}");
 }
 
 #[test]
@@ -37,6 +84,7 @@ fn ycsb_on_cpus() {
 fn ycsb_with_a_gpu() {
     ycsb_equals_serial_execution("gpu");
     ycsb_equals_serial_execution("cpu+gpu");
+    split_fields_equal_serial_execution("gpu");
 }
 
 #[test]
@@ -64,6 +112,8 @@ fn operations_from_a_file_are_planned_or_refused() {
 
 #[test]
 fn a_table_beyond_memory_is_skipped() {
-    let ran = experiment("operator = 'ycsb'\nrecords = '4000M'").run(&[]);
-    assert!(ran.records()[0]["reason"].as_str().unwrap().contains("out of pageable memory"), "{}", ran.stdout);
+    for keys in ["operator = 'ycsb'\nrecords = '4000M'", "operator = 'tpcc'\nepochs = '1M'"] {
+        let ran = experiment(keys).run(&[]);
+        assert!(ran.records()[0]["reason"].as_str().unwrap().contains("out of pageable memory"), "{}", ran.stdout);
+    }
 }

@@ -1,24 +1,26 @@
 //! `operator = "ycsb"`: epochs of YCSB transactions, planned and executed.
 
+mod transactions;
+
 use std::time::Instant;
 
-use crosslane_operators::{Database, Epoch, Table};
-use crosslane_runtime::memory::{Buffer, Memory, Placement};
-use crosslane_runtime::schedule::Devices;
+use crosslane_operators::{Database, Epoch, Operation, Table};
+use crosslane_runtime::memory::{Buffer, Memory};
 use crosslane_runtime::{Error, Runtime};
 use rayon::prelude::*;
 
-use super::ycsb_transactions::*;
+use self::transactions::*;
+use super::epochs::{Epochs, PHASES, count};
 use super::{Operator, Workload};
 use crate::config::{Common, Keys, PlacementKeys};
-use crate::data::{Footprint, input_placement, zipf_keys};
+use crate::data::{Footprint, zipf_keys};
 use crate::failure::Result;
 use crate::measure::{Bench, Seconds};
 
 const KEYS: &[&str] =
-    &["workload", "theta", "records", "transactions", "epochs", "seed", "plan_ahead", "table", "input"];
+    &["workload", "theta", "records", "transactions", "epochs", "seed", "plan_ahead", "split_fields", "table", "input"];
 
-pub(super) const OPERATOR: Operator = Operator::new("ycsb", KEYS, parse).phases(&["plan", "execute"]);
+pub(super) const OPERATOR: Operator = Operator::new("ycsb", KEYS, parse).phases(PHASES);
 
 const MIXES: &[(&str, Mix)] = &[
     ("A", Mix { write_percent: 50, writes_read_first: false }),
@@ -31,20 +33,48 @@ struct Ycsb {
     mix: Mix,
     theta: f64,
     records: u64,
-    /// In each epoch.
-    transactions: u64,
-    /// In each sample.
-    epochs: u64,
-    seed: u64,
+    epochs: Epochs,
     plans_ahead: bool,
-    table: PlacementKeys,
-    /// Of the transactions.
-    input: PlacementKeys,
+    splits_fields: bool,
+}
+
+/// The table, by what has versions.
+#[derive(Clone, Copy)]
+enum Layout {
+    Records(Table<Record>),
+    Fields(Table<Field>),
+}
+
+impl Layout {
+    fn operations(self, &(arguments, records): &Request) -> Vec<Operation> {
+        fn declare<R>(table: Table<R>, number: u64, is_write: bool) -> Operation {
+            if is_write { table.write(number) } else { table.read(number) }
+        }
+        match self {
+            Self::Records(table) => {
+                (0..OPERATIONS).map(|at| declare(table, records[at].into(), arguments.writes(at))).collect()
+            }
+            Self::Fields(table) => {
+                let number =
+                    |access: FieldAccess| u64::from(records[access.operation]) * FIELDS as u64 + access.field as u64;
+                arguments.field_accesses().map(|access| declare(table, number(access), access.is_write)).collect()
+            }
+        }
+    }
+
+    fn to_vec(self, database: &Database) -> Result<Vec<Record>> {
+        Ok(match self {
+            Self::Records(table) => database.to_vec(table)?,
+            Self::Fields(table) => {
+                database.to_vec(table)?.as_chunks::<FIELDS>().0.iter().map(|&it| bytemuck::cast(it)).collect()
+            }
+        })
+    }
 }
 
 struct Loaded {
     database: Database,
-    table: Table<Record>,
+    table: Layout,
     epochs: Vec<Epoch<Arguments>>,
     /// The same records and transactions, for serial execution.
     serial: Buffer<Record>,
@@ -56,24 +86,19 @@ fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     if !(0.0..=100.0).contains(&theta) {
         return Err(keys.error("theta", "must be from 0 to 100"));
     }
-    let count = |key, usual, most| match keys.positive(key)?.unwrap_or(usual) {
-        count if count > most => Err(keys.error(key, format!("must be at most {most}"))),
-        count => Ok(count),
-    };
-    let [_, executing] = common.execution.split(["plan", "execute"])?;
-    let usual =
-        if executing.devices() == Devices::Gpu { Placement::device(common.first_gpu) } else { Placement::pageable() };
-    let table = PlacementKeys::parse_table(keys, "table", common)?.unwrap_or(usual.into());
+    let splits_fields = keys.get("split_fields")?.unwrap_or(false);
     Ok(Box::new(Ycsb {
         mix: keys.choice("workload", MIXES)?.unwrap_or(MIXES[0].1),
         theta,
-        records: count("records", 1_000_000, u32::MAX.into())?,
-        transactions: count("transactions", 100_000, 200_000_000)?,
-        epochs: count("epochs", 10, 1_000_000)?,
-        seed: keys.get("seed")?.unwrap_or(1),
+        records: count(
+            keys,
+            "records",
+            1_000_000,
+            u64::from(u32::MAX) / if splits_fields { FIELDS as u64 } else { 1 },
+        )?,
+        epochs: Epochs::parse(keys, common)?,
         plans_ahead: keys.get("plan_ahead")?.unwrap_or(true),
-        input: input_placement(keys, common)?.unwrap_or(table.clone()),
-        table,
+        splits_fields,
     }))
 }
 
@@ -85,7 +110,7 @@ impl Workload for Ycsb {
     fn run(&self, bench: &mut Bench) -> Result<()> {
         let (runtime, common) = (bench.runtime, bench.common);
         let Loaded { mut database, table, epochs, mut serial, requests } = bench.load_alone(|| self.load(runtime))?;
-        let execute = executor().plan_ahead(self.plans_ahead).tuning(common.tuning.clone());
+        let execute = executor(self.splits_fields).plan_ahead(self.plans_ahead).tuning(common.tuning.clone());
         let executed = bench.time(&[], || {
             let mut all = Vec::new();
             let keep = |executed| {
@@ -95,28 +120,24 @@ impl Workload for Ycsb {
             Ok(execute.epochs(&mut database, &epochs, runtime, &common.execution, keep)?.map(|()| all))
         })?;
 
-        let rate = |seconds: f64| (requests.len() as f64 / seconds).round();
-        let chains =
-            requests.par_chunks(self.transactions as usize).map(|epoch| longest_chain(self.records as usize, epoch));
-        bench.measurement.input_rows = requests.len() as u64;
-        bench.record("transactions", requests.len());
-        bench.record("transactions_per_second", rate(bench.measurement.seconds.median));
-        bench.record("chained_transactions", chains.map(u64::from).sum::<u64>());
-        for phase in bench.measurement.phases.clone() {
-            bench.record(&format!("{}_transactions_per_second", phase.name), rate(phase.seconds));
-        }
+        let chain = |epoch| longest_chain(self.records as usize, epoch);
+        self.epochs.record_rates(bench);
+        bench.record(
+            "chained_transactions",
+            requests.par_chunks(self.epochs.transactions as usize).map(chain).map(u64::from).sum::<u64>(),
+        );
         let mut times = Vec::new();
         bench.verify(|| {
             // The database has been through every run, so the reference goes through as many.
             let mut expected = Vec::new();
-            for _ in 0..database.epochs() / self.epochs {
+            for _ in 0..database.epochs() / self.epochs.count {
                 let start = Instant::now();
                 expected = run_serially(serial.as_mut_slice()?, &requests);
                 times.push(start.elapsed().as_secs_f64());
             }
             let found = executed.iter().map(|epoch| epoch.to_vec()).collect::<Result<Vec<_>, _>>()?.concat();
             let transaction = first_difference(&found, &expected);
-            let record = first_difference(&database.to_vec(table)?, serial.as_slice()?);
+            let record = first_difference(&table.to_vec(&database)?, serial.as_slice()?);
             Ok(match (transaction, record) {
                 (Some(transaction), _) => {
                     Err(format!("transaction {transaction} read other values than it does serially"))
@@ -126,7 +147,7 @@ impl Workload for Ycsb {
             })
         })?;
         if !times.is_empty() {
-            bench.record("serial_transactions_per_second", rate(Seconds::of(times).median));
+            bench.record("serial_transactions_per_second", self.epochs.rate(Seconds::of(times).median));
         }
         Ok(())
     }
@@ -135,34 +156,35 @@ impl Workload for Ycsb {
 impl Ycsb {
     /// The reference's records with a copy to compare, the transactions, and the two versions.
     fn memory(&self) -> Footprint {
-        let (twice, requests) = (2 * self.records * size_of::<Record>() as u64, 256 * self.transactions * self.epochs);
-        Footprint::default().and(twice + requests, Memory::Pageable).and(twice, self.table.memory())
+        let twice = 2 * self.records * size_of::<Record>() as u64;
+        let requests = self.epochs.total() * if self.splits_fields { 1024 } else { 256 };
+        Footprint::default().and(twice + requests, Memory::Pageable).and(twice, self.epochs.table.memory())
     }
 
     fn load(&self, runtime: &Runtime) -> Result<Loaded> {
-        let (placement, transactions) = (self.table.resolve(runtime), self.transactions * self.epochs);
-        let mut database = Database::new(runtime, &placement)?;
+        let Epochs { transactions, seed, ref table, ref input, .. } = self.epochs;
+        let mut database = Database::new(runtime, &table.resolve(runtime))?;
         let (needed, free) = (self.memory().host, runtime.free_host_memory());
         if needed > free {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free).into());
         }
         let mut serial = runtime.buffer(self.records as usize, &PlacementKeys::default().resolve(runtime))?;
         let records = serial.as_mut_slice()?.par_iter_mut().enumerate();
-        records.for_each(|(number, record)| *record = initial_record(self.seed, number as u64));
-        let table = database.add_table(serial.as_slice()?)?;
+        records.for_each(|(number, record)| *record = initial_record(seed, number as u64));
+        let table = match self.splits_fields {
+            true => Layout::Fields(database.add_table(bytemuck::cast_slice(serial.as_slice()?))?),
+            false => Layout::Records(database.add_table(serial.as_slice()?)?),
+        };
 
-        let keys = zipf_keys(transactions * OPERATIONS as u64, self.records, self.theta, self.seed);
+        let keys = zipf_keys(self.epochs.total() * OPERATIONS as u64, self.records, self.theta, seed);
         let requests = keys.as_chunks().0.par_iter().enumerate();
         let requests: Vec<Request> =
-            requests.map(|(number, &records)| (Arguments::new(self.mix, self.seed, number as u64), records)).collect();
-        let declare = |&(arguments, records): &Request| {
-            let declare = move |operation| if arguments.writes(operation) { Table::write } else { Table::read };
-            (arguments, (0..OPERATIONS).map(move |operation| declare(operation)(&table, records[operation].into())))
-        };
+            requests.map(|(number, &records)| (Arguments::new(self.mix, seed, number as u64), records)).collect();
+        let declare = |request: &Request| (request.0, table.operations(request));
         let epoch = |requests: &[Request]| {
-            Epoch::new(&database, requests.iter().map(declare))?.copy_to(runtime, &self.input.resolve(runtime))
+            Epoch::new(&database, requests.iter().map(declare))?.copy_to(runtime, &input.resolve(runtime))
         };
-        let epochs = requests.par_chunks(self.transactions as usize).map(epoch).collect::<Result<_, _>>()?;
+        let epochs = requests.par_chunks(transactions as usize).map(epoch).collect::<Result<_, _>>()?;
         Ok(Loaded { database, table, epochs, serial, requests })
     }
 }
