@@ -25,7 +25,7 @@ pub(crate) struct Choice {
     shard: Option<(usize, usize)>,
 }
 
-fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
+pub(crate) fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
     let numbers =
         text.split_once('/').and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
     numbers.filter(|(index, count)| (1..=*count).contains(index)).ok_or("expected I/N, with I from 1 to N")

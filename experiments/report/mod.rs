@@ -37,7 +37,8 @@ pub(crate) fn report(folder: &Path) -> Result<()> {
 
 /// The HTML of the report on a folder of results.
 pub fn page(folder: &Path, title: &str) -> Result<String> {
-    let (stored, timelines) = (Stored::read(folder)?, Stored::timelines(folder)?);
+    let stored = Stored::read(folder)?;
+    let timelines = stored.timelines()?;
     let sections = experiments(&stored.records).into_iter().map(|experiment| experiment.section(&timelines));
     let sections = sections
         .collect::<figure::Result<Vec<_>>>()

@@ -5,6 +5,7 @@ mod folder;
 mod inputs;
 mod journal;
 mod record;
+mod shards;
 mod stored;
 mod trace;
 mod written;

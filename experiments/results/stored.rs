@@ -1,10 +1,11 @@
 //! Reads a folder of results, which a run may still be adding to.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::shards::{self, Shard};
 use super::{PROVENANCE, RESULTS, Record, SCHEMA, TIMELINES, journal};
 use crate::failure::{Failure, Result};
 use crate::measure::Span;
@@ -22,20 +23,33 @@ pub(crate) struct Stored {
     pub(crate) records: Vec<Record>,
     /// Null where there is none, as beside lines that were saved from `--json`.
     pub(crate) provenance: Value,
+    /// The folders of its shards.
+    folders: Vec<PathBuf>,
+    /// For each record, its place in its shard's folder, and that shard.
+    origins: Vec<(usize, usize)>,
 }
 
 impl Stored {
+    /// The folder may instead hold those of a sweep's shards, whose points then come in the sweep's order.
     pub(crate) fn read(folder: &Path) -> Result<Self> {
-        let records = checked(journal::read(&folder.join(RESULTS))?.0, folder)?;
-        if records.is_empty() {
+        let (shards, mut all) = (shards::within(folder)?, BTreeMap::new());
+        for (shard, Shard { folder, .. }) in shards.iter().enumerate() {
+            let records = checked(journal::read(&folder.join(RESULTS))?.0, folder)?;
+            all.extend(records.into_iter().enumerate().map(|(place, record)| ((place, shard), record)));
+        }
+        if all.is_empty() {
             return Err(Failure::BadInput(format!("{} holds no results", folder.display())));
         }
-        Ok(Self { records, provenance: provenance(folder)? })
+        let ((origins, records), provenance) = (all.into_iter().unzip(), shards::provenance(&shards));
+        Ok(Self { records, provenance, folders: shards.into_iter().map(|shard| shard.folder).collect(), origins })
     }
 
-    pub(crate) fn timelines(folder: &Path) -> Result<Timelines> {
-        let path = folder.join(TIMELINES);
-        Ok(by_point(if path.exists() { journal::read(&path)?.0 } else { Vec::new() }))
+    pub(crate) fn timelines(&self) -> Result<Timelines> {
+        let read = |path: PathBuf| Ok(by_point(if path.exists() { journal::read(&path)?.0 } else { Vec::new() }));
+        let mut of_shards =
+            self.folders.iter().map(|folder| read(folder.join(TIMELINES))).collect::<Result<Vec<_>>>()?;
+        let origins = self.origins.iter().enumerate();
+        Ok(origins.filter_map(|(index, (place, shard))| Some((index, of_shards[*shard].remove(place)?))).collect())
     }
 
     /// Whether `--set` gave a key, which then is no axis.

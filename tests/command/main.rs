@@ -15,6 +15,7 @@ mod overwriting;
 mod parts;
 mod run;
 mod seeing;
+mod shards;
 mod sql;
 mod stored;
 mod sums;
