@@ -100,7 +100,7 @@ impl Engine {
         let mut state = shared.write();
         let catalog_options = state.config_options().catalog.clone();
         // The baseline is the reference of `verify` too, so it must treat nulls rightly.
-        let mut builder = nulls::add_rules(&state).with_session_id(state.session_id().to_owned());
+        let mut builder = nulls::add_rules_for_nulls(&state).with_session_id(state.session_id().to_owned());
         if self.mode != Mode::DataFusion {
             let mut rules = state.physical_optimizers().to_vec();
             rules.push(Arc::new(RunNatively(self.clone())));

@@ -10,6 +10,7 @@
 
 mod ambiguity;
 mod catalog;
+pub mod distributed;
 mod engine;
 mod exact;
 mod failure;

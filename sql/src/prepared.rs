@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use crosslane_operators::query::Query;
-use crosslane_runtime::schedule::{Devices, Outcome, Report};
+use crosslane_runtime::schedule::Outcome;
 use crosslane_runtime::{Error, Result};
 use datafusion::common::Location;
 use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, LogicalPlan, Statement};
@@ -159,9 +159,7 @@ impl Prepared {
         };
         let schema = self.spellings.restore(&plan.schema());
         let batches = collect_partitioned(plan, state.task_ctx()).await?.concat();
-        let report = std::mem::take(&mut *reports.0.lock().expect("no holder panics")).into_iter().reduce(combine);
-        let report = report.unwrap_or_else(without_fragments);
-        Ok(Outcome::new(Rows { schema, data: Data::Batches(batches) }, report))
+        Ok(Outcome::new(Rows { schema, data: Data::Batches(batches) }, reports.take()))
     }
 }
 
@@ -172,23 +170,4 @@ fn explain(plan: &Plan, depth: usize) -> Result<String> {
     };
     let lines = own.lines().map(|line| Ok(format!("{}{line}\n", "    ".repeat(depth))));
     lines.chain(plan.children().into_iter().map(|input| explain(input, depth + 1))).collect()
-}
-
-fn without_fragments() -> Report {
-    let mut report = Report::default();
-    report.devices = Devices::Cpu;
-    report
-}
-
-/// One report for two fragments.
-fn combine(mut all: Report, next: Report) -> Report {
-    all.devices = if all.devices == next.devices { all.devices } else { Devices::CpuAndGpu };
-    all.fallback = all.fallback.or(next.fallback);
-    all.peak_gpu_bytes = all.peak_gpu_bytes.max(next.peak_gpu_bytes);
-    all.link_bytes += next.link_bytes;
-    all.decisions.extend(next.decisions);
-    all.transfers
-        .extend(Vec::from_iter(next.transfers.into_iter().filter(|transfer| !all.transfers.contains(transfer))));
-    next.phases.into_iter().for_each(|phase| all.add_phase(phase.name, phase.time, phase.rows));
-    all
 }

@@ -9,6 +9,7 @@ use crosslane_operators::query::{Function, Table};
 use crosslane_runtime::schedule::{Cancel, Outcome};
 use crosslane_runtime::{Result, require};
 use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::catalog::Catalog;
@@ -43,6 +44,7 @@ pub struct Session {
     pub(crate) catalog: Catalog,
     pub(crate) cancel: Cancel,
     folder: PathBuf,
+    is_distributed: bool,
 }
 
 impl Session {
@@ -56,7 +58,15 @@ impl Session {
         (options.parse_float_as_decimal, options.collect_spans) = (true, true);
         let context = SessionContext::new_with_config(config);
         engine.install_first(&context);
-        Self { engine, catalog: Catalog::new(&context), context, cancel: Cancel::default(), folder: PathBuf::new() }
+        let (catalog, (cancel, folder)) = (Catalog::new(&context), Default::default());
+        Self { engine, catalog, context, cancel, folder, is_distributed: false }
+    }
+
+    /// Lets `adapt` give it a query planner that sends plans to other machines, with the settings that those need.
+    pub fn distribute<E>(self, adapt: impl FnOnce(SessionState) -> Result<SessionState, E>) -> Result<Self, E> {
+        let adapted = adapt(self.context.state())?;
+        *self.context.state_ref().write() = adapted;
+        Ok(Self { is_distributed: true, ..self })
     }
 
     /// Sets the folder that `FROM 'file.parquet'` is relative to, in place of the current one.
@@ -157,7 +167,7 @@ impl Session {
         for name in census.tables.iter().filter(|_| census.has_wildcard) {
             let Some(table) = self.catalog.table(name).await else { continue };
             let columns = table.schema().fields().len();
-            if census.is_plain && columns >= FEWEST_BUNDLED {
+            if census.is_plain && !self.is_distributed && columns >= FEWEST_BUNDLED {
                 let bundled = Arc::new(BundledTable::new(table, statement.names()));
                 return self.catalog.add(name, bundled, Spellings::default()).map_err(of_running);
             }

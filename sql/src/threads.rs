@@ -15,7 +15,7 @@ pub(crate) fn wait<T: Send + 'static>(
 ) -> Result<T> {
     const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
     static THREADS: LazyLock<std::io::Result<tokio::runtime::Runtime>> = LazyLock::new(|| {
-        tokio::runtime::Builder::new_multi_thread().thread_name("sql").thread_stack_size(128 << 20).build()
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("sql").thread_stack_size(128 << 20).build()
     });
     let threads = THREADS.as_ref().map_err(|error| Error::Evaluation(format!("cannot start threads: {error}")))?;
     let (running, ended) = channel::<()>();

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
+use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, WindowFunctionDefinition, lit,
+    AggregateUDF, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, WindowFunctionDefinition, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -21,6 +22,21 @@ pub(crate) use self::sum::Widened;
 
 #[derive(Debug)]
 pub(crate) struct ExactArithmetic;
+
+/// The functions that stand for `+`, `-` and `*` in a session's plans, and fail where those would wrap.
+pub fn exact_operators() -> [ScalarUDF; 3] {
+    [Operator::Plus, Operator::Minus, Operator::Multiply].map(|operator| Checked::new(operator).into())
+}
+
+/// The same for `sum`, in the form for a plan whose stages either engine may run. Its partial sums have at most 38 digits.
+pub fn exact_sum() -> AggregateUDF {
+    Widened { stock: AggregateUDF::clone(&sum_udaf()), shares_states: true }.into()
+}
+
+/// Whether a function is that sum, in any form.
+pub fn is_exact_sum(function: &AggregateUDF) -> bool {
+    function.inner().is::<Widened>()
+}
 
 impl AnalyzerRule for ExactArithmetic {
     fn name(&self) -> &str {

@@ -18,7 +18,11 @@ use crate::failure::to_datafusion;
 use crate::types::cast;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Widened(pub(crate) AggregateUDF);
+pub(crate) struct Widened {
+    pub(crate) stock: AggregateUDF,
+    /// Whether partial sums must fit 128 bits, so that Crosslane can compute and merge them too.
+    pub(super) shares_states: bool,
+}
 
 /// An accumulator whose values are cast on their way in, and whose result on its way out.
 #[derive(Debug)]
@@ -26,12 +30,14 @@ struct Casting<A: ?Sized> {
     name: String,
     wide: DataType,
     result: DataType,
+    /// Whether its states are cast as its result is.
+    has_narrow_states: bool,
     inner: Box<A>,
 }
 
 impl Widened {
     pub(super) fn of(function: &AggregateUDF) -> Option<Self> {
-        function.inner().is::<Sum>().then(|| Self(function.clone()))
+        function.inner().is::<Sum>().then(|| Self { stock: function.clone(), shares_states: false })
     }
 
     /// The argument and the result in their wide types, if they need them.
@@ -44,7 +50,11 @@ impl Widened {
             _ => return Ok(None),
         };
         let retyped = |field: &FieldRef, to| Arc::new(field.as_ref().clone().with_data_type(to));
-        Ok(Some(([retyped(argument, wide.clone())], retyped(result, self.0.return_type(&[wide])?))))
+        Ok(Some(([retyped(argument, wide.clone())], retyped(result, self.stock.return_type(&[wide])?))))
+    }
+
+    fn has_narrow_states(&self, wide: &DataType, is_distinct: bool) -> bool {
+        self.shares_states && !is_distinct && matches!(wide, Decimal256(..))
     }
 
     fn create<A: ?Sized>(
@@ -58,54 +68,55 @@ impl Widened {
         };
         let (name, wide, result) =
             (arguments.name.to_owned(), fields[0].data_type().clone(), arguments.return_type().clone());
+        let has_narrow_states = self.has_narrow_states(&wide, arguments.is_distinct);
         let inner = create(AccumulatorArgs { expr_fields: &fields, return_field, ..arguments })?;
-        Ok(wrap(Casting { name, wide, result, inner }))
+        Ok(wrap(Casting { name, wide, result, has_narrow_states, inner }))
     }
 }
 
 impl AggregateUDFImpl for Widened {
     fn name(&self) -> &str {
-        self.0.name()
+        self.stock.name()
     }
 
     fn signature(&self) -> &Signature {
-        self.0.signature()
+        self.stock.signature()
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
+        self.stock.return_type(types)
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         match self.widen(&arguments.input_fields[0], &arguments.return_field)? {
-            Some((fields, return_field)) => {
-                self.0.state_fields(StateFieldsArgs { input_fields: &fields, return_field, ..arguments })
+            Some((fields, return_field)) if !self.has_narrow_states(fields[0].data_type(), arguments.is_distinct) => {
+                self.stock.state_fields(StateFieldsArgs { input_fields: &fields, return_field, ..arguments })
             }
-            None => self.0.state_fields(arguments),
+            _ => self.stock.state_fields(arguments),
         }
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.create(arguments, |wide| self.0.accumulator(wide), |casting| Box::new(casting))
+        self.create(arguments, |wide| self.stock.accumulator(wide), |casting| Box::new(casting))
     }
 
     fn create_sliding_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         if arguments.is_distinct && arguments.return_type() == &Int64 {
             return Ok(Box::new(super::distinct_sum::DistinctSum::new(arguments.name)));
         }
-        self.create(arguments, |wide| self.0.create_sliding_accumulator(wide), |casting| Box::new(casting))
+        self.create(arguments, |wide| self.stock.create_sliding_accumulator(wide), |casting| Box::new(casting))
     }
 
     fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
-        self.0.groups_accumulator_supported(arguments)
+        self.stock.groups_accumulator_supported(arguments)
     }
 
     fn create_groups_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        self.create(arguments, |wide| self.0.create_groups_accumulator(wide), |casting| Box::new(casting))
+        self.create(arguments, |wide| self.stock.create_groups_accumulator(wide), |casting| Box::new(casting))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.0.order_sensitivity()
+        self.stock.order_sensitivity()
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {
@@ -113,7 +124,7 @@ impl AggregateUDFImpl for Widened {
     }
 
     fn set_monotonicity(&self, data_type: &DataType) -> SetMonotonicity {
-        self.0.inner().set_monotonicity(data_type)
+        self.stock.inner().set_monotonicity(data_type)
     }
 }
 
@@ -125,6 +136,14 @@ impl<A: ?Sized> Casting<A> {
     fn narrow(&self, results: &ArrayRef) -> Result<ArrayRef> {
         let overflow = |_| to_datafusion(Error::Overflow(format!("`{}` overflows {}", self.name, self.result)));
         cast(results, &self.result).map_err(overflow)
+    }
+
+    fn states_in(&self, states: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        Ok(if self.has_narrow_states { self.widen(states)?.into() } else { states.into() })
+    }
+
+    fn states_out(&self, states: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        Ok(if self.has_narrow_states { vec![self.narrow(&states[0])?] } else { states })
     }
 }
 
@@ -142,11 +161,11 @@ impl Accumulator for Casting<dyn Accumulator> {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.inner.state()
+        if self.has_narrow_states { Ok(vec![self.evaluate()?]) } else { self.inner.state() }
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.inner.merge_batch(states)
+        self.inner.merge_batch(&self.states_in(states)?)
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
@@ -171,15 +190,16 @@ impl GroupsAccumulator for Casting<dyn GroupsAccumulator> {
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        self.inner.convert_to_state(&self.widen(values)?, filter)
+        self.states_out(self.inner.convert_to_state(&self.widen(values)?, filter)?)
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        self.inner.state(emit_to)
+        let states = self.inner.state(emit_to)?;
+        self.states_out(states)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
-        self.inner.merge_batch(states, groups, total)
+        self.inner.merge_batch(&self.states_in(states)?, groups, total)
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {

@@ -121,7 +121,7 @@ struct Part {
 }
 
 /// Rows that can be read alone, such as a row group.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Piece {
     part: usize,
     index: usize,
@@ -171,7 +171,7 @@ impl File {
     }
 
     /// The file as it is now, if it has changed or may have gained a part.
-    pub(crate) fn reopened(&self) -> Result<Option<Self>, Refusal> {
+    pub fn reopened(&self) -> Result<Option<Self>, Refusal> {
         let is_stale = self.has_changed() || stamps(&self.listing.folders) != self.stamps[1];
         let (folder, dialect, selection) = &self.opened_with;
         is_stale.then(|| Self::open(folder, &self.listing.name, dialect, selection)).transpose()

@@ -173,7 +173,7 @@ impl Outputs<'_> {
 }
 
 fn function_of(call: &AggregateFunctionExpr) -> Result<Function> {
-    let function = call.fun().inner().downcast_ref().map_or(call.fun(), |Widened(stock)| stock);
+    let function = call.fun().inner().downcast_ref().map_or(call.fun(), |Widened { stock, .. }| stock);
     require!(call.order_bys().is_empty(), "`{}` takes its values in order", function.name());
     Ok(match Some(function.name()).filter(|_| super::is_built_in(function.inner().as_ref())) {
         Some("count") => Function::Count,

@@ -14,8 +14,8 @@ use self::null_safe_keys::NullSafeKeysAsConditions;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// A builder of the same state, with the rules of this module among its own.
-pub(crate) fn add_rules(state: &SessionState) -> SessionStateBuilder {
+/// A builder of the same state, with the rules that keep SQL's meaning of nulls among its own.
+pub fn add_rules_for_nulls(state: &SessionState) -> SessionStateBuilder {
     let (extract, undo): (Rule, Rule) = (Arc::new(ExtractEquijoinPredicate::new()), Arc::new(NullSafeKeysAsConditions));
     // The rules run in several passes, and null-safe keys exist only from the end of one to the start of the next.
     let mut rules = vec![undo.clone()];

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use arrow_array::RecordBatch;
 use crosslane_operators::query::Query;
 use crosslane_runtime::memory::Placement;
-use crosslane_runtime::schedule::{Cancel, Report};
+use crosslane_runtime::schedule::Cancel;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
@@ -19,15 +19,11 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::streams::{blocking, portions, read_whole, split};
-use super::{Fragment, Plan};
+use super::{Fragment, Plan, Reports};
 use crate::failure::to_datafusion;
 use crate::lower::empty;
 use crate::scan::{FileScan, to_batches};
 use crate::{Engine, pool};
-
-/// How the fragments of one run went. A session puts it among the extensions of the run's config.
-#[derive(Debug, Default)]
-pub(crate) struct Reports(pub(crate) Mutex<Vec<Report>>);
 
 type Partitions = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Vec<RecordBatch>>>>, Arc<DataFusionError>>>>;
 
@@ -121,7 +117,7 @@ impl Work {
             let outcome =
                 self.engine.run(self.fragment.query(&mut inputs.into_iter())?, Some(Placement::pageable()))?;
             if let Some(reports) = context.session_config().get_extension::<Reports>() {
-                reports.0.lock().expect("no holder panics").push(outcome.report);
+                reports.add(outcome.report);
             }
             let (batches, most) = (
                 to_batches(&outcome.value, self.properties.eq_properties.schema())?,

@@ -7,8 +7,10 @@ mod exec;
 mod fragment;
 mod operators;
 mod order;
+mod reports;
 mod rule;
 mod shortcut;
+mod stage;
 mod streams;
 
 use std::fmt;
@@ -17,10 +19,12 @@ use std::sync::Arc;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
-pub(crate) use self::exec::{CrosslaneExec, Reports};
+pub(crate) use self::exec::CrosslaneExec;
 pub(crate) use self::fragment::Fragment;
+pub use self::reports::Reports;
 pub(crate) use self::rule::RunNatively;
 pub(crate) use self::shortcut::{NativeFirst, Rules, is_one_fragment};
+pub use self::stage::{Consumer, not_native_in_stage};
 pub(crate) use self::streams::blocking;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
@@ -33,6 +37,13 @@ pub struct NotNative {
     pub operator: String,
     /// Why Crosslane does not.
     pub reason: String,
+}
+
+impl NotNative {
+    /// With that name and that reason.
+    pub fn new(operator: &str, reason: &str) -> Self {
+        Self { operator: operator.to_owned(), reason: reason.to_owned() }
+    }
 }
 
 impl fmt::Display for NotNative {

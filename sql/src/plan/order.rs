@@ -5,6 +5,8 @@
 
 use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::{Fragment, Plan, operators};
 use crate::lower::Step;
@@ -29,4 +31,17 @@ pub(super) fn restored(fragment: &Fragment, node: &Plan) -> Option<Fragment> {
     let sort =
         operators::checked(Step::Sort(ordering.clone()), node.schema()).ok().filter(|_| !has_local_constants(node))?;
     Some(fragment.clone().then([sort]).in_order(true))
+}
+
+/// For each input of a node, whether the order of its rows can matter, given whether that of the node's own does.
+pub(super) fn needed_of_inputs(node: &Plan, is_needed: bool) -> Vec<bool> {
+    let is_needed = is_needed || node.fetch().is_some();
+    match node.downcast_ref::<AggregateExec>() {
+        Some(grouping) => vec![is_needed || grouping.aggr_expr().iter().any(|call| !call.order_bys().is_empty())],
+        None if node.is::<SortExec>() => vec![false],
+        None => {
+            let inputs = node.required_input_ordering().into_iter().zip(node.maintains_input_order());
+            inputs.map(|(required, is_kept)| required.is_some() || is_needed && is_kept).collect()
+        }
+    }
 }

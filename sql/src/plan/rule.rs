@@ -18,7 +18,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::operators::{self, Steps};
-use super::{CrosslaneExec, Fragment, Plan, not_native, order};
+use super::{CrosslaneExec, Fragment, NotNative, Plan, not_native, order};
 use crate::failure::to_datafusion;
 use crate::lower::{Join, Step};
 use crate::{Engine, Mode};
@@ -46,44 +46,83 @@ impl PhysicalOptimizerRule for RunNatively {
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let plan = self.rewrite(&plan, Sorts::MayBeImplied)?.plan;
-        match (self.0.mode == Mode::Crosslane).then(|| not_native(&plan)).as_deref() {
-            Some([first, ..]) => {
-                Err(to_datafusion(Error::Invalid(format!("the query is not native, for want of {first}"))))
-            }
-            _ => Ok(plan),
-        }
+        let plan = self.rewrite(&plan, Origin::Optimised)?.plan;
+        self.allow(|| not_native(&plan)).map(|()| plan)
     }
 }
 
-/// Whether DataFusion's rules have run. Those drop a sort where the operators below it happen to keep an order.
-#[derive(Clone, Copy, PartialEq)]
-enum Sorts {
-    AreStated,
-    MayBeImplied,
+/// What has been done to a plan before.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// It states all of its sorts.
+    Fresh,
+    /// DataFusion's rules drop a sort where the operators below it happen to keep an order.
+    Optimised,
+    /// It has also been cut into stages. Their writers number partitions by the exchanges that they find, so those must stay.
+    Stage { needs_order: bool },
+}
+
+impl Origin {
+    fn of_input(self, node: &Plan, side: usize) -> Self {
+        match self {
+            Self::Stage { needs_order } => {
+                Self::Stage { needs_order: order::needed_of_inputs(node, needs_order)[side] }
+            }
+            other => other,
+        }
+    }
+
+    /// Whether something may rely on an order of the node's rows that no sort would restore.
+    fn may_hide_order(self, node: &Plan) -> bool {
+        match self {
+            Self::Fresh => false,
+            Self::Optimised => true,
+            Self::Stage { needs_order } => needs_order && node.output_ordering().is_none(),
+        }
+    }
 }
 
 impl RunNatively {
     /// For a plan that no other rule has seen.
     pub(super) fn rewrite_first(&self, plan: &Plan) -> Result<Plan> {
-        Ok(self.rewrite(plan, Sorts::AreStated)?.plan)
+        Ok(self.rewrite(plan, Origin::Fresh)?.plan)
     }
 
-    fn rewrite(&self, node: &Plan, sorts: Sorts) -> Result<Rewritten> {
+    pub(super) fn rewrite_stage(&self, stage: &Plan, needs_order: bool) -> Result<Plan> {
+        Ok(self.rewrite(stage, Origin::Stage { needs_order })?.plan)
+    }
+
+    /// Refuses what is left to DataFusion, if the engine is to run only native queries.
+    pub(super) fn allow(&self, left: impl FnOnce() -> Vec<NotNative>) -> Result<()> {
+        match (self.0.mode == Mode::Crosslane).then(left).as_deref() {
+            Some([first, ..]) => {
+                Err(to_datafusion(Error::Invalid(format!("the query is not native, for want of {first}"))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn rewrite(&self, node: &Plan, origin: Origin) -> Result<Rewritten> {
         if let Some(scan) = node.downcast_ref::<CrosslaneExec>() {
             let fragment = scan.fragment().cloned().unwrap_or_else(|| Fragment::read(node));
             return Ok(Rewritten { plan: node.clone(), fragment, partial: None });
         }
-        let inputs = node.children().into_iter().map(|input| self.rewrite(input, sorts)).collect::<Result<Vec<_>>>()?;
+        let rewrite = |(side, input)| self.rewrite(input, origin.of_input(node, side));
+        let inputs = node.children().into_iter().enumerate().map(rewrite).collect::<Result<Vec<_>>>()?;
         let kept =
             replace_children_if_necessary(node.clone(), inputs.iter().map(|input| input.plan.clone()).collect())?;
+        if matches!(origin, Origin::Stage { .. })
+            && (node.is::<RepartitionExec>() || node.is::<SortPreservingMergeExec>())
+        {
+            return Ok(Rewritten { fragment: Fragment::read(&kept), plan: kept, partial: None });
+        }
         let partial = match node.downcast_ref::<AggregateExec>().map(AggregateExec::mode) {
             Some(AggregateMode::Partial) => Some((node.clone(), inputs[0].fragment.clone())),
             _ if operators::is_exchange(node) && node.fetch().is_none() => inputs[0].partial.clone(),
             _ => None,
         };
         let steps = operators::steps(node).ok();
-        let fragment = fused(node, &inputs).or_else(|| extended(node, steps.clone()?, &inputs, sorts));
+        let fragment = fused(node, &inputs).or_else(|| extended(node, steps.clone()?, &inputs, origin));
         let replacement = match &fragment {
             Some(fragment) if fragment.is_incremental() => self.streamed(&kept, steps),
             // An exchange at the top is for what lies above, which may be a shuffle between machines.
@@ -120,9 +159,9 @@ fn fused(node: &Plan, inputs: &[Rewritten]) -> Option<Fragment> {
     Some(fragment.clone().then([step]).in_order(is_always_in_order(node)))
 }
 
-fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten], sorts: Sorts) -> Option<Fragment> {
+fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten], origin: Origin) -> Option<Fragment> {
     if let Some(join) = Join::of(node) {
-        return joined(node, join, inputs, sorts).map(|joined| joined.then(steps).in_order(is_always_in_order(node)));
+        return joined(node, join, inputs, origin).map(|joined| joined.then(steps).in_order(is_always_in_order(node)));
     }
     if let Some(node) = node.downcast_ref() {
         return with_subqueries(node, inputs);
@@ -157,12 +196,12 @@ fn extended(node: &Plan, mut steps: Steps, inputs: &[Rewritten], sorts: Sorts) -
 }
 
 /// The engine's join keeps no order, and reads both sides to their ends.
-fn joined(node: &Plan, join: Join, inputs: &[Rewritten], sorts: Sorts) -> Option<Fragment> {
+fn joined(node: &Plan, join: Join, inputs: &[Rewritten], origin: Origin) -> Option<Fragment> {
     let has_order = |input: &Plan| input.exists(|part| Ok(part.output_ordering().is_some())).unwrap_or(true);
     let keeps_order =
         node.children().into_iter().zip(node.maintains_input_order()).any(|(input, keeps)| keeps && has_order(input));
     let stops_early = node.fetch().is_some() && inputs.iter().any(|input| input.fragment.is_incremental());
-    let is_free = !(stops_early || sorts == Sorts::MayBeImplied && keeps_order);
+    let is_free = !(stops_early || origin.may_hide_order(node) && keeps_order);
     is_free.then(|| Fragment::join(join, inputs.iter().map(|input| input.fragment.clone()).collect()))
 }
 

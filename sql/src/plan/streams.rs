@@ -95,18 +95,23 @@ fn to_table(schema: &SchemaRef, mut batches: Vec<RecordBatch>) -> Result<Table> 
     Table::from_arrow(&**schema, &batches).map_err(to_datafusion)
 }
 
+/// Whether it says which rows go to which partition.
+pub(super) fn binds_rows(partitioning: &Partitioning) -> bool {
+    match partitioning {
+        _ if partitioning.partition_count() <= 1 => false,
+        Partitioning::RoundRobinBatch(_) | Partitioning::UnknownPartitioning(_) => false,
+        // A key that was projected away binds no row to a partition any longer.
+        Partitioning::Hash(keys, _) => {
+            !keys.iter().any(|key| key.exists(|part| Ok(part.is::<UnKnownColumn>())).unwrap_or(true))
+        }
+        _ => true,
+    }
+}
+
 /// Gives each partition the rows that the partitioning says, in their order.
 pub(super) fn split(batches: Vec<RecordBatch>, partitioning: &Partitioning) -> Result<Vec<Vec<RecordBatch>>> {
     let (count, mut partitions) = (batches.len(), vec![Vec::new(); partitioning.partition_count()]);
-    let is_free = match partitioning {
-        Partitioning::RoundRobinBatch(_) | Partitioning::UnknownPartitioning(_) => true,
-        // A key that was projected away binds no row to a partition any longer.
-        Partitioning::Hash(keys, _) => {
-            keys.iter().any(|key| key.exists(|part| Ok(part.is::<UnKnownColumn>())).unwrap_or(true))
-        }
-        _ => false,
-    };
-    if is_free || partitions.len() == 1 {
+    if !binds_rows(partitioning) {
         let partition_count = partitions.len();
         batches
             .into_iter()

@@ -37,15 +37,17 @@ pub(crate) const AMBIGUITY: &str = "crosslane.ambiguity";
 /// The key under which it has its [`Column::unwritable_type`].
 pub(crate) const UNWRITABLE_TYPE: &str = "crosslane.unwritable_type";
 
+/// A file or a folder as a table.
 #[derive(Debug)]
-pub(crate) struct FileTable {
+pub struct FileTable {
     /// As it was last seen.
     file: Mutex<Arc<File>>,
     schema: SchemaRef,
 }
 
+/// Reads some columns of some pieces of a file.
 #[derive(Clone, Debug)]
-pub(crate) struct FileScan {
+pub struct FileScan {
     file: Arc<File>,
     columns: Vec<usize>,
     pieces: Vec<Piece>,
@@ -74,17 +76,44 @@ impl File {
     pub fn batches(self: &Arc<Self>, columns: &[usize]) -> Result<Vec<RecordBatch>, Error> {
         let path = self.listing().path.display();
         require!(!self.has_changed(), "{path} has changed since it was opened; register it again");
-        let scan = FileScan::new(self, &self.schema(), columns.to_vec(), self.pieces(), 1)?;
+        let scan = FileScan::new(self, columns.to_vec(), projected(&self.schema(), columns), self.pieces(), 1)?;
         Ok(scan.pieces.par_iter().map(|&piece| scan.read_piece(piece)).collect::<Result<Vec<_>, _>>()?.concat())
     }
 }
 
 impl FileTable {
-    pub(crate) fn new(file: Arc<File>, schema: SchemaRef) -> Self {
+    /// The schema is the file's, under the names that queries are to use.
+    pub fn new(file: Arc<File>, schema: SchemaRef) -> Self {
         Self { file: Mutex::new(file), schema }
     }
 
-    /// A session may last while its files are written anew.
+    /// Its file as it is now. A session may last while its files are written anew.
+    pub fn file(&self) -> Result<Arc<File>> {
+        self.current().map_err(to_datafusion)
+    }
+
+    /// A scan of the pieces that a query may need.
+    pub fn pruned_scan(
+        &self,
+        session: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<FileScan> {
+        let (file, columns) =
+            (self.file()?, columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()));
+        let (mut pieces, mut rows) = (pieces_that_may_match(&file, &self.schema, session, filters), 0);
+        if let Some(limit) = limit.filter(|_| filters.is_empty()) {
+            pieces.retain(|piece| {
+                rows += piece.rows;
+                rows - piece.rows < limit as u64
+            });
+        }
+        let (schema, partitions) =
+            (projected(&self.schema, &columns), pieces.len().clamp(1, session.config().target_partitions()));
+        FileScan::new(&file, columns, schema, pieces, partitions).map_err(to_datafusion)
+    }
+
     fn current(&self) -> Result<Arc<File>, Error> {
         let mut file = self.file.lock().expect("no holder panics");
         if let Some(newer) = file.reopened()? {
@@ -121,37 +150,42 @@ impl TableProvider for FileTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let file = self.current().map_err(to_datafusion)?;
-        let (mut pieces, mut rows) = (pieces_that_may_match(&file, &self.schema, session, filters), 0);
-        if let Some(limit) = limit.filter(|_| filters.is_empty()) {
-            pieces.retain(|piece| {
-                rows += piece.rows;
-                rows - piece.rows < limit as u64
-            });
-        }
-        let partitions = pieces.len().clamp(1, session.config().target_partitions());
-        Ok(Arc::new(FileScan::new(&file, &self.schema, columns, pieces, partitions).map_err(to_datafusion)?))
+        Ok(Arc::new(self.pruned_scan(session, columns, filters, limit)?))
     }
 }
 
+fn projected(schema: &Schema, columns: &[usize]) -> SchemaRef {
+    Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|&column| schema.fields()[column].clone()))))
+}
+
 impl FileScan {
-    fn new(
+    /// It reads the columns at these positions, which have that schema, and deals the pieces out to its partitions.
+    pub fn new(
         file: &Arc<File>,
-        schema: &Schema,
         columns: Vec<usize>,
+        schema: SchemaRef,
         pieces: Vec<Piece>,
         partitions: usize,
     ) -> Result<Self, Error> {
         if let Some(refusal) = columns.iter().find_map(|&column| file.columns()[column].refusal.clone()) {
             return Err(Error::Invalid(refusal));
         }
-        let schema = Schema::new(Vec::from_iter(columns.iter().map(|&column| schema.fields()[column].clone())));
-        Ok(Self { file: file.clone(), columns, pieces, properties: super::properties(Arc::new(schema), partitions) })
+        Ok(Self { file: file.clone(), columns, pieces, properties: super::properties(schema, partitions) })
     }
 
-    pub(crate) fn rows(&self) -> u64 {
+    /// The file that it reads, the positions of its columns there, and its pieces.
+    pub fn parts(&self) -> (&Arc<File>, &[usize], &[Piece]) {
+        (&self.file, &self.columns, &self.pieces)
+    }
+
+    /// The rows that it gives.
+    pub fn rows(&self) -> u64 {
         self.pieces.iter().map(|piece| piece.rows).sum()
+    }
+
+    /// About as many bytes as those take.
+    pub fn bytes(&self) -> u64 {
+        self.pieces.iter().map(|&piece| self.file.bytes(piece, &self.columns)).sum()
     }
 
     /// Each batch becomes a chunk as soon as it is decoded.

@@ -15,7 +15,8 @@ use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
-pub(crate) use self::file::{AMBIGUITY, FileScan, FileTable, NOTE, UNWRITABLE_TYPE};
+pub(crate) use self::file::{AMBIGUITY, NOTE, UNWRITABLE_TYPE};
+pub use self::file::{FileScan, FileTable};
 pub use self::table::{Data, Scan};
 pub(crate) use self::table::{Scans, StoredTable};
 use self::wide::BundleExec;
