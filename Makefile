@@ -15,6 +15,10 @@ SQLLOGICTESTS := 55.2.0
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
 
+# Ballista turns on more of DataFusion. Only the cluster is built with that, and so in a folder of its own.
+PACKAGES := --workspace --exclude crosslane-cluster
+CLUSTER_TESTS := -p crosslane-cluster --target-dir target/cluster --config profile.dev.opt-level=0 --config profile.dev.debug=false
+
 # `make run VENDORED=1` builds hwloc from source, which needs no root.
 FEATURES := $(if $(VENDORED),--features vendored-hwloc)
 HWLOC := $(if $(VENDORED),,hwloc)
@@ -22,7 +26,7 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install wheel run test test-emulated test-sql test-python test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install wheel cluster run test test-emulated test-sql test-python build-cluster-tests test-cluster test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -33,14 +37,18 @@ wheel:
 	@scripts/setup.sh $(HWLOC) maturin
 	PATH="$(WHEELS)/bin:$$PATH" maturin build $(WHEEL_OPTIONS) --auditwheel repair --out "$(DIST)" $(FEATURES)
 
+cluster:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
+	cargo build --release --locked -p crosslane-cluster $(FEATURES)
+
 run:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
 	cargo run --release $(FEATURES) -- run $(CONFIG)
 
 test:
 	@scripts/setup.sh $(HWLOC) nvrtc
-	cargo test --workspace --no-fail-fast $(FEATURES) --lib --tests --examples -- $(GPU_TESTS)
-	cargo test --workspace $(FEATURES) --doc
+	cargo test $(PACKAGES) --no-fail-fast $(FEATURES) --lib --tests --examples -- $(GPU_TESTS)
+	cargo test $(PACKAGES) $(FEATURES) --doc
 
 # The GPU tests, on two emulated devices. `TESTS=WORD` runs only those whose names contain that word.
 test-emulated:
@@ -51,7 +59,7 @@ test-emulated:
 test-sql:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
 	cargo info --quiet datafusion-sqllogictest@$(SQLLOGICTESTS) >/dev/null
-	for devices in cpu $(if $(GPU_TESTS),gpu); do cargo test --workspace $(FEATURES) --test sqllogictests -- \
+	for devices in cpu $(if $(GPU_TESTS),gpu); do cargo test $(PACKAGES) $(FEATURES) --test sqllogictests -- \
 		"$$(ls -d "$${CARGO_HOME:-$$HOME/.cargo}"/registry/src/*/datafusion-sqllogictest-$(SQLLOGICTESTS) | head -1)" $$devices "$(TESTS)" || exit 1; done
 
 # `TESTS=WORD` runs only those whose names contain that word.
@@ -60,10 +68,23 @@ test-python:
 	scripts/test-python.sh "$(CUDA_WHEEL)/include" -k "$(TESTS)"
 
 # The kernels must compile with the oldest NVRTC that the runtime accepts.
+build-cluster-tests:
+	@scripts/setup.sh $(HWLOC)
+	cargo test $(CLUSTER_TESTS) $(FEATURES) --no-run
+
+# A scheduler and executors on the loopback, and then the same with one executor on an emulated GPU.
+test-cluster:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu emulator
+	cargo test $(CLUSTER_TESTS) $(FEATURES) -- $(GPU_TESTS)
+	emulator=$$(cd tests/emulator && python3 -c 'import run, sys; print(run.build_libraries(sys.argv[1]))' "$(CUDA_WHEEL)/include") && \
+		LD_LIBRARY_PATH=$$emulator CROSSLANE_CACHE_DIR=$$(dirname "$$emulator") CROSSLANE_EMULATED=1 \
+		cargo test $(CLUSTER_TESTS) $(FEATURES) -- --ignored
+	@echo 'cluster: passed, with the GPU test on emulated devices'
+
 test-oldest-nvrtc:
 	@scripts/setup.sh $(HWLOC) oldest-nvrtc
 	LD_LIBRARY_PATH="$(CROSSLANE_CACHE_DIR)/oldest/nvidia/cuda_nvrtc/lib:$$LD_LIBRARY_PATH" CROSSLANE_EXPECTED_NVRTC=12.0 \
-		cargo test --workspace $(FEATURES) --lib --tests --examples -- compile
+		cargo test $(PACKAGES) $(FEATURES) --lib --tests --examples -- compile
 
 # The stable toolchain ships the sanitizer, but keeps its flag behind RUSTC_BOOTSTRAP. Naming the target spares build scripts.
 test-asan:
@@ -78,7 +99,7 @@ test-numa:
 
 test-report:
 	@scripts/setup.sh hwloc chromium
-	cargo test --workspace --test command -- --ignored in_browser
+	cargo test $(PACKAGES) --test command -- --ignored in_browser
 
 test-install:
 	@scripts/setup.sh hwloc
@@ -96,7 +117,7 @@ lint:
 
 compare: peers wheel
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb tpcgen
-	cargo build --release --workspace $(FEATURES)
+	cargo build --release $(PACKAGES) $(FEATURES)
 	cp target/release/cpu_peers target/peers
 	python3 -m pip install --quiet --upgrade --target target/site $(DIST)/*.whl
 	PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" python3 experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"

@@ -9,7 +9,7 @@ use crosslane_runtime::trace::Nvtx;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Result};
 use crate::run::Invocation;
 use crate::text::{printable_lines, say};
 use crate::workloads::{Operator, Operators};
@@ -85,25 +85,35 @@ pub fn main_as(program: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
 
 fn execute(invocation: &Invocation, operators: &Operators) -> u8 {
     let command = Cli::parse_from(["crosslane".into()].iter().chain(&invocation.arguments)).command;
-    signals::install(matches!(command, Command::Worker { .. }));
-    let warnings = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
-    // It would report a closed standard error on standard error, and panic.
-    let warnings = warnings.log_internal_errors(false);
-    let ranges = matches!(command, Command::Worker { profile: true }).then(Nvtx::new);
-    // A program that embeds the command may have its own subscriber already.
-    let _ = tracing_subscriber::registry().with(warnings.with_filter(LevelFilter::WARN)).with(ranges).try_init();
-
-    let outcome = match command {
+    let profile = if let Command::Worker { profile } = command { Some(profile) } else { None };
+    as_process(profile.is_some(), profile == Some(true), || match command {
         Command::Init { file } => init::init(&file),
         Command::Check(options) => check::check(&options, operators),
         Command::Run(options) => run::run(&options, operators, invocation),
-        Command::Sql(options) => sql::sql(&options),
+        Command::Sql(options) => sql::sql(&options, None),
         Command::Report { folder } => report::report(&folder),
         Command::Compare(options) => compare::compare(&options),
         Command::Topology { json, xml } => machine::show(json, xml.as_deref()),
         Command::Export(options) => export::export(&options, operators),
         Command::Worker { profile } => run::serve(profile, operators),
-    };
+    })
+}
+
+/// Does the work of another command with this one's warnings, signals and errors, and gives its exit status.
+pub fn as_command(work: impl FnOnce() -> Result<()>) -> u8 {
+    as_process(false, false, work)
+}
+
+fn as_process(is_worker: bool, is_profiled: bool, work: impl FnOnce() -> Result<()>) -> u8 {
+    signals::install(is_worker);
+    let warnings = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
+    // It would report a closed standard error on standard error, and panic.
+    let warnings = warnings.log_internal_errors(false);
+    let ranges = is_profiled.then(Nvtx::new);
+    // A program that embeds the command may have its own subscriber already.
+    let _ = tracing_subscriber::registry().with(warnings.with_filter(LevelFilter::WARN)).with(ranges).try_init();
+
+    let outcome = work();
     if let Err(failure) = &outcome {
         say(format_args!("error: {}", printable_lines(&failure.to_string())));
     }

@@ -1,15 +1,26 @@
-//! The command's parts, for a program that offers them in another language, as the Python wheel does.
+//! The command's parts, for a program that offers them in another way, as the Python wheel and the cluster do.
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use crosslane_sql as sql;
 use crosslane_sql::Rows;
 
-pub use crate::cli::main_as;
+pub use crate::cli::{as_command, main_as};
 use crate::failure::{Failure, Result};
 pub use crate::report::page;
 use crate::results::{Stored, as_batch};
-pub use crate::sql::{Answer, Connection, Source, as_html, as_text};
+pub use crate::signals::defer as defer_signals;
+pub use crate::sql::{
+    Answer, Cluster, Connection, Options as SqlOptions, Source, Stage, StageShare, as_html, as_text, engine,
+};
+pub use crate::text::print;
+pub use crate::workloads::tpch::text as tpch_query;
+
+/// Does what `crosslane sql` does, on a cluster.
+pub fn sql_on(options: &SqlOptions, cluster: Arc<dyn Cluster>) -> Result<()> {
+    crate::sql::sql(options, Some(cluster))
+}
 
 /// The text of an experiment file that has the keys of a JSON object.
 pub fn experiment_file(keys: &serde_json::Value) -> Result<String> {

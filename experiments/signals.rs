@@ -32,8 +32,8 @@ pub(crate) fn install(is_worker: bool) {
     }
 }
 
-/// From now on, the caller watches [`exit_status`].
-pub(crate) fn defer() {
+/// From now on, Ctrl-C and SIGTERM leave the caller ten seconds to end by itself.
+pub fn defer() {
     IS_DEFERRED.store(true, SeqCst);
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::failure::{Failure, Result};
 
 /// Prints a result. Unlike `println!`, it does not panic when a pipe has closed.
-pub(crate) fn print(text: impl Display) -> Result<()> {
+pub fn print(text: impl Display) -> Result<()> {
     writeln!(std::io::stdout(), "{text}").map_err(|error| Failure::Unwritable(format!("standard output: {error}")))
 }
 

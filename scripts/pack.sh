@@ -13,10 +13,10 @@ mkdir -p $pack/{tests,examples,peers,experiments}
 # Prints the programs that a cargo command builds.
 built() { cargo "$@" --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'; }
 
-built test --workspace --no-run --lib --tests | grep /deps/ | xargs -d '\n' cp -t $pack/tests
-built build --workspace --release --bins | xargs -d '\n' cp -t $pack/examples
+built test --workspace --exclude crosslane-cluster --no-run --lib --tests | grep /deps/ | xargs -d '\n' cp -t $pack/tests
+built build --workspace --exclude crosslane-cluster --release --bins | xargs -d '\n' cp -t $pack/examples
 # The root's example is a whole command, and so is among the tests.
-built build --workspace --release $(basename -s .rs {runtime,operators}/examples/*.rs | sed 's/^/--example=/') |
+built build --workspace --exclude crosslane-cluster --release $(basename -s .rs {runtime,operators}/examples/*.rs | sed 's/^/--example=/') |
     xargs -d '\n' cp -t $pack/examples
 mv $pack/examples/crosslane $pack
 cp target/peers/* $pack/peers

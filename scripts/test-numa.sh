@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-built=$(cargo test --workspace --test numa --test command --no-run --message-format=json-render-diagnostics)
+built=$(cargo test --workspace --exclude crosslane-cluster --test numa --test command --no-run --message-format=json-render-diagnostics)
 kernel=${GUEST_KERNEL:-$(printf '%s\n' /boot/vmlinuz-*-cloud-amd64 | sort -V | tail -n 1)}
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT

@@ -24,7 +24,7 @@ pub(crate) struct NamedTable {
     placement: PlacementKeys,
     chunks: usize,
     /// Only a file, or rows that a program gave, can be read by each run instead.
-    pub(super) is_loaded: bool,
+    pub(crate) is_loaded: bool,
     is_encoded: bool,
     description: String,
 }

@@ -21,6 +21,9 @@ pub(crate) struct Measurement {
     pub(crate) native: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) not_native: Option<Vec<serde_json::Value>>,
+    /// Those of a query on a cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stages: Vec<serde_json::Value>,
     pub(crate) seconds: Seconds,
     /// These and the next six are those of the median sample.
     pub(crate) phases: Vec<Phase>,

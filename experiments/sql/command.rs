@@ -2,10 +2,11 @@
 
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crosslane_sql::{Prepared, Statement};
 
-use super::{Connection, check_output, display, prompt};
+use super::{Cluster, Connection, check_output, display, prompt};
 use crate::data::{Listing, Output};
 use crate::failure::{Failure, Result};
 use crate::measure::Purpose;
@@ -14,8 +15,10 @@ use crate::run::Targets;
 use crate::text::{print, printable_lines, say};
 use crate::whole_file::Draft;
 
+/// The arguments of `crosslane sql`.
 #[derive(clap::Args)]
-pub(crate) struct Options {
+#[group(id = "sql")]
+pub struct Options {
     /// Statements, which semicolons separate. Without them or --file, they come from standard input
     #[arg(conflicts_with = "file")]
     query: Option<String>,
@@ -64,16 +67,16 @@ struct Shell<'a> {
     connection: Connection,
     output: Option<Output>,
     /// All that has been read, and that the output therefore must not replace.
-    inputs: Vec<std::sync::Arc<Listing>>,
+    inputs: Vec<Arc<Listing>>,
 }
 
-pub(crate) fn sql(options: &Options) -> Result<()> {
+pub(crate) fn sql(options: &Options, cluster: Option<Arc<dyn Cluster>>) -> Result<()> {
     let unreadable = |name: &Path, error| Failure::BadInput(format!("cannot read {}: {error}", name.display()));
     let text = match (&options.query, &options.file) {
         (Some(query), _) => query.clone(),
         (_, Some(path)) => std::fs::read_to_string(path).map_err(|error| unreadable(path, error))?,
         _ if std::io::stdin().is_terminal() => {
-            let mut shell = Shell::new(options)?;
+            let mut shell = Shell::new(options, cluster)?;
             return match shell.output {
                 Some(_) => Err(Failure::BadInput("--output needs a query, as an argument or in a file".to_owned())),
                 None => prompt::repeat(|text| shell.run_all(text)),
@@ -87,14 +90,15 @@ pub(crate) fn sql(options: &Options) -> Result<()> {
     };
     match Statement::split(&text)?[..] {
         [] => Err(Failure::BadInput("there is no statement to run".to_owned())),
-        _ => Shell::new(options)?.run_all(&text),
+        _ => Shell::new(options, cluster)?.run_all(&text),
     }
 }
 
 impl<'a> Shell<'a> {
-    fn new(options: &'a Options) -> Result<Self> {
+    fn new(options: &'a Options, cluster: Option<Arc<dyn Cluster>>) -> Result<Self> {
         let settings = options.tables.iter().cloned().chain(options.tpch.map(|scale| format!("scale={scale:?}")));
-        let mut connection = Connection::of_settings(&Vec::from_iter(settings.chain(options.settings.clone())))?;
+        let mut connection =
+            Connection::of_settings(&Vec::from_iter(settings.chain(options.settings.clone())), cluster)?;
         let is_text_exact = connection.keys().get("exact_text")?.unwrap_or(false);
         let output = options.output.clone().map(|path| Output::new(path, is_text_exact));
         let output = output.transpose().map_err(Failure::BadInput)?.or(connection.common.output.take());

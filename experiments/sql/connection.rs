@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use crosslane_runtime::Runtime;
 use crosslane_runtime::schedule::Cancel;
-use crosslane_sql::{Prepared, Rows, Statement};
+use crosslane_sql::{Engine, Prepared, Rows, Statement};
 use serde_json::{Map, Value, json};
 
-use super::{Database, Settings};
+use super::{Cluster, Database, Settings};
 use crate::config::{COMMON_KEYS, Common, ExperimentFile, Point};
 use crate::data::tpch::parse_scale;
 use crate::data::{Listing, NamedTable, Store, input_placement};
@@ -18,6 +18,10 @@ use crate::workloads::sql::PHASES;
 
 const OWN_KEYS: &[&str] = &["tables", "engine", "load", "encode", "result_memory", "gpu_cache", "scale", "input"];
 const KEYS_OF_SWEEPS: &[&str] = &["operator", "sweep", "repetitions", "warmup", "noise", "time_limit", "timeout"];
+/// In a cluster, an executor has these keys, and a client the next ones.
+const KEYS_OF_EXECUTORS: &[&str] =
+    &["devices", "threads", "cpus", "gpus", "phases", "tuning", "gpu_memory", "transfer", "engine"];
+const KEYS_OF_CLIENTS: &[&str] = &["tables", "verify", "output", "exact_text"];
 
 /// A session that takes an experiment's keys, and runs each statement once. Several threads may use it at once.
 ///
@@ -61,15 +65,40 @@ pub struct Answer {
     pub report: Value,
 }
 
+/// The engine that settings such as `devices=cpu` describe, and its number of CPU threads.
+pub fn engine(settings: &[String]) -> Result<(Engine, usize)> {
+    let (point, runtime) = (Connection::point(settings)?, Runtime::new()?);
+    allow_only(&point, KEYS_OF_EXECUTORS, "an executor is told only where and how to run")?;
+    let common = Common::parse(&point, PHASES, &[])?;
+    let threads = common.execution.chosen_cpus(runtime.topology())?.len();
+    Ok((Settings::parse(&point.keys(), &common)?.engine(&runtime, &common), threads))
+}
+
+fn allow_only(point: &Point, allowed: &[&str], reason: &str) -> Result<()> {
+    let keys = point.keys();
+    match COMMON_KEYS.iter().chain(OWN_KEYS).find(|key| keys.varies(key) && !allowed.contains(key)) {
+        Some(key) => Err(keys.error(key, format!("does not apply here, since {reason}"))),
+        None => keys.allow(&[COMMON_KEYS, OWN_KEYS], &[]),
+    }
+}
+
 impl Connection {
     /// With the keys of a JSON object.
     pub fn new(runtime: &Runtime, keys: &Value) -> Result<Self> {
-        Self::of_point(runtime, Self::point(&[])?.with_keys(keys, "Session")?, &["output", "exact_text"])
+        Self::of_point(runtime, Self::point(&[])?.with_keys(keys, "Session")?, &["output", "exact_text"], None)
     }
 
     /// With settings such as `devices=cpu`.
-    pub(super) fn of_settings(settings: &[String]) -> Result<Self> {
-        Self::of_point(&Runtime::new()?, Self::point(settings)?, &[])
+    pub(super) fn of_settings(settings: &[String], cluster: Option<Arc<dyn Cluster>>) -> Result<Self> {
+        let point = Self::point(settings)?;
+        if cluster.is_some() {
+            allow_only(
+                &point,
+                KEYS_OF_CLIENTS,
+                "a cluster reads only files, and its executors have their own `--set`",
+            )?;
+        }
+        Self::of_point(&Runtime::new()?, point, &[], cluster)
     }
 
     fn point(settings: &[String]) -> Result<Point> {
@@ -77,7 +106,12 @@ impl Connection {
         Ok(ExperimentFile::parse("crosslane sql".as_ref(), EXPERIMENT.to_owned(), settings)?.points(None)?.remove(0))
     }
 
-    fn of_point(runtime: &Runtime, point: Point, refused_keys: &[&str]) -> Result<Self> {
+    fn of_point(
+        runtime: &Runtime,
+        point: Point,
+        refused_keys: &[&str],
+        cluster: Option<Arc<dyn Cluster>>,
+    ) -> Result<Self> {
         let (keys, refused) = (&point.keys(), [KEYS_OF_SWEEPS, refused_keys].concat());
         let common_keys = Vec::from_iter(COMMON_KEYS.iter().copied().filter(|key| !refused.contains(key)));
         keys.allow(&[&common_keys, OWN_KEYS], &[&refused])?;
@@ -92,7 +126,14 @@ impl Connection {
         }
         let mut settings = Settings::parse(keys, &common)?;
         settings.gpu_cache.get_or_insert(u64::MAX);
-        let database = Database::new(&settings, runtime, &common);
+        let mut database = Database::new(&settings, runtime, &common);
+        if let Some(cluster) = cluster {
+            if let Some(NamedTable { name, .. }) = tables.iter().find(|table| table.is_loaded) {
+                let cause = "would be in this process's memory, and a cluster reads only Parquet and Arrow files";
+                return Err(Failure::BadInput(format!("the table `{name}` {cause}")));
+            }
+            database = database.on(cluster)?;
+        }
         tables.iter().try_for_each(|table| database.add(&Store::new(table, runtime, common.verify)))?;
         let files = tables.iter().filter_map(NamedTable::listing).cloned().collect();
         Ok(Self { point, runtime: runtime.clone(), common, database, files })

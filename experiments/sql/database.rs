@@ -1,18 +1,21 @@
 //! A session on an experiment's tables, whose queries are timed, verified and written.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow_schema::Field;
-use crosslane_runtime::Runtime;
 use crosslane_runtime::memory::GpuCache;
 use crosslane_runtime::schedule::Cancel;
-use crosslane_sql::{Data, Engine, Mode, Prepared, Rows, Scan, Session, Statement};
+use crosslane_runtime::{Error, Runtime};
+use crosslane_sql::{Data, Engine, Mode, NotNative, Prepared, Rows, Scan, Session, Statement};
+use serde_json::json;
 
+use super::cluster::{Cluster, Stage, devices_of};
 use crate::config::{Bytes, Common, Keys, PlacementKeys};
 use crate::data::{LoadingClock, Store, Table};
 use crate::failure::{Failure, Result};
-use crate::measure::Bench;
+use crate::measure::{Bench, Measurement};
 
 const ENGINES: &[(&str, Mode)] =
     &[("auto", Mode::Auto), ("crosslane", Mode::Crosslane), ("datafusion", Mode::DataFusion)];
@@ -32,6 +35,7 @@ pub(crate) struct Database {
     /// DataFusion's own operators on the same tables, if results are verified.
     reference: Option<Session>,
     clock: LoadingClock,
+    cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl Settings {
@@ -41,11 +45,15 @@ impl Settings {
         Ok(Self { mode, result_memory: PlacementKeys::parse_table(keys, "result_memory", common)?, gpu_cache })
     }
 
-    pub(crate) fn session(&self, runtime: &Runtime, common: &Common) -> Session {
+    pub(super) fn engine(&self, runtime: &Runtime, common: &Common) -> Engine {
         let engine =
             Engine::new(runtime).execution(common.execution.clone()).tuning(common.tuning.clone()).mode(self.mode);
         let engine = self.result_memory.iter().map(|keys| keys.resolve(runtime)).fold(engine, Engine::result_memory);
-        Session::new(engine.cache(GpuCache::new(self.gpu_cache.unwrap_or(0)))).folder(&common.folder)
+        engine.cache(GpuCache::new(self.gpu_cache.unwrap_or(0)))
+    }
+
+    pub(crate) fn session(&self, runtime: &Runtime, common: &Common) -> Session {
+        Session::new(self.engine(runtime, common)).folder(&common.folder)
     }
 }
 
@@ -59,14 +67,26 @@ impl Database {
     pub(crate) fn new(settings: &Settings, runtime: &Runtime, common: &Common) -> Self {
         let baseline = || Settings { mode: Mode::DataFusion, ..Settings::default() }.session(runtime, common);
         let (session, is_baseline) = (settings.session(runtime, common), settings.mode == Mode::DataFusion);
-        Self { session, is_baseline, reference: common.verify.then(baseline), clock: LoadingClock::default() }
+        Self {
+            session,
+            is_baseline,
+            reference: common.verify.then(baseline),
+            clock: LoadingClock::default(),
+            cluster: None,
+        }
+    }
+
+    /// Its reference stays in this process.
+    pub(super) fn on(self, cluster: Arc<dyn Cluster>) -> Result<Self> {
+        let reference = self.reference.map(|reference| cluster.share_settings(reference)).transpose()?;
+        Ok(Self { session: cluster.connect(self.session)?, reference, cluster: Some(cluster), ..self })
     }
 
     /// For some statements that a switch can stop, and that may have tables of their own.
     pub(crate) fn scope(&self, cancel: &Cancel) -> Self {
         let scope = |session: &Session| session.scope().cancel_with(cancel.clone());
         let (session, reference) = (scope(&self.session), self.reference.as_ref().map(scope));
-        Self { session, reference, clock: self.clock.clone(), ..*self }
+        Self { session, reference, clock: self.clock.clone(), cluster: self.cluster.clone(), ..*self }
     }
 
     pub(crate) fn add(&self, store: &Arc<Store>) -> Result<()> {
@@ -117,16 +137,14 @@ impl Database {
             }
         }
         bench.measurement.input_rows += prepared.rows_in_files();
-        let rows = bench.time(&Vec::from_iter(tables.iter().flat_map(|table| table.views())), || prepared.run())?;
+        let in_plain_words = |error| match (error, &self.cluster) {
+            (Error::Evaluation(message), Some(cluster)) => Error::Evaluation(cluster.cause(&message)),
+            (other, _) => other,
+        };
+        let views = Vec::from_iter(tables.iter().flat_map(|table| table.views()));
+        let rows = bench.time(&views, || prepared.run().map_err(in_plain_words))?;
 
-        let not_native = Vec::from_iter(
-            prepared
-                .not_native()
-                .into_iter()
-                .map(|it| serde_json::json!({ "operator": it.operator, "reason": it.reason })),
-        );
-        bench.measurement.native = Some(not_native.is_empty() && !self.is_baseline);
-        bench.measurement.not_native = Some(if self.is_baseline { Vec::new() } else { not_native });
+        self.record_places(prepared, &mut bench.measurement);
         bench.record("rows", rows.count());
         if bench.wants_result() {
             bench.record("checksum", rows.checksum().ok().map(|checksum| format!("{checksum:016x}")));
@@ -136,6 +154,31 @@ impl Database {
         }
         bench.write(|_| Ok(Table::of_batches(rows.schema(), &rows.batches()?)))?;
         Ok(rows)
+    }
+
+    /// Says what ran natively, and on a cluster where.
+    fn record_places(&self, prepared: &Prepared, measurement: &mut Measurement) {
+        let stages = match self.cluster.as_ref().map(|cluster| cluster.stages()).transpose() {
+            Ok(stages) => stages.unwrap_or_default(),
+            Err(cause) => {
+                return measurement.warnings.push(format!("it is not known where the query ran, since {cause}"));
+            }
+        };
+        let as_json = |all: &[NotNative]| {
+            let distinct = BTreeSet::from_iter(all.iter().map(|it| (&it.operator, &it.reason)));
+            Vec::from_iter(
+                distinct.into_iter().map(|(operator, reason)| json!({ "operator": operator, "reason": reason })),
+            )
+        };
+        let mut not_native = prepared.not_native();
+        if !stages.is_empty() {
+            not_native = stages.iter().flat_map(|stage| stage.not_native.clone()).collect();
+            measurement.devices = devices_of(&stages);
+            let stage = |stage: Stage| json!({ "shares": stage.shares, "not_native": as_json(&stage.not_native) });
+            measurement.stages = stages.into_iter().map(stage).collect();
+        }
+        measurement.native = Some(not_native.is_empty() && !self.is_baseline);
+        measurement.not_native = Some(if self.is_baseline { Vec::new() } else { as_json(&not_native) });
     }
 
     fn verify(

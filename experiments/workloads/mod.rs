@@ -20,7 +20,7 @@ pub(crate) mod sql;
 mod totals;
 mod touch;
 mod tpcc;
-mod tpch;
+pub(crate) mod tpch;
 mod ycsb;
 
 use std::path::Path;

@@ -55,8 +55,11 @@ const PARAMETERS: [(&[&str], Option<u32>); 22] = [
     (&["13", "31", "23", "29", "30", "18", "17"], None),
 ];
 
-/// Fills in the specification's template, which the generator's crate has.
-fn text(number: usize, scale: f64) -> String {
+/// The text of a query of TPC-H, for tables of this scale. It fills in the specification's template.
+///
+/// # Panics
+/// Unless the number is from 1 to 22.
+pub fn text(number: usize, scale: f64) -> String {
     let (template, (parameters, limit)) = (tpchgen::q_and_a::queries::query(number as i32), PARAMETERS[number - 1]);
     // The second parameter of Q11 follows the scale.
     let fraction = format!("{:.12}", 0.0001 / scale);

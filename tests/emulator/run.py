@@ -58,7 +58,8 @@ def build_libraries(include: str) -> Path:
 
 def find_tests(cargo_options: list[str]) -> list[Test]:
     """The tests that are ignored where there is no GPU, apart from those for a guest or a browser."""
-    command = ["cargo", "test", "--workspace", "--no-run", "--lib", "--tests", "--examples", *cargo_options]
+    packages = ["--workspace", "--exclude=crosslane-cluster"]
+    command = ["cargo", "test", *packages, "--no-run", "--lib", "--tests", "--examples", *cargo_options]
     built = subprocess.check_output([*command, "--message-format=json-render-diagnostics"], text=True)
     tests = []
     for message in map(json.loads, built.splitlines()):
