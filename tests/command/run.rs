@@ -277,6 +277,7 @@ fn every_config_runs() {
             "partition" | "sort" | "by-key" => &["--set=input.rows=30k"],
             "versions" => &["--set=input.rows=30k"],
             "ycsb" => &["--set=records=2000", "--set=transactions=500"],
+            "tpcc" => &["--set=warehouses=1", "--set=transactions=500", "--set=epochs=2"],
             "bandwidth" => &["--set=bytes=4 MiB"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
             other => panic!("{other} has no small size to be tested at"),
