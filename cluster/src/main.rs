@@ -10,6 +10,7 @@ mod causes;
 mod client;
 mod codec;
 mod executor;
+mod free_threads;
 mod keyless_joins;
 mod scheduler;
 mod shared_files;

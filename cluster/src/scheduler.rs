@@ -6,7 +6,7 @@ use ballista_core::utils::{default_config_producer, default_session_builder};
 use ballista_scheduler::SessionBuilder;
 use ballista_scheduler::cluster::memory::InMemoryClusterState;
 use ballista_scheduler::cluster::{BallistaCluster, ClusterState};
-use ballista_scheduler::config::SchedulerConfig;
+use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use crosslane::{Result, embed};
 use crosslane_sql::distributed::add_rules_for_nulls;
@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 
 use crate::address::{Bind, cannot_listen, public_host_of};
 use crate::codec::{LogicalCodec, PhysicalCodec, own_functions};
+use crate::free_threads::FreeThreads;
 use crate::keyless_joins::ConstantKey;
 use crate::sorts::StatedSorts;
 use crate::{MOST_MESSAGE_BYTES, causes, failed};
@@ -39,7 +40,9 @@ pub(crate) async fn serve(options: Options) -> Result<()> {
     let wanted = options.bind.with_port(options.port)?;
     let listener = TcpListener::bind(wanted).await.map_err(cannot_listen(wanted))?;
     let address = listener.local_addr().map_err(failed)?;
+    let executors = Arc::new(InMemoryClusterState::default());
     let config = SchedulerConfig {
+        task_distribution: TaskDistributionPolicy::Custom(Arc::new(FreeThreads(Arc::downgrade(&executors)))),
         external_host: public_host_of(address),
         bind_port: address.port(),
         executor_timeout_seconds: EXECUTOR_TIMEOUT_SECONDS,
@@ -52,7 +55,6 @@ pub(crate) async fn serve(options: Options) -> Result<()> {
         override_physical_codec: Some(Arc::new(PhysicalCodec::default())),
         ..SchedulerConfig::default()
     };
-    let executors = Arc::new(InMemoryClusterState::default());
     let sessions = session_builder(executors.clone());
     let jobs =
         BallistaCluster::new_memory(&config.scheduler_id, sessions, Arc::new(default_config_producer)).job_state();

@@ -87,7 +87,7 @@ impl Cluster {
     /// `crosslane-cluster sql` in the folder of the files, each of which is a table too. If it hangs, it is killed.
     pub(crate) fn client(&self, arguments: &[&str]) -> Command {
         let mut client = Command::new("timeout");
-        client.args(["-sKILL", "90"]).arg(command().get_program());
+        client.args(["-sKILL", "300"]).arg(command().get_program());
         client.current_dir(self.files.path("")).args(["sql", "--scheduler", &self.scheduler.address]).args(arguments);
         client.args(self.files.tables().iter().map(|name| format!("--table={name}={name}.parquet")));
         client

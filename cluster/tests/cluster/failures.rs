@@ -1,6 +1,6 @@
 //! What is refused, and what happens when a process dies.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -77,47 +77,54 @@ fn an_executor_that_is_stopped_leaves_no_files() {
     cluster.files.write([("t.parquet", "select * from range(100)")]);
     cluster.verified("select distinct value from t");
     let executor = &mut cluster.executors[0];
-    assert!(has_files(executor.scratch.path()));
-    Command::new("sh").args(["-c", &format!("kill {}", executor.process.id())]).status().unwrap();
+    assert!(has_reached(executor, "2"));
+    send("TERM", executor);
     assert_eq!(executor.process.wait().unwrap().code(), Some(143));
     assert_eq!(executor.scratch.path().read_dir().unwrap().count(), 0);
 }
 
-fn has_files(path: &Path) -> bool {
-    path.is_file() || path.read_dir().into_iter().flatten().flatten().any(|entry| has_files(&entry.path()))
+/// Whether an executor has begun to write that stage's shuffle, whose folder lies in those of the executor and of the job.
+fn has_reached(executor: &Server, stage: &str) -> bool {
+    let within = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    within(executor.scratch.path().into()).flat_map(within).any(|job| job.join(stage).exists())
 }
 
-/// Kills the first executor once it has written a shuffle. The query has many stages to go by then.
-fn with_a_killed_executor(executors: usize) -> (Ran, Option<String>) {
-    let mut cluster = Cluster::of(&vec!["devices=cpu"; executors]);
+fn send(signal: &str, server: &Server) {
+    Command::new("sh").args(["-c", &format!("kill -{signal} {}", server.process.id())]).status().unwrap();
+}
+
+/// Ends the first executor in the third stage of ten, so that tasks of the others are cancelled too.
+fn with_a_killed_executor(executors: usize, signal: &str) -> (Ran, Option<String>) {
+    let cluster = Cluster::of(&vec!["devices=cpu"; executors]);
     cluster.files.write([("t.parquet", "select value as n from range(20000)")]);
     let shifted = |inner, _| format!("select distinct (n + 1) % 20000 as n from ({inner})");
     let query =
         format!("select count(*) as rows, sum(n) as sum from ({})", (0..8).fold("select n from t".to_owned(), shifted));
     let mut client = cluster.client(&[&format!("set datafusion.execution.target_partitions = 16; {query}")]);
     let mut client = client.arg("--output=out.csv").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    while !has_files(cluster.executors[0].scratch.path()) && client.try_wait().unwrap().is_none() {
+    while !cluster.executors.iter().any(|executor| has_reached(executor, "3")) && client.try_wait().unwrap().is_none() {
         std::thread::sleep(Duration::from_millis(1));
     }
-    cluster.executors[0].process.kill().unwrap();
-    assert_eq!(client.try_wait().unwrap(), None, "the query ended before the executor did");
+    assert_eq!(client.try_wait().unwrap(), None, "the query ended before the executor could");
+    send(signal, &cluster.executors[0]);
     (client.wait_with_output().unwrap().into(), std::fs::read_to_string(cluster.files.path("out.csv")).ok())
 }
 
 #[test]
-fn another_executor_takes_over_from_one_that_is_killed() {
-    match with_a_killed_executor(2) {
-        (Ran { status: Some(0), .. }, output) => assert_eq!(output.as_deref(), Some("rows,sum\n20000,199990000\n")),
-        // Ballista gives a task four tries, which may all come before it knows of the death.
-        (ran, output) => {
-            assert!(ran.status == Some(1) && ran.stderr.contains("the cluster") && output.is_none(), "{}", ran.stderr)
+fn a_query_is_right_or_fails_whole_if_an_executor_is_killed() {
+    for signal in ["KILL", "TERM"] {
+        match with_a_killed_executor(2, signal) {
+            (Ran { status: Some(0), .. }, output) => assert_eq!(output.as_deref(), Some("rows,sum\n20000,199990000\n")),
+            // Ballista limits the tries of a stage, so it may give up.
+            (ran, None) => ran.assert_error(1, "the cluster failed"),
+            (ran, Some(_)) => panic!("a query that failed left its output: {}", ran.stderr),
         }
     }
 }
 
 #[test]
 fn a_query_fails_whole_if_no_executor_is_left() {
-    let (ran, output) = with_a_killed_executor(1);
+    let (ran, output) = with_a_killed_executor(1, "KILL");
     ran.assert_error(1, "executor");
     assert_eq!(output, None);
 }
