@@ -104,3 +104,10 @@ fn a_batch_of_text_takes_only_its_own_bytes_in_a_shuffle() {
     let written: u64 = of_shares(&records[0], "written_bytes").filter_map(Value::as_u64).sum();
     assert!((7000 * 30..7000 * 60).contains(&written), "{written}");
 }
+
+#[test]
+fn a_deep_plan_reaches_the_executors() {
+    let cluster = Cluster::of(&["devices=cpu"]);
+    cluster.files.write([("t.parquet", "select value as n from range(10)")]);
+    assert_eq!(cluster.verified(&format!("select {} as sum from t", ["n"; 120].join(" + ")))[0]["result"]["rows"], 10);
+}
