@@ -6,6 +6,13 @@
 #include "device/store.cuh"
 #include "warp/exchange.cuh"
 
+// NVRTC 12.0 never finishes optimising a procedure that has many inlined waits on different branches.
+#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ == 12
+#define APART_IN_CUDA_12 __noinline__
+#else
+#define APART_IN_CUDA_12
+#endif
+
 // What the threads of an epoch have in common.
 struct Shared {
   const Store& store;
@@ -217,7 +224,7 @@ class TransactionOf {
   }
 
   // Says whether the source is a record, and not the lack of one.
-  __device__ bool await_source(u32 holder) {
+  __device__ APART_IN_CUDA_12 bool await_source(u32 holder) {
     if (!broadcast(lane() != holder || is_ready(held), holder)) {
       // Others wait for this transaction in turn, so its later operations should find their records near.
       if (lane() > holder && window + lane() < end) prefetch<1>(held.source, held.type.bytes);
