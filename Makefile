@@ -18,6 +18,8 @@ PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments
 # Ballista turns on more of DataFusion. Only the cluster is built with that, and so in a folder of its own.
 PACKAGES := --workspace --exclude crosslane-cluster
 CLUSTER_TESTS := -p crosslane-cluster --target-dir target/cluster --config profile.dev.opt-level=0 --config profile.dev.debug=false
+# Ballista's own clients read files through these crates, which the command never runs.
+CLUSTER_LEVELS := $(foreach crate,datafusion-datasource datafusion-datasource-parquet object_store,--config profile.release.package.$(crate).opt-level=3)
 
 # `make run VENDORED=1` builds hwloc from source, which needs no root.
 FEATURES := $(if $(VENDORED),--features vendored-hwloc)
@@ -26,7 +28,7 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install wheel cluster run test test-emulated test-sql test-python build-cluster-tests test-cluster test-oldest-nvrtc test-asan test-numa test-report test-install lint compare loading peers setup
+.PHONY: install wheel cluster run test test-emulated test-sql test-python build-cluster-tests test-cluster test-oldest-nvrtc test-asan test-numa test-report test-install lint compare benchmarks loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -39,7 +41,7 @@ wheel:
 
 cluster:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
-	cargo build --release --locked -p crosslane-cluster $(FEATURES)
+	cargo build --release --locked -p crosslane-cluster $(CLUSTER_LEVELS) $(FEATURES)
 
 run:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -67,7 +69,6 @@ test-python:
 	@scripts/setup.sh $(HWLOC) emulator
 	scripts/test-python.sh "$(CUDA_WHEEL)/include" -k "$(TESTS)"
 
-# The kernels must compile with the oldest NVRTC that the runtime accepts.
 build-cluster-tests:
 	@scripts/setup.sh $(HWLOC)
 	cargo test $(CLUSTER_TESTS) $(FEATURES) --no-run
@@ -76,11 +77,10 @@ build-cluster-tests:
 test-cluster:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu emulator
 	cargo test $(CLUSTER_TESTS) $(FEATURES) -- $(GPU_TESTS)
-	emulator=$$(cd tests/emulator && python3 -c 'import run, sys; print(run.build_libraries(sys.argv[1]))' "$(CUDA_WHEEL)/include") && \
-		LD_LIBRARY_PATH=$$emulator CROSSLANE_CACHE_DIR=$$(dirname "$$emulator") CROSSLANE_EMULATED=1 \
-		cargo test $(CLUSTER_TESTS) $(FEATURES) -- --ignored
+	python3 tests/emulator/emulate.py "$(CUDA_WHEEL)/include" cargo test $(CLUSTER_TESTS) $(FEATURES) -- --ignored
 	@echo 'cluster: passed, with the GPU test on emulated devices'
 
+# The kernels must compile with the oldest NVRTC that the runtime accepts.
 test-oldest-nvrtc:
 	@scripts/setup.sh $(HWLOC) oldest-nvrtc
 	LD_LIBRARY_PATH="$(CROSSLANE_CACHE_DIR)/oldest/nvidia/cuda_nvrtc/lib:$$LD_LIBRARY_PATH" CROSSLANE_EXPECTED_NVRTC=12.0 \
@@ -120,12 +120,15 @@ compare: peers wheel
 	cargo build --release $(PACKAGES) $(FEATURES)
 	cp target/release/cpu_peers target/peers
 	python3 -m pip install --quiet --upgrade --target target/site $(DIST)/*.whl
-	PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" python3 experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)"
+	PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" python3 experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)" $(COMPARE_OPTIONS)
+
+benchmarks: COMPARE_OPTIONS := --write docs/benchmarks.md
+benchmarks: compare
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb
 	cargo build --release $(FEATURES)
-	$(PYTHON) experiments/peers/loading.py target/release/crosslane
+	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers loading
 
 peers: $(PEERS)
 

@@ -23,13 +23,15 @@ pub(crate) fn check(options: &Options, operators: &Operators) -> Result<()> {
     Targets::of(&plan)?;
     if options.json {
         return plan.steps.iter().try_for_each(|Step { point, footprint, .. }| {
-            let bytes = footprint.as_ref().ok().map(|needed| json!({ "host": needed.host, "gpu": needed.gpu }));
+            let bytes =
+                footprint.iter().flatten().next().map(|needed| json!({ "host": needed.host, "gpu": needed.gpu }));
             print(json!({ "experiment": point.experiment, "parameters": point.parameters, "memory_bytes": bytes }))
         });
     }
     let row = |Step { point, footprint, .. }: &Step| {
         let needs = match footprint {
-            Ok(needed) => [needed.host, needed.gpu].map(|bytes| ByteSize(bytes).to_string()),
+            Ok(Some(needed)) => [needed.host, needed.gpu].map(|bytes| ByteSize(bytes).to_string()),
+            Ok(None) => ["known once its input is written".to_owned(), String::new()],
             Err(reason) => [reason.clone(), String::new()],
         };
         [[text::printable(&point.experiment), text::pairs(&point.parameters)], needs].concat()

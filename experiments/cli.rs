@@ -37,10 +37,7 @@ enum Command {
     /// Run SQL on files and generated tables
     Sql(sql::Options),
     /// Plot a folder of results, as DIR/report.html
-    Report {
-        #[arg(value_name = "DIR")]
-        folder: PathBuf,
-    },
+    Report(report::Options),
     /// Mark each point of two folders as faster, slower or within noise
     Compare(compare::Options),
     /// Show the nodes, CPUs and GPUs, and what is missing for full speed
@@ -91,7 +88,7 @@ fn execute(invocation: &Invocation, operators: &Operators) -> u8 {
         Command::Check(options) => check::check(&options, operators),
         Command::Run(options) => run::run(&options, operators, invocation),
         Command::Sql(options) => sql::sql(&options, None),
-        Command::Report { folder } => report::report(&folder),
+        Command::Report(options) => report::report(&options),
         Command::Compare(options) => compare::compare(&options),
         Command::Topology { json, xml } => machine::show(json, xml.as_deref()),
         Command::Export(options) => export::export(&options, operators),

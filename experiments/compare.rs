@@ -97,7 +97,8 @@ impl Pair<'_> {
     /// The change in time, and the most of it that could be noise, both as shares.
     fn change(&self) -> Option<(f64, f64)> {
         let [before, after] = self.measured().map(|measured| Some(&measured?.seconds));
-        let [of_before, of_after] = [before?, after?].map(|seconds| Seconds::of(seconds.samples.clone()).noise);
+        let [of_before, of_after] =
+            [before?, after?].map(|seconds| Seconds::of(seconds.samples.clone()).noise.unwrap_or(0.0));
         Some((after?.median / before?.median - 1.0, of_before.hypot(of_after).max(self.threshold)))
     }
 

@@ -1,6 +1,6 @@
 //! The points that a command line chooses from a file, each checked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::config::{ExperimentFile, Point};
 use crate::data::{Footprint, Listing};
 use crate::failure::{Failure, Result};
+use crate::whole_file::real_path;
 use crate::workloads::Operators;
 
 #[derive(clap::Args)]
@@ -42,8 +43,41 @@ pub(crate) struct Step {
     pub(crate) timeout: Option<Duration>,
     pub(crate) inputs: Vec<Arc<Listing>>,
     pub(crate) output: Option<PathBuf>,
-    /// Or why the point is bound to be skipped.
-    pub(crate) footprint: Result<Footprint, String>,
+    /// The earlier steps whose outputs it reads. Its operator's keys can be checked only once those have run.
+    pub(crate) writers: Vec<usize>,
+    /// It is not known while an input has yet to be written. An error says why the point is bound to be skipped.
+    pub(crate) footprint: Result<Option<Footprint>, String>,
+}
+
+impl Step {
+    /// `outputs` has the real path of each earlier step's output, with that step's number.
+    fn new(point: Point, outputs: &BTreeMap<PathBuf, usize>, operators: &Operators) -> Result<Self> {
+        let writers_of = |name: &str| {
+            let input = real_path(&point.folder.join(name));
+            let within = outputs.range(input.clone()..).take_while(|(output, _)| output.starts_with(&input));
+            Vec::from_iter(within.map(|(_, &writer)| writer))
+        };
+        let writers = Vec::from_iter(point.file_names().flat_map(|name| writers_of(&name)));
+        let checked = if writers.is_empty() {
+            operators
+                .parse(&point)
+                .map(|(common, workload)| (workload.files(), Some(workload.footprint(&common)), common))
+        } else {
+            let others = point.file_names().filter(|name| writers_of(name).is_empty());
+            let inputs = others.map(|name| Arc::new(Listing::leniently(&point.folder, &name))).collect();
+            operators.choose(&point).map(|(common, _)| (inputs, None, common))
+        };
+        match checked {
+            Ok((inputs, footprint, common)) => {
+                let (timeout, output) = (common.timeout, common.output.map(|output| output.path));
+                Ok(Self { point, timeout, inputs, output, writers, footprint: Ok(footprint) })
+            }
+            Err(Failure::Skipped(reason) | Failure::OutOfMemory(reason)) => {
+                Ok(Self { point, timeout: None, inputs: Vec::new(), output: None, writers, footprint: Err(reason) })
+            }
+            Err(failure) => Err(failure),
+        }
+    }
 }
 
 impl Plan {
@@ -52,26 +86,18 @@ impl Plan {
             (ExperimentFile::read(&choice.file, &choice.settings)?, choice.shard.unwrap_or((1, 1)));
         let points = file.points(choice.only.as_deref())?;
         let mut plan = Self { path: choice.file.clone(), file, steps: Vec::new() };
+        let mut outputs = BTreeMap::new();
         for point in points.into_iter().skip(index - 1).step_by(count) {
-            plan.steps.push(match operators.parse(&point) {
-                Ok((common, workload)) => {
-                    let inputs = workload.files();
-                    let footprint = Ok(workload.footprint(&common));
-                    Step {
-                        point,
-                        timeout: common.timeout,
-                        inputs,
-                        output: common.output.map(|output| output.path),
-                        footprint,
-                    }
-                }
-                Err(Failure::Skipped(reason) | Failure::OutOfMemory(reason)) => {
-                    Step { point, timeout: None, inputs: Vec::new(), output: None, footprint: Err(reason) }
-                }
-                Err(failure) => return Err(failure),
-            });
+            let step = Step::new(point, &outputs, operators)?;
+            outputs.extend(step.output.iter().map(|path| (real_path(path), plan.steps.len())));
+            plan.steps.push(step);
         }
         Ok(plan)
+    }
+
+    /// The outputs that later steps read.
+    pub(crate) fn handed_on(&self) -> impl Iterator<Item = &PathBuf> {
+        self.steps.iter().flat_map(|step| &step.writers).flat_map(|&writer| &self.steps[writer].output)
     }
 
     /// What any point of the file reads, be it chosen or not.

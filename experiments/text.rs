@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
@@ -24,6 +24,45 @@ pub(crate) fn is_formula(cell: &str) -> bool {
     begins_as_one && !cell.parse().is_ok_and(f64::is_finite)
 }
 
+/// Lines of cells as a CSV file, in which text that a spreadsheet would run has a `'` before it.
+pub(crate) fn csv(lines: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
+    let (mut writer, inert) =
+        (
+            csv::Writer::from_writer(Vec::new()),
+            |cell: String| if is_formula(&cell) { format!("'{cell}") } else { cell },
+        );
+    for line in lines {
+        writer.write_record(line.into_iter().map(inert)).expect("a vector takes every line");
+    }
+    writer.into_inner().expect("a vector takes every line")
+}
+
+/// The columns of the terminal that shows the results, or as many as `COLUMNS` says.
+pub(crate) fn terminal_width() -> Option<u16> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    asked.or_else(|| Some(console::Term::stdout().size_checked()?.1)).filter(|&columns| columns > 0)
+}
+
+/// Breaks text into lines that fit. It breaks at spaces, and within a word only if that fits no line.
+pub(crate) fn wrap(text: &str, fits: impl Fn(&str) -> bool) -> Vec<String> {
+    let (mut lines, mut line) = (Vec::new(), String::new());
+    for word in text.split_whitespace() {
+        if !line.is_empty() && fits(&format!("{line} {word}")) {
+            line.push(' ');
+        } else if !line.is_empty() {
+            lines.push(std::mem::take(&mut line));
+        }
+        for letter in word.chars() {
+            if !line.is_empty() && !fits(&format!("{line}{letter}")) {
+                lines.push(std::mem::take(&mut line));
+            }
+            line.push(letter);
+        }
+    }
+    lines.extend(Some(line).filter(|line| !line.is_empty()));
+    lines
+}
+
 /// The columns of `numbers` go to the right.
 pub(crate) fn table(
     header: &[&str],
@@ -32,6 +71,9 @@ pub(crate) fn table(
 ) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    if let Some(width) = terminal_width() {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
     table
         .column_iter_mut()
         .take(numbers.end)
@@ -59,8 +101,8 @@ pub(crate) fn pairs<'a>(values: impl IntoIterator<Item = (&'a String, &'a Value)
     printable(&Vec::from_iter(values.into_iter().map(|(key, given)| format!("{key}={}", value(given)))).join(" "))
 }
 
-pub(crate) const TIME_UNITS: &[(f64, &str)] = &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-pub(crate) const COUNT_UNITS: &[(f64, &str)] = &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, " ")];
+const TIME_UNITS: &[(f64, &str)] = &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
+const COUNT_UNITS: &[(f64, &str)] = &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, " ")];
 
 pub(crate) fn time(seconds: f64) -> String {
     scaled(seconds, TIME_UNITS)

@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use tempfile::TempPath;
 
@@ -32,6 +32,17 @@ pub(crate) fn open_draft(path: &Path) -> io::Result<File> {
 /// Writes a whole file, in place of any that is there.
 pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     Draft::holding(path, content)?.publish(true)
+}
+
+/// With its links and its dots resolved, whether or not it exists yet.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_default().components().fold(PathBuf::new(), |mut place, component| {
+        match component {
+            Component::ParentDir => _ = place.pop(),
+            name => place.push(name),
+        }
+        place.canonicalize().unwrap_or(place)
+    })
 }
 
 pub(crate) fn exists_already(path: &Path) -> Failure {

@@ -22,7 +22,7 @@ mv $pack/examples/crosslane $pack
 cp target/peers/* $pack/peers
 mv $pack/examples/cpu_peers $pack/peers
 strip $pack/crosslane $pack/{tests,examples,peers}/*
-cp -r config scripts/run-packed.sh $pack
+cp -r config docs README.md scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments
 python3 -m pip install --quiet --target $pack/site dist/*.whl
 mkdir $pack/python

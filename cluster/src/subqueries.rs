@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use crosslane_sql::distributed::rewrite_expressions;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, exec_err};
 use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::expr_fn::{count, first_value, min};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Subquery, Volatility, col, lit,
@@ -32,15 +32,7 @@ impl AnalyzerRule for OneRowAtMost {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let guard_node = |node: LogicalPlan| {
-            let names = NamePreserver::new(&node);
-            let guarded = node.map_expressions(|expression| {
-                let name = names.save(&expression);
-                Ok(expression.transform_up(guard)?.update_data(|guarded| name.restore(guarded)))
-            })?;
-            if guarded.transformed { guarded.map_data(LogicalPlan::recompute_schema) } else { Ok(guarded) }
-        };
-        Ok(plan.transform_up_with_subqueries(guard_node)?.data)
+        rewrite_expressions(plan, |expression, _| guard(expression))
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) const KEYS: &[&str] = &[
     "noise",
     "time_limit",
     "flush_l2",
+    "energy",
     "timeout",
     "output",
     "exact_text",
@@ -70,6 +71,7 @@ pub struct Common {
     pub(crate) noise: Option<f64>,
     pub(crate) time_limit: Duration,
     pub(crate) flushes_l2: bool,
+    pub(crate) measures_energy: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) output: Option<Output>,
 }
@@ -122,6 +124,7 @@ impl Common {
             noise: keys.get("noise")?.map(|Share(share)| share),
             time_limit: keys.get("time_limit")?.unwrap_or(Duration::from_secs(10)),
             flushes_l2: keys.get("flush_l2")?.unwrap_or(true),
+            measures_energy: keys.get("energy")?.unwrap_or(true),
             output: Output::parse(keys, &point.folder)?,
             timeout: keys.get("timeout")?,
         })

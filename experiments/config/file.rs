@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::Keys;
 use super::node::{Layer, Node, Value};
+use super::plot::Plot;
 use super::sweep::{MOST_POINTS, Settings, Sweep};
 use crate::failure::{Failure, Result, suggestion};
 
@@ -55,6 +56,7 @@ impl Point {
 
 pub(crate) struct ExperimentFile {
     pub(crate) text: String,
+    pub(crate) plots: Vec<Plot>,
     folder: PathBuf,
     defaults: Node,
     experiments: Vec<Experiment>,
@@ -63,26 +65,36 @@ pub(crate) struct ExperimentFile {
 
 struct Experiment {
     name: String,
-    /// Without the defaults and the sweep.
+    /// Without the defaults, the sweep and the plots.
     keys: Node,
     sweep: Sweep,
 }
 
 impl ExperimentFile {
     pub(crate) fn read(path: &Path, settings: &[String]) -> Result<Self> {
-        let text =
-            std::fs::read_to_string(path).map_err(|error| Failure::BadInput(format!("{}: {error}", path.display())))?;
-        Self::parse(path, text, settings)
+        Self::parse(path, read_text(path)?, settings)
+    }
+
+    /// Those of an experiment file, or of a file that has nothing else.
+    pub(crate) fn read_plots(path: &Path) -> Result<Vec<Plot>> {
+        let text = read_text(path)?;
+        let file = Node::parse_file(&path.display().to_string(), &text)?;
+        let plots = match file.get("experiment") {
+            Some(_) => Self::parse(path, text, &[])?.plots,
+            None => Keys::root(&file).allow(&[&["plot"]], &[]).and_then(|()| Plot::all_in(&file))?,
+        };
+        if plots.is_empty() { Err(file.error("expected at least one [[plot]] table")) } else { Ok(plots) }
     }
 
     pub(crate) fn parse(path: &Path, text: String, settings: &[String]) -> Result<Self> {
         let file = Node::parse_file(&path.display().to_string(), &text)?;
         let root = Keys::root(&file);
-        root.allow(&[&["defaults", "experiment", "folder"]], &[])?;
+        root.allow(&[&["defaults", "experiment", "folder", "plot"]], &[])?;
         let defaults =
             root.table("defaults")?.map_or_else(|| file.with(Value::Table(Vec::new())), |keys| keys.node.clone());
         let mut parsed = Self {
             text,
+            plots: Vec::new(),
             folder: path.parent().unwrap_or(path).join(root.get::<String>("folder")?.unwrap_or_default()),
             defaults: defaults.in_layer(Layer::Defaults),
             experiments: Vec::new(),
@@ -99,6 +111,10 @@ impl ExperimentFile {
             }
         }
         parsed.defaults.remove("sweep");
+        parsed.defaults.remove("plot");
+        parsed.plots.extend(Plot::all_in(&file)?);
+        let names = Vec::from_iter(parsed.experiments.iter().map(|experiment| experiment.name.as_str()));
+        parsed.plots.iter().try_for_each(|plot| plot.check(&names, |name| parsed.keys_set_in(name)))?;
         Ok(parsed)
     }
 
@@ -116,6 +132,11 @@ impl ExperimentFile {
             room -= sweep.len();
             let mut keys = table.clone();
             keys.remove("sweep");
+            keys.remove("plot");
+            for mut plot in Plot::all_in(&merged)? {
+                plot.experiments.insert(0, name.clone());
+                self.plots.push(plot);
+            }
             keys.merge(no_axes.holding("name", table.with(Value::Text(name.clone()))));
             self.experiments.push(Experiment { name, keys, sweep });
         }
@@ -126,6 +147,23 @@ impl ExperimentFile {
         let mut merged = self.defaults.clone();
         merged.merge(keys.clone());
         merged
+    }
+
+    /// Each experiment's name, with the keys that its points have where the sweep sets no other.
+    pub(crate) fn unswept_keys(&self) -> impl Iterator<Item = (String, Json)> {
+        self.experiments
+            .iter()
+            .map(|experiment| (experiment.name.clone(), self.with_defaults(&experiment.keys).to_json()))
+    }
+
+    /// The dotted keys that any point of an experiment has.
+    pub(crate) fn keys_set_in(&self, name: &str) -> Vec<String> {
+        let own = self.experiments.iter().filter(|experiment| experiment.name == name);
+        let keys = own.flat_map(|Experiment { keys, sweep, .. }| {
+            let swept = sweep.keys().chain(&self.settings).map(|(key, node)| node.clone().holding(key, node.clone()));
+            swept.chain([self.with_defaults(keys)])
+        });
+        keys.flat_map(|table| Vec::from_iter(table.leaves().into_iter().map(|leaf| leaf.0))).collect()
     }
 
     /// In order. Their keys are merged, but not yet checked.
@@ -167,4 +205,8 @@ impl ExperimentFile {
         let file = json!({ "folder": folder.to_string_lossy(), "defaults": defaults, "experiment": experiments });
         toml::to_string(&file).expect("it came from TOML")
     }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|error| Failure::BadInput(format!("{}: {error}", path.display())))
 }

@@ -58,7 +58,7 @@ impl<'a> Keys<'a> {
         let filled = pieces.try_fold(start, |filled, piece| {
             let (name, rest) = piece.split_once('}').ok_or_else(|| self.error(key, "a `{` is never closed"))?;
             let node = name.split('.').try_fold(self.node, Node::get).ok_or_else(|| {
-                let hint = suggestion(name, self.node.paths().iter().map(String::as_str));
+                let hint = suggestion(name, self.node.leaves().iter().map(|leaf| leaf.0.as_str()));
                 self.error(key, format!("`{{{name}}}` is no key of this point; {hint}"))
             })?;
             let is_fit = |letter: char| letter.is_alphanumeric() || "+-_.^".contains(letter);

@@ -5,6 +5,7 @@ mod file;
 mod keys;
 mod node;
 mod placement;
+pub(crate) mod plot;
 mod quantity;
 mod sweep;
 
@@ -18,7 +19,7 @@ pub(crate) use self::quantity::{Bytes, Count, magnitude, parse_share};
 
 /// For property tests that try the same cases every time.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+pub(crate) fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

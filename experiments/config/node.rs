@@ -127,13 +127,13 @@ impl Node {
         self.entries().iter().find(|entry| entry.0 == key).map(|entry| &entry.1)
     }
 
-    /// The dotted key of every value in it.
-    pub(super) fn paths(&self) -> Vec<String> {
-        let below = |(key, node): &(String, Self)| match node.entries() {
-            [] => vec![key.clone()],
-            _ => node.paths().iter().map(|path| format!("{key}.{path}")).collect(),
-        };
-        self.entries().iter().flat_map(below).collect()
+    /// Every value in it that is no table, with its dotted key.
+    pub(super) fn leaves(&self) -> Vec<(String, &Self)> {
+        let below = self.entries().iter().flat_map(|(key, node)| match node.entries() {
+            [] => vec![(key.clone(), node)],
+            _ => node.leaves().into_iter().map(|(path, leaf)| (format!("{key}.{path}"), leaf)).collect(),
+        });
+        below.collect()
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Option<Self> {

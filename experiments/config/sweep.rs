@@ -36,12 +36,15 @@ impl Sweep {
 
     fn add_axes(&mut self, prefix: &str, table: &Node, overridden: &Settings, room: usize) -> Result<()> {
         for (key, node) in table.entries() {
-            let path = format!("{prefix}{key}");
+            let (path, keys) = (format!("{prefix}{key}"), Vec::from_iter(key.split(',').map(str::trim)));
+            if keys.iter().any(|key| key.is_empty()) {
+                return Err(node.error(format!("the axis `{path}` must name a key on each side of a comma")));
+            }
             let values = match &node.value {
                 Value::List(items) if !items.is_empty() => items.clone(),
                 Value::Table(_) if node.get("from").or(node.get("to")).is_some() => range(node)?,
                 // TOML reads an unquoted `right.theta` as a table.
-                Value::Table(_) => {
+                Value::Table(_) if keys.len() == 1 => {
                     self.add_axes(&format!("{path}."), node, overridden, room)?;
                     continue;
                 }
@@ -50,7 +53,7 @@ impl Sweep {
             let alternative = |value: Node| match value.in_layer(Layer::Sweep) {
                 Node { value: Value::Table(entries), .. } if path == "cases" => Ok(entries),
                 other if path == "cases" => Err(other.error("each of `cases` must be a table")),
-                other => Ok(vec![(path.clone(), other)]),
+                other => Ok(keys.iter().map(|key| (format!("{prefix}{key}"), other.clone())).collect()),
             };
             self.axes.push(still_swept(values.into_iter().map(alternative).collect::<Result<_>>()?, overridden));
             self.check(node, room)?;
@@ -60,6 +63,11 @@ impl Sweep {
 
     pub(super) fn len(&self) -> usize {
         self.axes.iter().fold(1, |points, axis| points.saturating_mul(axis.len()))
+    }
+
+    /// Those that any of its points sets. One may come several times.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &(String, Node)> {
+        self.axes.iter().flatten().flatten()
     }
 
     /// The last axis changes fastest.
@@ -179,6 +187,13 @@ mod tests {
     fn axes_multiply_and_cases_vary_together() {
         let expected = json!(["a.b=1 c=3 d=4", "a.b=1 c=5", "a.b=2 c=3 d=4", "a.b=2 c=5"]);
         assert_eq!(points("a.b = [1, 2]\ncases = [{ c = 3, d = 4 }, { c = 5 }]"), Ok(expected));
+    }
+
+    #[test]
+    fn an_axis_can_set_several_keys() {
+        assert_eq!(points("'a.n, b.n' = [1, 2]"), Ok(json!(["a.n=1 b.n=1", "a.n=2 b.n=2"])));
+        assert_eq!(points("t.'a,b' = { from = 3, to = 3, step = 1 }"), Ok(json!(["t.a=3 t.b=3"])));
+        assert!(points("'a,' = [1]").unwrap_err().to_string().contains("on each side of a comma"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crosslane_runtime::memory::{Location, Residence};
-use crosslane_runtime::schedule::{Processor, Report};
+use crosslane_runtime::schedule::{Processor, Report, SectionReport};
 use serde::{Deserialize, Serialize};
 
 use super::Seconds;
@@ -25,8 +25,10 @@ pub(crate) struct Measurement {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) stages: Vec<serde_json::Value>,
     pub(crate) seconds: Seconds,
-    /// These and the next six are those of the median sample.
+    /// These and the next seven are those of the median sample.
     pub(crate) phases: Vec<Phase>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pipelines: Vec<Pipeline>,
     pub(crate) workers: Vec<Worker>,
     pub(crate) devices: String,
     pub(crate) fallback: Option<String>,
@@ -38,6 +40,8 @@ pub(crate) struct Measurement {
     pub(crate) placement: BTreeMap<String, Obtained>,
     pub(crate) scratch_bytes: Scratch,
     pub(crate) ceiling: Option<Ceiling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) energy: Option<Energy>,
     #[serde(rename = "setup_seconds")]
     pub(crate) setup: Setup,
     pub(crate) flushed_l2: bool,
@@ -51,6 +55,16 @@ pub(crate) struct Phase {
     pub(crate) seconds: f64,
     #[serde(default)]
     pub(crate) workers: Vec<Worker>,
+}
+
+/// One of a query's, with the phases that its sink needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Pipeline {
+    pub(crate) name: String,
+    pub(crate) steps: Vec<String>,
+    pub(crate) seconds: f64,
+    pub(crate) workers: Vec<Worker>,
+    pub(crate) link_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,6 +95,16 @@ pub(crate) struct Ceiling {
     pub(crate) name: String,
     pub(crate) bytes_per_second: f64,
     pub(crate) share: f64,
+    /// Why the share is over 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
+}
+
+/// What the GPUs drew while the operator ran, and what that comes to in the median sample.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Energy {
+    pub(crate) watts: f64,
+    pub(crate) joules: f64,
 }
 
 /// Seconds that are in no sample.
@@ -112,6 +136,7 @@ impl Measurement {
                 workers: workers(&phase.rows),
             })
             .collect();
+        self.pipelines = report.sections.iter().map(Pipeline::from).collect();
         self.workers = workers(&report.rows_by_processor());
         self.devices = report.devices.to_string();
         self.fallback = report.fallback.clone();
@@ -165,6 +190,19 @@ impl Measurement {
             *obtained.bytes.entry(label).or_default() += bytes;
         }
         self.placement.insert(name.to_owned(), obtained);
+    }
+}
+
+impl From<&SectionReport> for Pipeline {
+    fn from(section: &SectionReport) -> Self {
+        let mut lines = section.description.lines().map(|line| line.trim().to_owned());
+        Self {
+            name: lines.next().unwrap_or_default(),
+            steps: lines.collect(),
+            seconds: section.time.as_secs_f64(),
+            workers: workers(&section.rows),
+            link_bytes: section.link_bytes,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod ceiling;
 mod kept;
 mod l2;
 mod measurement;
+mod power;
 mod sampling;
 mod seconds;
 mod throttling;
@@ -21,7 +22,7 @@ use crosslane_runtime::{Error, Runtime};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::kept::Kept;
-pub(crate) use self::measurement::Measurement;
+pub(crate) use self::measurement::{Measurement, Pipeline};
 pub(crate) use self::seconds::Seconds;
 pub(crate) use self::timeline::Span;
 use crate::config::Common;
@@ -64,6 +65,8 @@ pub struct Bench<'a> {
     /// The point's devices and tuning.
     pub common: &'a Common,
     pub(crate) measurement: Measurement,
+    /// Whether each run adds to what must be kept and verified, so that none may be made just to measure power.
+    pub(crate) runs_add_up: bool,
     verdict: Option<Verdict>,
     timeline: Vec<Span>,
     kept: &'a mut Kept,
@@ -83,6 +86,7 @@ impl<'a> Bench<'a> {
             runtime,
             common,
             measurement: Measurement::default(),
+            runs_add_up: false,
             verdict: None,
             timeline: Vec::new(),
             kept,
@@ -201,6 +205,7 @@ impl<'a> Bench<'a> {
                 Ok(Table::of_records(&Vec::from_iter(result.keys().map(String::as_str)), &[result.clone().into()]))
             })?;
         }
+        ceiling::explain(&mut self.measurement);
         Ok(Ran { measurement: self.measurement, verdict: self.verdict, timeline: self.timeline })
     }
 }

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crosslane_runtime::memory::{Location, Memory, Placement, Pool, View};
-use crosslane_runtime::schedule::{Outcome, Report};
+use crosslane_runtime::schedule::{Devices, Outcome, Report};
 
 use super::l2::Flusher;
-use super::measurement::Scratch;
+use super::measurement::{Energy, Scratch};
+use super::power::PowerMeter;
 use super::throttling::Throttling;
 use super::{Bench, Purpose, Seconds, timeline};
 use crate::failure::Result;
@@ -58,10 +59,12 @@ impl<'a> Bench<'a> {
             flushers.iter_mut().try_for_each(Flusher::flush)
         };
 
-        let (mut samples, mut began) = (Vec::new(), None);
+        let (mut samples, mut began, mut meter) = (Vec::new(), None, None);
+        let start_meter = || (common.measures_energy && !runs_once).then(|| PowerMeter::start(runtime)).flatten();
         for run in 0u64.. {
             if run >= common.warmup && samples.is_empty() {
                 began = Some((Throttling::read(runtime), Instant::now()));
+                meter = self.runs_add_up.then(start_meter).flatten();
             }
             reset(calls)?;
             let (sample, compiled, grew) = self.sample(calls)?;
@@ -77,6 +80,16 @@ impl<'a> Bench<'a> {
         self.measurement
             .warnings
             .extend(began.iter().flat_map(|(before, _)| Throttling::read(runtime).warnings_since(before)));
+        let uses_gpus = samples.iter().any(|(_, report)| report.devices != Devices::Cpu);
+        // Where it can, the meter has runs of its own, so that its polling disturbs no sample.
+        if uses_gpus && !self.runs_add_up {
+            meter = start_meter();
+            while meter.as_ref().is_some_and(|meter| !meter.is_done()) {
+                calls.drop_output();
+                calls.call()?;
+            }
+        }
+        let watts = meter.filter(|_| uses_gpus).and_then(|meter| meter.watts());
         if self.purpose == (Purpose::Samples { wants_timeline: true }) {
             reset(calls)?;
             let (start, (report, activities)) = (Instant::now(), runtime.record(|| calls.call()));
@@ -87,7 +100,8 @@ impl<'a> Bench<'a> {
         measurement.input_bytes = inputs.iter().map(|input| input.len() as u64).sum();
         let report = measurement.summarise(samples);
         let Seconds { median, noise, .. } = measurement.seconds;
-        if noise > common.noise.unwrap_or(USUAL_NOISE) {
+        measurement.energy = watts.map(|watts| Energy { watts, joules: watts * median });
+        if let Some(noise) = noise.filter(|&noise| noise > common.noise.unwrap_or(USUAL_NOISE)) {
             let remedy = if common.noise.is_some() { "raise `time_limit`" } else { "set `noise` to take more" };
             measurement
                 .warnings
@@ -108,7 +122,7 @@ impl<'a> Bench<'a> {
         // Sorting after each of thousands of short samples would take longer than they do.
         let is_due = samples.len().is_multiple_of(1 + samples.len() / 100);
         let noise = || Seconds::of(samples.iter().map(|sample| sample.0.as_secs_f64()).collect()).noise;
-        samples.len() >= (self.common.repetitions as usize).max(*SAMPLES.start()) && is_due && noise() <= target
+        samples.len() >= (self.common.repetitions as usize).max(*SAMPLES.start()) && is_due && noise() <= Some(target)
     }
 
     /// Also says whether it compiled a kernel, and whether it grew a pool.

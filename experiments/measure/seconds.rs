@@ -8,10 +8,10 @@ pub(crate) struct Seconds {
     pub(crate) median: f64,
     pub(crate) min: f64,
     pub(crate) max: f64,
-    /// The interquartile range, as a share of the median.
-    pub(crate) spread: f64,
+    /// The interquartile range, as a share of the median. One sample has neither this nor a noise.
+    pub(crate) spread: Option<f64>,
     /// Half the width of a 95% interval for the median, as a share of it.
-    pub(crate) noise: f64,
+    pub(crate) noise: Option<f64>,
     pub(crate) samples: Vec<f64>,
 }
 
@@ -27,8 +27,9 @@ impl Seconds {
             let (below, above) = (sorted[place as usize], sorted[place.ceil() as usize]);
             below + (above - below) * place.fract()
         });
-        let spread = (upper - lower) / median.max(f64::MIN_POSITIVE);
-        Self { median, min, max, spread, noise: INTERVAL_PER_RANGE * spread / (sorted.len() as f64).sqrt(), samples }
+        let spread = (last > 0).then(|| (upper - lower) / median.max(f64::MIN_POSITIVE));
+        let noise = spread.map(|spread| INTERVAL_PER_RANGE * spread / (sorted.len() as f64).sqrt());
+        Self { median, min, max, spread, noise, samples }
     }
 }
 
@@ -39,7 +40,10 @@ mod tests {
     #[test]
     fn quartiles_ignore_an_outlier() {
         let Seconds { median, min, max, spread, noise, .. } = Seconds::of(vec![11.0, 9.0, 10.0, 100.0, 8.0]);
-        assert_eq!([median, min, max, spread, noise], [10.0, 8.0, 100.0, 0.2, 1.58 * 0.2 / 5f64.sqrt()]);
-        assert_eq!((Seconds::of(vec![1.0, 2.0]).median, Seconds::of(vec![3.0]).noise), (1.5, 0.0));
+        assert_eq!(
+            [median, min, max, spread.unwrap(), noise.unwrap()],
+            [10.0, 8.0, 100.0, 0.2, 1.58 * 0.2 / 5f64.sqrt()]
+        );
+        assert_eq!((Seconds::of(vec![1.0, 2.0]).median, Seconds::of(vec![3.0]).spread), (1.5, None));
     }
 }

@@ -1,18 +1,17 @@
-"""Times loading two columns of TPC-H's lineitem from Parquet, beside DuckDB, at two scales.
-
-Usage: loading.py CROSSLANE [SMALL_SCALE LARGE_SCALE]
-"""
+"""Times loading two columns of TPC-H's lineitem from Parquet, beside DuckDB, at two scales."""
 
 import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+from tables import Bench, Benchmark, Cell, Table
 
 REPETITIONS = 5
 ONCE = "[[experiment]]\ndevices = 'cpu'\nverify = false\nwarmup = 0\nrepetitions = 1\n"
@@ -44,18 +43,21 @@ def duckdb_seconds(file: Path) -> float:
         return time.perf_counter() - start
 
 
-def main(crosslane: str, scales: list[str]) -> None:
-    print(f"{'scale':>5} {'ms':>8} {'MiB':>8} {'DuckDB ms':>10} {'ours / DuckDB':>14}")
-    for scale in scales:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            run(crosslane, folder, WRITE.format(scale=scale))
-            # Under --profile no ceiling is measured, whose buffer would count as memory.
-            runs = [run(crosslane, folder, LOAD, "--profile") for _ in range(REPETITIONS)]
-            ours, memory = (statistics.median(figures) for figures in zip(*runs, strict=True))
-            theirs = statistics.median(duckdb_seconds(folder / "lineitem.parquet") for _ in range(REPETITIONS))
-            print(f"{scale:>5} {ours * 1e3:8.1f} {memory / 2**20:8.0f} {theirs * 1e3:10.1f} {ours / theirs:14.2f}")
+def figures(crosslane: str, scale: int) -> list[Cell]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run(crosslane, folder, WRITE.format(scale=scale))
+        # Under --profile no ceiling is measured, whose buffer would count as memory.
+        runs = [run(crosslane, folder, LOAD, "--profile") for _ in range(REPETITIONS)]
+        ours, memory = (statistics.median(figures) for figures in zip(*runs, strict=True))
+        theirs = statistics.median(duckdb_seconds(folder / "lineitem.parquet") for _ in range(REPETITIONS))
+        return [scale, 1e3 * ours, memory / 2**20, 1e3 * theirs]
 
 
-if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:] or ["1", "10"])
+@dataclass
+class Loading(Benchmark):
+    name: str
+
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        rows = [figures(bench.crosslane, scale) for scale in (1, 10)]
+        yield Table(self.name, ["scale", "ms", "peak MiB", "DuckDB's ms"], rows)

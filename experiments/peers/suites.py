@@ -1,20 +1,19 @@
 """Times whole suites of queries in Crosslane and in DuckDB, and checks that their answers agree."""
 
-import json
 import math
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import duckdb
+from tables import Bench, Benchmark, Cell, Record, Table
 
 TPCDS_QUERIES = Path(__file__).resolve().parent / "tpcds"
 TPCDS_TABLES = [
@@ -32,6 +31,7 @@ TPCDS_TABLES = [
     "time_dim",
 ]
 REPETITIONS = 5
+MOST_LOADED_SCALE = 30
 
 Row = tuple[Any, ...]
 
@@ -66,113 +66,171 @@ class Setup:
 
     @property
     def name(self) -> str:
-        return " ".join(filter(None, [self.devices, self.memory or "files", self.budget]))
+        return ", ".join(filter(None, [self.devices, self.memory or "files", self.budget]))
 
 
 @dataclass(frozen=True)
-class Suite:
+class Data:
+    """A benchmark's tables as Parquet files, and the file of each query."""
+
+    benchmark: str
+    scale: float
+    folder: Path
+
+    @property
+    def tables(self) -> list[Path]:
+        return sorted(self.folder.glob("*.parquet"))
+
+    @property
+    def queries(self) -> dict[str, Path]:
+        if self.benchmark == "tpcds":
+            return {path.stem: path for path in sorted(TPCDS_QUERIES.glob("*.sql"), key=lambda it: int(it.stem[1:]))}
+        return {f"q{number}": self.folder / f"q{number}" / "query.sql" for number in range(1, 23)}
+
+    @property
+    def fits_host(self) -> bool:
+        """At a scale that the host cannot hold, DuckDB reads the files, and runs each query once."""
+        return self.scale <= MOST_LOADED_SCALE
+
+
+@cache
+def generate(bench: Bench, benchmark: str, scale: float) -> Data:
+    data = Data(benchmark, scale, bench.scratch / f"{benchmark}-{scale:g}")
+    (data.folder / "answers").mkdir(parents=True)
+    tables = [] if benchmark == "tpch" else ["--tables", ",".join(TPCDS_TABLES)]
+    generator = ["tpcgen-cli", benchmark, "parquet", "-s", f"{scale:g}", "-o", str(data.folder), *tables]
+    subprocess.run(generator, check=True, capture_output=True)
+    config = data.folder / "query.toml"
+    for name, path in data.queries.items() if benchmark == "tpch" else []:
+        config.write_text(f'[[experiment]]\nname = "{name}"\noperator = "tpch-{name}"\nscale = {scale}\n')
+        path.parent.mkdir()
+        subprocess.run([bench.crosslane, "export", config, name, "0", path.parent, "--only-query"], check=True)
+    return data
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """How DuckDB did."""
+
+    loading_seconds: float | None
+    seconds: dict[str, float]
+    answers: dict[str, list[Row]]
+
+
+@cache
+def run_duckdb(data: Data, is_loaded: bool) -> Baseline:
+    with duckdb.connect(config={"preserve_insertion_order": False}) as database:
+        start = time.perf_counter()
+        for path in data.tables:
+            table = database.read_parquet(str(path))
+            (table.create if is_loaded else table.create_view)(path.stem)
+        baseline = Baseline(time.perf_counter() - start if is_loaded else None, {}, {})
+        for name, path in data.queries.items():
+            *earlier, last = database.extract_statements(path.read_text())
+            for statement in earlier:
+                database.execute(statement)
+            samples = []
+            for _ in range(1 + REPETITIONS * data.fits_host):
+                start = time.perf_counter()
+                database.execute(f"CREATE OR REPLACE TEMPORARY TABLE result AS {last.query}")
+                samples.append(time.perf_counter() - start)
+            baseline.seconds[name] = statistics.median(samples[data.fits_host :])
+            baseline.answers[name] = database.table("result").fetchall()
+    return baseline
+
+
+def write_config(data: Data, setup: Setup) -> Path:
+    lines = ["[defaults]", f'devices = "{setup.devices}"', 'engine = "crosslane"', "verify = false"]
+    lines += ["warmup = 2", f"repetitions = {REPETITIONS}"] if data.fits_host else ["repetitions = 3"]
+    lines += [f'gpu_memory = "{setup.budget}"'] if setup.budget else []
+    is_generated = data.benchmark == "tpch" and setup.memory
+    if is_generated:
+        lines += [f"scale = {data.scale}", f'input.memory = "{setup.memory}"']
+    else:
+        placement = f', memory = "{setup.memory}"' if setup.memory else ""
+        lines += [f'tables.{it.stem} = {{ file = "{it.name}"{placement} }}' for it in data.tables]
+        lines += [] if setup.memory else ["load = false"]
+    for name, path in data.queries.items():
+        lines += ["[[experiment]]", f'name = "{name}"', f'output = "answers/{name}.parquet"']
+        lines += [f'operator = "tpch-{name}"'] if is_generated else ['operator = "sql"', f"query_file = '{path}'"]
+    config = data.folder / f"{data.benchmark} {data.scale:g} {setup.name}.toml"
+    config.write_text("\n".join(lines))
+    return config
+
+
+@cache
+def run_crosslane(bench: Bench, data: Data, setup: Setup) -> tuple[list[Record], Baseline]:
+    """Each query's result line, with DuckDB's figures on tables that lie likewise. The answers must agree."""
+    baseline = run_duckdb(data, data.fits_host and setup.memory is not None)
+    records = bench.run(write_config(data, setup), "--overwrite", *bench.options())
+    for (name, answer), ours in zip(baseline.answers.items(), records, strict=True):
+        if ours["status"] != "ok":
+            sys.exit(f"{name} did not run with {setup.name}: {ours['reason']}")
+        if not are_alike(duckdb.read_parquet(f"{data.folder}/answers/{name}.parquet").fetchall(), answer):
+            sys.exit(f"{name} has another answer with {setup.name} than in DuckDB")
+    return records, baseline
+
+
+def milliseconds(records: list[Record]) -> list[float]:
+    return [1e3 * record["seconds"]["median"] for record in records]
+
+
+@dataclass
+class Suite(Benchmark):
     """A benchmark's queries at one scale, in each of some setups."""
 
     title: str
     scale: float
     setups: tuple[Setup, ...]
     benchmark: str = "tpch"
-    # At a scale that the host cannot hold, DuckDB reads the files, and runs each query once.
-    fits_host: bool = True
 
-    @property
-    def name(self) -> str:
-        return f"suites/{self.title}/{self.scale:g}"
+    def __post_init__(self) -> None:
+        self.name = f"suites/{self.title}/{self.scale:g}"
 
-    def is_wanted(self, patterns: list[str]) -> bool:
+    def is_wanted(self, bench: Bench) -> bool:
         """One that takes minutes must be asked for by its whole name."""
-        return any(fnmatch(self.name, pattern) for pattern in patterns) if self.fits_host else self.name in patterns
+        return bench.wants(self.name) if self.scale <= MOST_LOADED_SCALE else self.name in bench.patterns
 
-    def generate(self, crosslane: str, folder: Path) -> dict[str, Path]:
-        """Writes the tables as Parquet files, and gives the file of each query."""
-        tables = [] if self.benchmark == "tpch" else ["--tables", ",".join(TPCDS_TABLES)]
-        generator = ["tpcgen-cli", self.benchmark, "parquet", "-s", f"{self.scale:g}", "-o", str(folder), *tables]
-        subprocess.run(generator, check=True, capture_output=True)
-        if self.benchmark == "tpcds":
-            return {path.stem: path for path in sorted(TPCDS_QUERIES.glob("*.sql"), key=lambda it: int(it.stem[1:]))}
-        names, config = [f"q{number}" for number in range(1, 23)], folder / "queries.toml"
-        experiment = '[[experiment]]\nname = "{0}"\noperator = "tpch-{0}"\nscale = {1}\n'
-        config.write_text("".join(experiment.format(name, self.scale) for name in names))
-        for name in names:
-            (folder / name).mkdir()
-            subprocess.run([crosslane, "export", config, name, "0", folder / name, "--only-query"], check=True)
-        return {name: folder / name / "query.sql" for name in names}
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        data = generate(bench, self.benchmark, self.scale)
+        runs = [run_crosslane(bench, data, setup) for setup in self.setups]
+        names, baseline = [setup.name for setup in self.setups], runs[0][1]
+        theirs = [1e3 * seconds for seconds in baseline.seconds.values()]
+        columns = [milliseconds(records) for records, _ in runs]
+        yield Table(
+            f"{self.name}/queries", ["ms", *names, "DuckDB"], list(zip(data.queries, *columns, theirs, strict=True))
+        )
 
-    def write_config(self, folder: Path, queries: dict[str, Path], setup: Setup) -> Path:
-        lines = ["[defaults]", f'devices = "{setup.devices}"', 'engine = "crosslane"', "verify = false", "warmup = 2"]
-        lines.append(f"repetitions = {REPETITIONS}")
-        lines += [f'gpu_memory = "{setup.budget}"'] if setup.budget else []
-        is_generated = self.benchmark == "tpch" and setup.memory
-        if is_generated:
-            lines += [f"scale = {self.scale}", f'input.memory = "{setup.memory}"']
-        else:
-            placement = f', memory = "{setup.memory}"' if setup.memory else ""
-            lines += [f'tables.{it.stem} = {{ file = "{it.name}"{placement} }}' for it in folder.glob("*.parquet")]
-            lines += [] if setup.memory else ["load = false"]
-        for name, path in queries.items():
-            lines += ["[[experiment]]", f'name = "{name}"', f'output = "answers/{name}.parquet"']
-            lines += [f'operator = "tpch-{name}"'] if is_generated else ['operator = "sql"', f"query_file = '{path}'"]
-        config = folder / "suite.toml"
-        config.write_text("\n".join(lines))
-        return config
+        def totals(records: list[Record]) -> list[Cell]:
+            ours = milliseconds(records)
+            planning, loading, encoding = (
+                sum(it["setup_seconds"][step] for it in records) for step in ("plan", "load", "encode")
+            )
+            speed_ups = [sum(theirs) / sum(ours), sum(theirs) / (sum(ours) + 1e3 * planning)]
+            least = min(other / own for own, other in zip(ours, theirs, strict=True))
+            return [
+                sum(ours),
+                1e3 * planning,
+                *speed_ups,
+                least,
+                sum(it["link_bytes"] for it in records) / 1e9,
+                loading,
+                encoding,
+            ]
 
-    def run_duckdb(self, folder: Path, queries: dict[str, Path]) -> dict[str, tuple[float, list[Row]]]:
-        """The seconds and the answer of each query."""
-        database, results = duckdb.connect(config={"preserve_insertion_order": False}), {}
-        is_loaded, start = self.fits_host and self.setups[0].memory, time.perf_counter()
-        for path in folder.glob("*.parquet"):
-            table = database.read_parquet(str(path))
-            (table.create if is_loaded else table.create_view)(path.stem)
-        if is_loaded:
-            print(f"\nDuckDB loads {self.name} from Parquet in {time.perf_counter() - start:.1f} s")
-        for name, path in queries.items():
-            *earlier, last = database.extract_statements(path.read_text())
-            for statement in earlier:
-                database.execute(statement)
-            samples = []
-            for _ in range(1 + REPETITIONS * self.fits_host):
-                start = time.perf_counter()
-                database.execute(f"CREATE OR REPLACE TEMPORARY TABLE result AS {last.query}")
-                samples.append(time.perf_counter() - start)
-            results[name] = (statistics.median(samples[self.fits_host :]), database.table("result").fetchall())
-        database.close()
-        return results
-
-    def compare(self, crosslane: str, settings: list[str]) -> Iterator[str]:
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            queries = self.generate(crosslane, folder)
-            theirs = self.run_duckdb(folder, queries)
-            (folder / "answers").mkdir()
-            for setup in self.setups:
-                title = f"{self.name} {setup.name}"
-                yield f"\n{title:40} {'ms':>9} {'planning':>9} {'DuckDB':>9} {'ratio':>8} {'planned':>8} {'link MB':>9}"
-                command = [crosslane, "run", str(self.write_config(folder, queries, setup)), "--json", "--overwrite"]
-                command += [f"--set={setting}" for setting in settings]
-                output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
-                records, figures = [json.loads(record) for record in output.splitlines()], []
-                for (name, (seconds, answer)), ours in zip(theirs.items(), records, strict=True):
-                    if "seconds" not in ours:
-                        sys.exit(f"{name} did not run in {title}: {ours['reason']}")
-                    if not are_alike(duckdb.read_parquet(f"{folder}/answers/{name}.parquet").fetchall(), answer):
-                        sys.exit(f"{name} has another answer in {title} than in DuckDB")
-                    figures.append(
-                        (ours["seconds"]["median"], ours["setup_seconds"]["plan"], seconds, ours["link_bytes"])
-                    )
-                    yield line(name, *figures[-1])
-                yield line("all", *map(sum, zip(*figures, strict=True)))
-                load, encode = (sum(ours["setup_seconds"][step] for ours in records) for step in ("load", "encode"))
-                yield f"Crosslane reads or generates the columns in {load:.1f} s, and encodes them in {encode:.1f} s"
-
-
-def line(name: str, running: float, planning: float, theirs: float, link_bytes: float) -> str:
-    times = " ".join(f"{seconds * 1e3:9.2f}" for seconds in (running, planning, theirs))
-    return f"{name:40} {times} {theirs / running:7.2f}x {theirs / (running + planning):7.2f}x {link_bytes / 1e6:9.0f}"
+        header = [
+            "",
+            "ms",
+            "planning ms",
+            "speed-up",
+            "with planning",
+            "least of a query",
+            "link GB",
+            "loading s",
+            "encoding s",
+        ]
+        rows: list[list[Cell]] = [[name, *totals(records)] for name, (records, _) in zip(names, runs, strict=True)]
+        yield Table(self.name, header, [*rows, ["DuckDB", sum(theirs), *[None] * 5, baseline.loading_seconds, None]])
 
 
 AT_HOME = (Setup("gpu", "device"), Setup("cpu", "pageable"))
@@ -190,6 +248,6 @@ SUITES = [
     Suite("host", 10, FROM_HOST),
     Suite("parquet", 10, (Setup("auto", None), Setup("cpu", None))),
     *(Suite("auto", scale, CHOICES) for scale in (0.1, 1, 10)),
-    Suite("tpch", 100, AT_HOME[:1], fits_host=False),
-    Suite("host", 100, (Setup("cpu+gpu", "pinned", "8 GiB"),), fits_host=False),
+    Suite("tpch", 100, AT_HOME[:1]),
+    Suite("host", 100, (Setup("cpu+gpu", "pinned", "8 GiB"),)),
 ]

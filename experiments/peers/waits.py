@@ -5,10 +5,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
-from suites import Suite
+from suites import generate
+from tables import Bench, Benchmark, Table
 
 
 def crosslane_seconds(command: list[str], kernels: Path) -> float:
@@ -36,25 +38,26 @@ def empty_cache(folder: Path) -> Path:
     return cache
 
 
-class Waits(Suite):
+@dataclass
+class Waits(Benchmark):
     """`auto` with no kernel cached and with all of them, beside `cpu` and DuckDB."""
 
-    def compare(self, crosslane: str, settings: list[str]) -> Iterator[str]:
-        with tempfile.TemporaryDirectory() as temporary:
-            folder, figures = Path(temporary), []
-            queries, tables = self.generate(crosslane, folder), list(folder.glob("*.parquet"))
-            options = [f"--table={path.stem}={path}" for path in tables] + [f"--set={it}" for it in settings]
-            yield f"\n{self.name + ', in ms':40} {'first':>9} {'again':>9} {'cpu':>9} {'DuckDB':>9} {'ratio':>8}"
-            for name, query in queries.items():
-                command, kernels = [crosslane, "sql", f"--file={query}", *options], empty_cache(folder)
-                ours = [crosslane_seconds([*command, f"--set=devices={it}"], kernels) for it in ("auto", "auto", "cpu")]
-                figures.append([*ours, duckdb_seconds(tables, query)])
-                yield line(name, figures[-1])
-            yield line("all", [sum(column) for column in zip(*figures, strict=True)])
+    name: str
 
-
-def line(name: str, seconds: list[float]) -> str:
-    return f"{name:40} {' '.join(f'{each * 1e3:9.0f}' for each in seconds)} {seconds[3] / seconds[1]:7.2f}x"
-
-
-WAITS = Waits("waits", 10, setups=())
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        data, times = generate(bench, "tpch", 10), []
+        options = [f"--table={path.stem}={path}" for path in data.tables] + bench.options()
+        for query in data.queries.values():
+            command, kernels = [bench.crosslane, "sql", f"--file={query}", *options], empty_cache(bench.scratch)
+            ours = [crosslane_seconds([*command, f"--set=devices={it}"], kernels) for it in ("auto", "auto", "cpu")]
+            times.append([1e3 * seconds for seconds in (*ours, duckdb_seconds(data.tables, query))])
+        names = ["`auto`, no kernel cached", "`auto`, kernels cached", "`cpu`", "DuckDB"]
+        yield Table(
+            f"{self.name}/queries",
+            ["ms", *names],
+            [[name, *own] for name, own in zip(data.queries, times, strict=True)],
+        )
+        totals = [sum(column) for column in zip(*times, strict=True)]
+        worst = [max(own[column] / own[2] for own in times) for column in range(len(names))]
+        rows = list(zip(names, totals, [totals[-1] / total for total in totals], worst, strict=True))
+        yield Table(self.name, ["", "ms", "speed-up", "worst query, over `cpu`"], rows)

@@ -1,32 +1,48 @@
 //! When each worker computed and copied its morsels.
 
-use super::figure::{Figure, Result, WIDTH};
-use super::group;
+use super::chart::{Chart, Mark};
+use super::figure::Figure;
+use super::points::group;
+use crate::config::plot::Metric;
 use crate::measure::Span;
 use crate::text;
 
-pub(super) fn draw(title: &str, spans: &[Span]) -> Result<Figure> {
-    let end = spans.iter().map(|span| span.end).max().unwrap_or(0) as f64;
-    let (pixel, (unit, axis)) = (1.5 * end / f64::from(WIDTH), text::unit(end / 1e9, text::TIME_UNITS));
+/// Into how many parts the eye can divide the whole time.
+const RESOLUTION: f64 = 600.0;
+
+pub(super) fn draw(name: String, spans: &[Span]) -> Figure {
+    let last = spans.iter().map(|span| span.end).max().unwrap_or(0) as f64 / 1e9;
+    let (size, unit) = text::unit(last, Metric::Time.units());
+    let (gap, extent) =
+        (last / size / RESOLUTION, |span: &Span| [span.start, span.end].map(|it| it as f64 / 1e9 / size));
     let mut by_time = Vec::from_iter(spans);
     by_time.sort_by_key(|span| span.start);
-    let legend = Vec::from_iter(group(by_time, |span| span.phase.clone()).into_iter().map(|(phase, _)| phase));
-    let (workers, lanes): (Vec<_>, Vec<_>) = group(spans, |span| span.worker.clone()).into_iter().unzip();
+    let phases = Vec::from_iter(group(by_time, |span| &span.phase).into_iter().map(|same| same[0].phase.clone()));
+    let lanes = group(spans, |span| &span.worker);
 
-    let mut bars = Vec::<(usize, [f64; 2], usize)>::new();
-    for (lane, span) in lanes.iter().enumerate().flat_map(|(lane, spans)| spans.iter().map(move |span| (lane, span))) {
-        let (key, start, end) =
-            (legend.iter().take_while(|phase| **phase != span.phase).count(), span.start as f64, span.end as f64);
+    let mut marks = Vec::<Mark>::new();
+    for (level, span) in lanes.iter().enumerate().flat_map(|(level, spans)| spans.iter().map(move |span| (level, span)))
+    {
+        let (series, [start, end]) = (phases.iter().take_while(|phase| **phase != span.phase).count(), extent(span));
         // A gap shows where a morsel ends. Those too short for one become a single bar.
-        let end = if end - start > 3.0 * pixel { end - pixel } else { end.max(start + pixel) };
-        match bars.last_mut() {
-            Some((same, extent, of)) if (*same, *of) == (lane, key) && start <= extent[1] => {
-                extent[1] = end.max(extent[1])
+        let end = if end - start > 3.0 * gap { end - gap } else { end.max(start + gap) };
+        match marks.last_mut() {
+            Some(mark) if (mark.level, mark.series) == (level, series) && start <= mark.value => {
+                mark.value = end.max(mark.value)
             }
-            _ => bars.push((lane, [start, end], key)),
+            _ => marks.push(Mark { level, series, base: start, value: end, ..Mark::default() }),
         }
     }
-    bars.iter_mut().for_each(|(_, extent, _)| *extent = extent.map(|nanoseconds| nanoseconds / 1e9 / unit));
-    let caption = "The morsels and copies of one more run, which is no sample.";
-    Figure::lanes((title, caption), (&workers, &legend), axis, &bars)
+    let workers = lanes.iter().map(|spans| spans[0].worker.clone()).collect();
+    let header = ["worker", "phase", "rows", &format!("start ({unit})"), &format!("end ({unit})")].map(str::to_owned);
+    let lines = spans.iter().map(|span| {
+        let [start, end] = extent(span).map(|moment| moment.to_string());
+        [span.worker.clone(), span.phase.clone(), span.rows.to_string(), start, end]
+    });
+    Figure {
+        name,
+        drawing: Chart::lanes(workers, phases, format!("time ({unit})"), marks).draw(),
+        caption: "The morsels and copies of one more run, which is no sample.".to_owned(),
+        numbers: [header].into_iter().chain(lines).map(Vec::from).collect(),
+    }
 }

@@ -26,21 +26,19 @@ pub(crate) fn as_batch(records: &[Record]) -> RecordBatch {
 
 pub(super) fn as_csv(records: &[Record]) -> Vec<u8> {
     let (names, rows) = names_and_rows(records);
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let cell = |value: Option<&Value>| value.map(text::value).map(inert).unwrap_or_default();
+    let cell = |value: Option<&Value>| value.map(text::value).unwrap_or_default();
     let lines = rows.iter().map(|row| Vec::from_iter(names.iter().map(|name| cell(row.get(name)))));
-    for line in [names.clone()].into_iter().chain(lines) {
-        writer.write_record(line).expect("a vector takes every line");
-    }
-    writer.into_inner().expect("a vector takes every line")
+    text::csv([names.clone()].into_iter().chain(lines))
 }
 
-fn cells(record: &Record) -> Cells {
+/// What the record has under each column's name.
+pub(crate) fn cells(record: &Record) -> Cells {
     let mut fields = serde_json::json!(record);
     if let Some(measured) = &record.measurement {
         fields["rows_per_second"] = measured.rows_per_second().into();
         fields["bytes_per_second"] = measured.bytes_per_second().into();
         fields["phases"] = measured.phases.iter().map(|phase| (phase.name.as_str(), phase.seconds)).collect();
+        fields["pipelines"] = Value::Null;
         fields["workers"] = measured.rows_by_device().into_iter().collect();
     }
     let mut cells = Map::new();
@@ -59,8 +57,4 @@ fn flatten(name: String, value: &Value, cells: &mut Cells) {
         }
         _ => drop(cells.insert(name, value.clone())),
     }
-}
-
-fn inert(cell: String) -> String {
-    if text::is_formula(&cell) { format!("'{cell}") } else { cell }
 }

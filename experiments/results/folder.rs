@@ -102,7 +102,7 @@ impl Folder {
         }
     }
 
-    /// Whether a file is an output or a trace of the run that this one resumes, and has not changed since.
+    /// Whether a file is an output or a trace of this run or of one that it resumes, and has not changed since.
     pub(crate) fn has_written(&self, path: &Path) -> bool {
         self.written.contains(path)
     }

@@ -10,7 +10,7 @@ mod stored;
 mod trace;
 mod written;
 
-pub(crate) use self::flat::as_batch;
+pub(crate) use self::flat::{as_batch, cells};
 pub(crate) use self::folder::{Earlier, Folder};
 pub(crate) use self::record::{Record, Status, label};
 pub(crate) use self::stored::{Stored, Timelines};
@@ -26,6 +26,8 @@ const CONFIG: &str = "resolved.toml";
 const PROVENANCE: &str = "provenance.json";
 const WRITTEN: &str = "written.jsonl";
 pub(crate) const REPORT: &str = "report.html";
+/// A folder, whose name is unlike any that a user's own figures would have.
+pub(crate) const FIGURES: &str = "report-figures";
 
 /// All that a run writes, or outdates.
 pub(crate) const FILES: [&str; 7] = [RESULTS, TIMELINES, FLAT, CONFIG, PROVENANCE, REPORT, WRITTEN];

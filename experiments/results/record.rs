@@ -70,6 +70,16 @@ impl Record {
         self.measurement.as_ref().filter(|_| self.status == Status::Ok)
     }
 
+    /// Its status in a word that also says whether it was verified.
+    pub(crate) fn outcome(&self) -> &'static str {
+        match (self.status, self.verified) {
+            (Status::Ok, Some(true)) => "verified",
+            (Status::Ok, _) => "ok",
+            (Status::Skipped, _) => "skipped",
+            (Status::Failed, _) => "failed",
+        }
+    }
+
     pub(crate) fn label(&self) -> String {
         label(&self.experiment, &self.parameters)
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::shards::{self, Shard};
 use super::{PROVENANCE, RESULTS, Record, SCHEMA, TIMELINES, journal};
+use crate::config::ExperimentFile;
 use crate::failure::{Failure, Result};
 use crate::measure::Span;
 
@@ -50,6 +51,14 @@ impl Stored {
             self.folders.iter().map(|folder| read(folder.join(TIMELINES))).collect::<Result<Vec<_>>>()?;
         let origins = self.origins.iter().enumerate();
         Ok(origins.filter_map(|(index, (place, shard))| Some((index, of_shards[*shard].remove(place)?))).collect())
+    }
+
+    /// The experiment file of the latest run, if the folder has its provenance.
+    pub(crate) fn config(&self) -> Result<Option<ExperimentFile>> {
+        let latest = self.provenance["resumed"].as_array().and_then(|runs| runs.last()).unwrap_or(&self.provenance);
+        let settings = Vec::from_iter(latest["set"].as_array().into_iter().flatten().map(crate::text::value));
+        let parse = |text: &str| ExperimentFile::parse("the stored config".as_ref(), text.to_owned(), &settings);
+        latest["config"].as_str().map(parse).transpose()
     }
 
     /// Whether `--set` gave a key, which then is no axis.

@@ -33,14 +33,14 @@ pub(super) struct Written {
     path: PathBuf,
     /// It is opened for the first stamp, so that a run that writes no files has none.
     journal: Option<Journal>,
-    earlier: HashSet<Stamp>,
+    stamps: HashSet<Stamp>,
 }
 
 impl Written {
     pub(super) fn open(path: PathBuf, is_resumed: bool) -> Result<Self> {
-        let mut written = Self { path, journal: None, earlier: HashSet::new() };
+        let mut written = Self { path, journal: None, stamps: HashSet::new() };
         if is_resumed && written.path.exists() {
-            written.earlier = written.journal()?.resume()?.into_iter().collect();
+            written.stamps = written.journal()?.resume()?.into_iter().collect();
         }
         Ok(written)
     }
@@ -50,13 +50,14 @@ impl Written {
         Ok(self.journal.insert(journal.map_err(|error| Failure::unwritable(&self.path, error))?))
     }
 
-    /// Whether the file is just as one of the resumed runs wrote it.
+    /// Whether the file is just as this run, or one that it resumes, wrote it.
     pub(super) fn contains(&self, path: &Path) -> bool {
-        path.symlink_metadata().is_ok_and(|file| self.earlier.contains(&Stamp::new(path, &file)))
+        path.symlink_metadata().is_ok_and(|file| self.stamps.contains(&Stamp::new(path, &file)))
     }
 
     pub(super) fn note(&mut self, draft: &Draft) -> Result<()> {
         let file = draft.metadata().map_err(|error| Failure::unwritable(draft.path(), error))?;
-        self.journal()?.append(&Stamp::new(draft.path(), &file))
+        let stamp = Stamp::new(draft.path(), &file);
+        self.journal()?.append(&stamp).map(|()| _ = self.stamps.insert(stamp))
     }
 }

@@ -113,7 +113,7 @@ impl<'a> Sweep<'a> {
             progress.begin(&step.point.label());
             let wants_timeline = self.folder.is_some() || self.options.trace.is_some();
             let draft = step.output.as_deref().map(|path| self.claim(path)).transpose()?;
-            let ran = self.child.run(step, wants_timeline, &|| progress.tick());
+            let ran = self.check_writers(step).and_then(|()| self.child.run(step, wants_timeline, &|| progress.tick()));
             if ran.is_err() && signals::exit_status().is_some() {
                 break;
             }
@@ -122,6 +122,22 @@ impl<'a> Sweep<'a> {
             progress.end(record, || if self.options.json { print(record.to_json()) } else { Ok(()) })?;
         }
         Ok(())
+    }
+
+    /// An earlier run's file must not stand in for one that this run should have written.
+    fn check_writers(&self, step: &Step) -> Result<()> {
+        step.writers.iter().try_for_each(|&writer| {
+            let (record, path) =
+                (&self.records[writer], self.plan.steps[writer].output.as_ref().expect("it writes one"));
+            let (name, label) = (path.display(), record.label());
+            match &self.folder {
+                _ if record.status != Status::Ok => Err(Failure::Skipped(format!("`{label}` has not written {name}"))),
+                Some(folder) if !folder.has_written(path) => {
+                    Err(Failure::BadInput(format!("{name} has changed since `{label}` wrote it")))
+                }
+                _ => Ok(()),
+            }
+        })
     }
 
     fn may_replace(&self, path: &Path) -> bool {

@@ -1,18 +1,21 @@
 //! Checks the files that a run will write, before it runs anything.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::data::{Format, Listing};
 use crate::failure::{Failure, Result};
 use crate::plan::Plan;
-use crate::whole_file;
+use crate::whole_file::{self, real_path};
 
+#[derive(Default)]
 pub(crate) struct Targets {
     /// Of the chosen points.
     inputs: Places,
     /// Of every point in the file. One that was left out may read what a chosen one writes, so these may be created.
     all_inputs: Places,
+    /// What chosen points write for later ones, and so may replace.
+    handed_on: HashSet<PathBuf>,
     /// With what writes each.
     taken: HashMap<PathBuf, String>,
 }
@@ -28,7 +31,7 @@ impl Places {
     fn of<'a>(inputs: impl Iterator<Item = &'a Listing>) -> Self {
         let (mut places, mut seen) = (Self::default(), HashSet::new());
         for input in inputs.filter(|input| seen.insert(&input.path)) {
-            places.files.extend(input.parts.iter().chain([&input.path]).map(|path| real(path)));
+            places.files.extend(input.parts.iter().chain([&input.path]).map(|path| real_path(path)));
             places.folders.extend(input.folders.iter().cloned());
         }
         places
@@ -45,8 +48,9 @@ impl Targets {
     /// With the plan's outputs.
     pub(crate) fn of(plan: &Plan) -> Result<Self> {
         let mut inputs = Places::of(plan.steps.iter().flat_map(|step| &step.inputs).map(|input| &**input));
-        inputs.files.insert(real(&plan.path));
-        let mut targets = Self { inputs, all_inputs: Places::of(plan.all_inputs()?.iter()), taken: HashMap::new() };
+        inputs.files.insert(real_path(&plan.path));
+        let (all_inputs, handed_on) = (Places::of(plan.all_inputs()?.iter()), plan.handed_on().map(|it| real_path(it)));
+        let mut targets = Self { inputs, all_inputs, handed_on: handed_on.collect(), taken: HashMap::new() };
         for step in &plan.steps {
             step.output
                 .iter()
@@ -57,17 +61,14 @@ impl Targets {
 
     /// With no outputs yet.
     pub(crate) fn sparing(inputs: &[std::sync::Arc<Listing>]) -> Self {
-        Self {
-            inputs: Places::of(inputs.iter().map(|input| &**input)),
-            all_inputs: Places::default(),
-            taken: HashMap::new(),
-        }
+        Self { inputs: Places::of(inputs.iter().map(|input| &**input)), ..Self::default() }
     }
 
     pub(crate) fn add(&mut self, writer: &str, path: &Path) -> Result<()> {
         let (real, refuse) =
-            (real(path), |cause: &str| Err(Failure::BadInput(format!("{writer} is {}, {cause}", path.display()))));
-        if self.inputs.include(&real) || (self.all_inputs.include(&real) && real.exists()) {
+            (real_path(path), |cause: &str| Err(Failure::BadInput(format!("{writer} is {}, {cause}", path.display()))));
+        let is_of_another = self.all_inputs.include(&real) && real.exists() && !self.handed_on.contains(&real);
+        if self.inputs.include(&real) || is_of_another {
             return refuse("which is an input");
         }
         match self.taken.insert(real, writer.to_owned()) {
@@ -99,15 +100,4 @@ impl Targets {
         }
         Ok(())
     }
-}
-
-/// With its links and its dots resolved, whether or not it exists yet.
-fn real(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_default().components().fold(PathBuf::new(), |mut place, component| {
-        match component {
-            Component::ParentDir => _ = place.pop(),
-            name => place.push(name),
-        }
-        place.canonicalize().unwrap_or(place)
-    })
 }

@@ -165,10 +165,10 @@ impl Database {
             }
         };
         let as_json = |all: &[NotNative]| {
-            let distinct = BTreeSet::from_iter(all.iter().map(|it| (&it.operator, &it.reason)));
-            Vec::from_iter(
-                distinct.into_iter().map(|(operator, reason)| json!({ "operator": operator, "reason": reason })),
-            )
+            // Every task of a stage gives the same ones.
+            let mut seen = BTreeSet::new();
+            let distinct = all.iter().filter(|it| seen.insert((&it.operator, &it.reason)));
+            Vec::from_iter(distinct.map(|it| json!({ "operator": it.operator, "reason": it.reason })))
         };
         let mut not_native = prepared.not_native();
         if !stages.is_empty() {

@@ -124,6 +124,13 @@ impl Operators {
     }
 
     pub(crate) fn parse(&self, point: &Point) -> Result<(Common, Box<dyn Workload>)> {
+        let (common, operator) = self.choose(point)?;
+        let workload = (operator.parse)(&point.keys(), &common)?;
+        Ok((common, workload))
+    }
+
+    /// Finds a point's operator, and checks all that can be known without its inputs.
+    pub(crate) fn choose(&self, point: &Point) -> Result<(Common, Operator)> {
         let keys = point.keys();
         let (all_keys, all_phases): (Vec<_>, Vec<_>) =
             self.0.iter().map(|(_, operator)| (operator.keys, operator.phases)).unzip();
@@ -133,8 +140,6 @@ impl Operators {
         if !keys.varies("operator") {
             keys.allow(&[COMMON_KEYS, operator.keys], &all_keys)?;
         }
-        let common = Common::parse(point, operator.phases, &all_phases)?;
-        let workload = (operator.parse)(&keys, &common)?;
-        Ok((common, workload))
+        Ok((Common::parse(point, operator.phases, &all_phases)?, operator))
     }
 }

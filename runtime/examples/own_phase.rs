@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crosslane_runtime::bytemuck;
 use crosslane_runtime::gpu::{Grid, Source};
 use crosslane_runtime::memory::{Buffer, Placement};
 use crosslane_runtime::schedule::*;

@@ -17,7 +17,7 @@ pub mod schedule;
 pub mod topology;
 pub mod trace;
 
-pub use bytemuck::Pod;
+pub use bytemuck::{self, Pod};
 pub use error::{Error, Result};
 pub use runtime::Runtime;
 

@@ -6,4 +6,5 @@
 pub use crate::exact::{exact_operators, exact_sum, is_exact_sum};
 pub use crate::nulls::add_rules_for_nulls;
 pub use crate::plan::{Consumer, Reports, not_native_in_stage};
+pub use crate::rewrite::rewrite_expressions;
 pub use crate::scan::{FileScan, FileTable};

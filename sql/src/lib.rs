@@ -22,6 +22,7 @@ mod nulls;
 mod plan;
 mod pool;
 mod prepared;
+mod rewrite;
 mod rows;
 mod scan;
 mod session;

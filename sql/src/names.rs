@@ -41,17 +41,43 @@ impl Names<'_> {
     }
 }
 
-/// The end of a message about a wrong name: the nearest valid one, or else all of them.
+/// The end of a message about a wrong name: a valid one that is close to it, or else the first of all that are valid.
 pub fn suggestion<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    const SIMILAR: f64 = 0.7;
     const MOST_LISTED: usize = 30;
-    let valid = Vec::from_iter(valid);
-    let similarity = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
-    match valid.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
-        Some(nearest) if similarity(nearest) >= SIMILAR || valid.len() > MOST_LISTED => {
-            format!("did you mean `{nearest}`?")
+    let (wrong, valid) = (fold(wrong), Vec::from_iter(valid));
+    let distances = valid.iter().filter_map(|name| Some((distance_if_close(&wrong, &fold(name))?, name)));
+    match distances.min_by_key(|(distance, _)| *distance) {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None if valid.is_empty() => "there are none".to_owned(),
+        None if valid.len() <= MOST_LISTED => format!("expected one of `{}`", valid.join("`, `")),
+        None => {
+            format!("expected one of `{}`, or {} others", valid[..MOST_LISTED].join("`, `"), valid.len() - MOST_LISTED)
         }
-        Some(_) => format!("expected one of `{}`", valid.join("`, `")),
-        None => "there are none".to_owned(),
+    }
+}
+
+/// A name is close if it has a slip of the hand or two, or lacks no more than a short prefix or suffix.
+fn distance_if_close(wrong: &str, name: &str) -> Option<usize> {
+    let [letters, own] = [wrong, name].map(|text| text.chars().count());
+    let is_shortened = name.contains(wrong) && letters >= 4 && 2 * letters >= own;
+    let distance = (is_shortened || letters.abs_diff(own) <= 2).then(|| strsim::osa_distance(wrong, name))?;
+    (is_shortened || distance <= (letters / 3).min(2)).then_some(distance)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        let valid = ["devices", "repetitions", "result", "o_orderkey", "kind"];
+        for (wrong, meant) in [("Devics", "devices"), ("knid", "kind"), ("orderkey", "o_orderkey")] {
+            assert_eq!(suggestion(wrong, valid), format!("did you mean `{meant}`?"));
+        }
+        for wrong in ["delimiter", "report", "rows", "key", ""] {
+            assert!(suggestion(wrong, valid).starts_with("expected one of `devices`, "), "{wrong}");
+        }
+        let many = Vec::from_iter((0..100).map(|number| format!("column{number}")));
+        assert!(suggestion("price", many.iter().map(String::as_str)).ends_with("`column29`, or 70 others"));
     }
 }

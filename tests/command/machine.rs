@@ -26,7 +26,7 @@ fn fake_driver(project: &Project, init_status: u32, version: u32) {
     fake_library(project, "libcuda.so", &source);
 }
 
-/// GPU work is skipped for this reason, `auto` falls back for it, and CPU work runs.
+/// GPU work is skipped for this reason, `auto` falls back for it if the machine has a GPU, and CPU work runs.
 #[track_caller]
 fn assert_cpu_only(project: &Project, environment: &[(&str, &str)], reason: &str) {
     let ran = Ran::of(
@@ -35,7 +35,9 @@ fn assert_cpu_only(project: &Project, environment: &[(&str, &str)], reason: &str
     let [gpu, auto, cpu] = &ran.records()[..] else { panic!("{}", ran.stderr) };
     assert_eq!((ran.status, &gpu["status"]), (Some(0), &json!("skipped")));
     assert!(gpu["reason"].as_str().unwrap().contains(reason), "{gpu}");
-    assert_eq!((&auto["fallback"], &auto["devices"]), (&gpu["reason"], &json!("cpu")));
+    let has_gpu = reason.contains("NVRTC") || !crosslane_runtime::Runtime::new().unwrap().topology().gpus().is_empty();
+    let fallback = if has_gpu { &gpu["reason"] } else { &json!(null) };
+    assert_eq!((&auto["fallback"], &auto["devices"]), (fallback, &json!("cpu")));
     assert!(auto["verified"] == true && cpu["verified"] == true && cpu["fallback"].is_null());
 }
 

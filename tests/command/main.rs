@@ -1,8 +1,10 @@
 //! The command, end to end.
 
 mod capped;
+mod chained;
 mod common;
 mod csv;
+mod figures;
 mod files;
 mod folder;
 mod join;

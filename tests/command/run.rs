@@ -76,11 +76,33 @@ fn a_record_has_the_fields_that_scripts_rely_on() {
 }
 
 #[test]
-fn the_table_shows_rates_phases_and_the_ceiling() {
-    let table = Ran::of(&mut Project::new(SMALL_JOIN).command()).stdout;
-    for part in ["rows/s", "small", "partition ", "% host memory", "sum=12497500", "verified"] {
-        assert!(table.contains(part), "{part} is not in {table}");
+fn the_table_fits_the_terminal_and_has_every_figure() {
+    let project =
+        Project::new(&format!("{SMALL_JOIN}sweep.'left.rows, right.rows' = [5000]\nsweep.repetitions = [1, 3]"));
+    for columns in [64, 80, 200] {
+        let table = Ran::of(project.command().env("COLUMNS", columns.to_string())).stdout;
+        assert!(table.lines().all(|line| line.chars().count() <= columns), "{table}");
+        for part in ["rows/s", "small left.rows=5000 right.rows=5000", "phases: partition ", "sum=12497500"] {
+            assert!(table.contains(part), "{part} is not in {table}");
+        }
+        // One sample has no spread, so only the ceiling is a percentage.
+        let rows = table.lines().filter(|line| line.ends_with("verified"));
+        assert_eq!(Vec::from_iter(rows.map(|row| row.matches('%').count())), [1, 2], "{table}");
     }
+}
+
+#[test]
+fn a_tiny_run_takes_little_memory() {
+    let project = Project::new(SMALL_JOIN);
+    #[expect(clippy::zombie_processes, reason = "`wait4` reaps it")]
+    let child = project.command().stdout(std::process::Stdio::null()).spawn().unwrap();
+    // SAFETY: a `rusage` of zeros is valid, and the pointers are to locals.
+    let (status, kibibytes) = unsafe {
+        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+        (status, usage.ru_maxrss)
+    };
+    assert!(status == 0 && kibibytes < 400 << 10, "{status}, {kibibytes} KiB");
 }
 
 #[test]
@@ -279,6 +301,8 @@ fn every_config_runs() {
             "ycsb" => &["--set=records=2000", "--set=transactions=500"],
             "tpcc" => &["--set=warehouses=1", "--set=transactions=500", "--set=epochs=2"],
             "bandwidth" => &["--set=bytes=4 MiB"],
+            "triton" => &["--set=left.rows=10k", "--set=right.rows=30k"],
+            "epic" => &["--only=skew", "--set=records=2000", "--set=transactions=500"],
             "latency" => &["--set=bytes=1 MiB", "--set=steps=1000"],
             other => panic!("{other} has no small size to be tested at"),
         };

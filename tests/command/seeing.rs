@@ -1,74 +1,8 @@
-//! `report`, `compare` and `--trace`.
+//! `compare` and `--trace`.
 
-use std::process::Command;
-
-use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::common::*;
-
-const HOSTILE: &str = "</svg><script>document.title = 'run'</script><img src=x>";
-
-fn reported() -> Project {
-    let sweep =
-        "sweep = { 'right.rows' = ['2^10', '2^16'], kind = ['inner', 'left'], 'left.numa' = ['interleave', 999] }";
-    let project = Project::new(&format!("{}{sweep}", SMALL_JOIN.replace("small", HOSTILE)));
-    project.run(&["--out=out"]);
-    assert_eq!(project.call(&["report", "out"]).stdout, "out/report.html\n");
-    project
-}
-
-#[test]
-fn the_report_has_every_kind_of_plot_and_needs_no_network() {
-    let page = reported().read("out/report.html");
-    for part in
-        ["right.rows (logarithmic)", "kind=left", "ceiling", "partition", "% of the rows", " cpu ", "the allowed nodes"]
-    {
-        assert!(page.contains(part), "{part}");
-    }
-    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("<img"));
-    let links = Vec::from_iter(page.split(" href=\"").skip(1).map(|link| link.split('"').next().unwrap()));
-    // Two axes with lines, the phases, the workers, and the timeline of each point that ran.
-    assert_eq!(links.len(), 2 + 1 + 1 + 4);
-    for link in links {
-        let svg = String::from_utf8(
-            BASE64_STANDARD.decode(link.strip_prefix("data:image/svg+xml;base64,").unwrap()).unwrap(),
-        );
-        assert!(svg.is_ok_and(|svg| svg.contains("xmlns=\"http://www.w3.org/2000/svg\"") && page.contains(&svg)));
-    }
-    Project::new("").call(&["report", "absent"]).assert_refused(&["absent/results.jsonl"]);
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn in_browser_every_plot_is_drawn_and_names_stay_text() {
-    let project = reported();
-    project.put("probe.html", include_str!("probe.html"));
-    let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]);
-    browser.args([
-        "--disable-quic",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        "--virtual-time-budget=10000",
-        "--dump-dom",
-    ]);
-    // SAFETY: the call has no preconditions.
-    browser.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
-    let ran = Ran::of(
-        browser.arg(format!("--user-data-dir={}", project.path("profile").display())).arg(project.path("probe.html")),
-    );
-    let found = ran.stdout.split(['⟦', '⟧']).nth(1).map(|found| BASE64_STANDARD.decode(found).unwrap());
-    let expected =
-        json!({ "title": "Crosslane: out", "heading": HOSTILE, "drawn": 8, "saved": 8, "clipped": [], "afloat": [] });
-    assert_eq!(serde_json::from_slice::<Value>(&found.expect(&ran.stderr)).unwrap(), expected);
-}
 
 /// The rows of the slices of each thread and phase.
 fn traced(project: &Project, arguments: &[&str]) -> std::collections::BTreeMap<(String, String), u64> {

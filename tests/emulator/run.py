@@ -75,16 +75,21 @@ def reason_for(test: Test, reasons: dict[str, str]) -> str | None:
     return next((reason for pattern, reason in reasons.items() if fnmatchcase(str(test), pattern)), None)
 
 
+def emulating(libraries: Path, violations: str) -> dict[str, str]:
+    """The environment in which a program finds the emulated devices, and they log to this file."""
+    return os.environ | {
+        "LD_LIBRARY_PATH": f"{libraries}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+        "CROSSLANE_CACHE_DIR": str(BUILT),
+        "CROSSLANE_EMULATED": "1",
+        "CROSSLANE_EMULATOR_LOG": violations,
+    }
+
+
 def passes(test: Test, libraries: Path, one_device: dict[str, str]) -> bool:
     """A test also fails if the emulator saw a violation that the test itself did not."""
     with tempfile.NamedTemporaryFile("r") as violations:
-        environment = os.environ | {
-            "LD_LIBRARY_PATH": f"{libraries}:{os.environ.get('LD_LIBRARY_PATH', '')}",
-            "CUDA_VISIBLE_DEVICES": "0" if reason_for(test, one_device) else "0,1",
-            "CROSSLANE_CACHE_DIR": str(BUILT),
-            "CROSSLANE_EMULATED": "1",
-            "CROSSLANE_EMULATOR_LOG": violations.name,
-        }
+        devices = {"CUDA_VISIBLE_DEVICES": "0" if reason_for(test, one_device) else "0,1"}
+        environment = emulating(libraries, violations.name) | devices
         command = ["timeout", "-sKILL", str(TIMEOUT_SECONDS), test.program, "--ignored", "--exact", test.name]
         start = time.monotonic()
         ran = subprocess.run(command, cwd=test.folder, env=environment, text=True, capture_output=True, check=False)

@@ -76,6 +76,7 @@ impl Workload for Tpcc {
         loaded.terminal.procedures = loaded.terminal.procedures.tuning(common.tuning.clone());
         // The reference must go through every run in the same order as the database has.
         let mut history = Vec::new();
+        bench.runs_add_up = true;
         let of_last_run = bench.time(&[], || {
             let (Loaded { database, terminal, batches, .. }, first) = (&mut loaded, history.len());
             let keep = |epoch| {

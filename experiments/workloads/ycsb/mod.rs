@@ -111,6 +111,7 @@ impl Workload for Ycsb {
         let (runtime, common) = (bench.runtime, bench.common);
         let Loaded { mut database, table, epochs, mut serial, requests } = bench.load_alone(|| self.load(runtime))?;
         let execute = executor(self.splits_fields).plan_ahead(self.plans_ahead).tuning(common.tuning.clone());
+        bench.runs_add_up = true;
         let executed = bench.time(&[], || {
             let mut all = Vec::new();
             let keep = |executed| {

@@ -43,10 +43,12 @@ impl Display for Window {
     }
 }
 
-impl Display for Plan<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |index: usize| Context::name_of(self.first + index);
-        for (index, pipeline @ Pipeline { source, steps, sink }) in self.pipelines.iter().enumerate() {
+impl Plan<'_> {
+    /// A pipeline's name, and then a line for each of its parts.
+    pub(super) fn describe(&self, index: usize) -> impl Display {
+        fmt::from_fn(move |formatter| {
+            let name = |index: usize| Context::name_of(self.first + index);
+            let pipeline @ Pipeline { source, steps, sink } = &self.pipelines[index];
             let source = match source {
                 &Source::Table(table) | Source::Lazy(LazyTable { sample: table, .. }) => {
                     format!("scan {}", listed(table.fields.iter().map(|field| &field.name)))
@@ -100,8 +102,8 @@ impl Display for Plan<'_> {
             if !functions.is_empty() {
                 writeln!(formatter, "  on the CPUs, for want of a kernel for {}", listed(functions))?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -122,6 +124,6 @@ fn explain(node: &Arc<Node>, pipelines: &mut usize, text: &mut String) -> Result
     })?;
     let plan = Plan::of(&node, *pipelines)?;
     *pipelines += plan.pipelines.len();
-    text.push_str(&plan.to_string());
+    text.extend((0..plan.pipelines.len()).map(|index| plan.describe(index).to_string()));
     Ok(())
 }

@@ -35,7 +35,9 @@ impl Plan<'_> {
         for (index, pipeline) in self.pipelines.iter().enumerate() {
             let (context, later) = (&context.for_pipeline(self.first + index), &self.pipelines[index + 1..]);
             let is_near_end = later.is_empty() || later.len() == 1 && matches!(pipeline.sink, Sink::Sort(..));
-            let product = self.run_one(&if is_near_end { context.near_end() } else { *context }, pipeline, &products);
+            let run = || self.run_one(&if is_near_end { context.near_end() } else { *context }, pipeline, &products);
+            let product =
+                if context.is_dry { run() } else { context.job.section(self.describe(index).to_string(), run) };
             for (earlier, product) in products.0.iter_mut().enumerate() {
                 product.take_if(|_| pipeline.reads(earlier) && !later.iter().any(|other| other.reads(earlier)));
             }

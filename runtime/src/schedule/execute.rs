@@ -51,7 +51,11 @@ impl Runtime {
             Ok(outcome)
         };
         let ordinals = match workers::gpu_ordinals(self, execution) {
-            Err(error @ Error::Unavailable { .. }) if is_auto => return on_cpus_after(error),
+            Err(error @ Error::Unavailable { .. }) if is_auto => {
+                // Some virtual machines show a GPU only to its driver.
+                let has_gpu = !self.topology().gpus().is_empty() || self.gpu_count().is_ok_and(|count| count > 0);
+                return if has_gpu { on_cpus_after(error) } else { attempt(Devices::Cpu) };
+            }
             ordinals => ordinals?,
         };
         let free_gpu_bytes = || {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::transfer::Mover;
 use super::turns::Turn;
 use super::workers::{self, GpuLease};
-use super::{Demand, Devices, Execution, Outcome, Phase, Report, run};
+use super::{Demand, Devices, Execution, Outcome, Phase, Report, SectionReport, run};
 use crate::gpu::Gpu;
 use crate::memory::{Buffer, Memory, Numa, Placement, View};
 use crate::topology::Cpu;
@@ -167,6 +167,20 @@ impl<'a> Job<'a> {
         let output = phase.combine(finished)?;
         lock(&self.report).add_phase(phase.name(), start.elapsed(), rows);
         Ok(output)
+    }
+
+    /// Runs some phases, and reports them as one of [`Report::sections`] too.
+    pub fn section<R>(&self, description: String, phases: impl FnOnce() -> Result<R>) -> Result<R> {
+        let (start, sent, earlier) =
+            (Instant::now(), self.link_bytes(), std::mem::take(&mut lock(&self.report).phases));
+        let outcome = phases();
+        let mut report = lock(&self.report);
+        let own = std::mem::replace(&mut report.phases, earlier);
+        let rows = own.iter().map(|phase| &phase.rows).max_by_key(|rows| rows.values().sum::<u64>());
+        let (rows, link_bytes) = (rows.cloned().unwrap_or_default(), self.link_bytes() - sent);
+        report.sections.push(SectionReport { description, time: start.elapsed(), rows, link_bytes });
+        own.into_iter().for_each(|phase| report.add_phase(phase.name, phase.time, phase.rows));
+        outcome
     }
 
     /// Runs phases that have no code for a GPU on the allowed CPUs, whichever devices the job has.

@@ -33,7 +33,7 @@ pub use job::Job;
 pub use needs::{CpuTask, Destination, GpuTask, Needs};
 pub use phase::{Finished, Morsel, Phase, Progress, Size, Worker};
 pub use replicas::Replicas;
-pub use report::{Outcome, PhaseReport, Processor, Report};
+pub use report::{Outcome, PhaseReport, Processor, Report, SectionReport};
 pub use rows::RowRange;
 pub use timeline::Activity;
 pub use transfer::Transfer;

@@ -60,7 +60,7 @@ impl<T> Outcome<T> {
 pub struct Report {
     /// The devices that it ran on. Never [`Devices::Auto`].
     pub devices: Devices,
-    /// Why it ran on the CPUs, if it wanted a GPU and could not have one.
+    /// Why it ran on the CPUs, if the machine has a GPU that it wanted and could not use.
     pub fallback: Option<String>,
     /// How host inputs reached the GPUs.
     pub transfers: Vec<Transfer>,
@@ -68,6 +68,8 @@ pub struct Report {
     pub decisions: BTreeMap<&'static str, String>,
     /// Its phases in order. Phases of one name count as one.
     pub phases: Vec<PhaseReport>,
+    /// The parts of it that the operator has described, such as a query's pipelines.
+    pub sections: Vec<SectionReport>,
     /// The most device memory that any one GPU worker held, with that of the queries which shared its budget.
     pub peak_gpu_bytes: u64,
     /// The bytes that crossed its GPUs' links while it ran, in both directions. What kernels read of a column in the
@@ -85,6 +87,20 @@ pub struct PhaseReport {
     pub time: Duration,
     /// The rows that each processor took.
     pub rows: BTreeMap<Processor, u64>,
+}
+
+/// How some phases ran that belong together. See [`Job::section`](super::Job::section).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SectionReport {
+    /// What it did.
+    pub description: String,
+    /// Its wall time, with that between its phases.
+    pub time: Duration,
+    /// The rows that each processor took, in the phase that had most.
+    pub rows: BTreeMap<Processor, u64>,
+    /// Its part of [`Report::link_bytes`].
+    pub link_bytes: u64,
 }
 
 impl Report {

@@ -6,12 +6,10 @@ mod sum;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::sum::sum_udaf;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     AggregateUDF, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, WindowFunctionDefinition, lit,
 };
@@ -19,6 +17,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 pub(crate) use self::operation::Checked;
 pub(crate) use self::sum::Widened;
+use crate::rewrite::rewrite_expressions;
 
 #[derive(Debug)]
 pub(crate) struct ExactArithmetic;
@@ -44,18 +43,7 @@ impl AnalyzerRule for ExactArithmetic {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite_node = |node: LogicalPlan| {
-            let (mut schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-            if let LogicalPlan::TableScan(scan) = &node {
-                schema.merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
-            }
-            let rewritten = node.map_expressions(|expression| {
-                let name = names.save(&expression);
-                Ok(expression.transform_up(|part| rewrite(part, &schema))?.update_data(|exact| name.restore(exact)))
-            })?;
-            if rewritten.transformed { rewritten.map_data(LogicalPlan::recompute_schema) } else { Ok(rewritten) }
-        };
-        Ok(plan.transform_up_with_subqueries(rewrite_node)?.data)
+        rewrite_expressions(plan, rewrite)
     }
 }
 

@@ -31,6 +31,7 @@ fn combine(mut all: Report, next: Report) -> Report {
     all.peak_gpu_bytes = all.peak_gpu_bytes.max(next.peak_gpu_bytes);
     all.link_bytes += next.link_bytes;
     all.decisions.extend(next.decisions);
+    all.sections.extend(next.sections);
     all.transfers
         .extend(Vec::from_iter(next.transfers.into_iter().filter(|transfer| !all.transfers.contains(transfer))));
     next.phases.into_iter().for_each(|phase| all.add_phase(phase.name, phase.time, phase.rows));

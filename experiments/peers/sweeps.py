@@ -1,0 +1,136 @@
+"""Times the experiments of config/, by themselves or beside a peer that gets the very same rows."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tables import CONFIGS, Bench, Benchmark, Cell, Record, Table, json_lines
+
+Figure = Callable[[Record], float | None]
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A program that takes FOLDER KEY_BYTES and then these arguments, and prints a line of JSON."""
+
+    name: str
+    program: str
+    arguments: tuple[str, ...] = ()
+
+    def seconds(self, bench: Bench, data: Path, ours: Record) -> float:
+        """Whatever it says of its result must agree with ours."""
+        key_bytes = sum(keys.stat().st_size for keys in data.glob("*.0")) // ours["input_rows"]
+        script = [sys.executable, str(Path(__file__).with_name(self.program))]
+        program = script if self.program.endswith(".py") else [str(bench.programs / self.program)]
+        theirs = json_lines([*program, str(data), str(key_bytes), *self.arguments])[0]
+        if any(theirs[field] != value for field, value in ours["result"].items() if field in theirs):
+            sys.exit(f"{self.name} answers {theirs}, and Crosslane {ours['result']}")
+        return float(theirs["seconds"])
+
+
+@dataclass(frozen=True)
+class Match:
+    """Every point of an experiment under these settings, against each of the peers, if it has any."""
+
+    config: str
+    experiment: str
+    settings: dict[str, str] = field(default_factory=dict)
+    peers: Sequence[Peer] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.config}/{self.experiment}/{self.settings.get('devices', 'all')}"
+
+    def arguments(self, bench: Bench) -> list[str]:
+        return bench.options(*map("=".join, self.settings.items()))
+
+    def run(self, bench: Bench) -> list[Record]:
+        return bench.run(CONFIGS / f"{self.config}.toml", "--only", self.experiment, *self.arguments(bench))
+
+    def label(self, record: Record, without: Collection[str] = ()) -> str:
+        swept = {key: value for key, value in record["parameters"].items() if key not in {*self.settings, *without}}
+        return " ".join(
+            [self.experiment, *(f"`{key}={plain(value)}`" for key, value in swept.items() if key != "energy")]
+        )
+
+    def against_peers(self, bench: Bench, point: int, ours: Record) -> list[tuple[str, float]]:
+        with tempfile.TemporaryDirectory() as data:
+            export = [bench.crosslane, "export", f"{CONFIGS / self.config}.toml", self.experiment, str(point), data]
+            subprocess.run([*export, *self.arguments(bench)], check=True)
+            return [(peer.name, peer.seconds(bench, Path(data), ours)) for peer in self.peers]
+
+
+def plain(value: object) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}:{plain(inner)}" for key, inner in value.items())
+    if isinstance(value, int) and value >= 1024 and value.bit_count() == 1:
+        return f"2^{value.bit_length() - 1}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def giga_rows(record: Record) -> float:
+    return float(record["input_rows"] / record["seconds"]["median"] / 1e9)
+
+
+@dataclass
+class Listing(Benchmark):
+    """A row for each point and peer."""
+
+    name: str
+    matches: Sequence[Match]
+
+    def chosen(self, bench: Bench) -> list[Match]:
+        return [match for match in self.matches if bench.wants(self.name) or bench.wants(match.name)]
+
+    def is_wanted(self, bench: Bench) -> bool:
+        return bool(self.chosen(bench))
+
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        matches = self.chosen(bench)
+        rows = [row for match in matches for row in self.rows(bench, match)]
+        header = ["work", "ms", "G rows/s", "% of the ceiling", "peer", "its ms", "speed-up"]
+        columns = len(header) if any(match.peers for match in matches) else header.index("peer")
+        # A part of a table must not replace the whole.
+        name = self.name if len(matches) == len(self.matches) else f"part of {self.name}"
+        yield Table(name, header[:columns], [row[:columns] for row in rows])
+
+    @staticmethod
+    def rows(bench: Bench, match: Match) -> Iterator[list[Cell]]:
+        for point, ours in enumerate(match.run(bench)):
+            if ours["status"] == "skipped":
+                yield [match.label(ours), f"skipped: {ours['reason']}", *[None] * 5]
+                continue
+            seconds, share = ours["seconds"]["median"], ours["ceiling"] and round(100 * ours["ceiling"]["share"])
+            own: list[Cell] = [match.label(ours), 1e3 * seconds, giga_rows(ours), share]
+            for peer, theirs in match.against_peers(bench, point, ours) if match.peers else []:
+                yield [*own, peer, 1e3 * theirs, theirs / seconds]
+                own = [None] * len(own)
+            if not match.peers:
+                yield [*own, None, None, None]
+
+
+@dataclass
+class Grid(Benchmark):
+    """A column for each value of one swept key, and a row for the other keys and each figure."""
+
+    name: str
+    matches: Sequence[Match]
+    key: str
+    figures: dict[str, Figure]
+
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        cells: dict[str, dict[str, Cell]] = {}
+        for match in self.matches:
+            for record in match.run(bench):
+                for name, figure in self.figures.items():
+                    value = figure(record) if record["status"] == "ok" else None
+                    label = match.label(record, [self.key]) + (f", {name}" if len(self.figures) > 1 else "")
+                    if value is not None:
+                        cells.setdefault(label, {})[plain(record["parameters"][self.key])] = value
+        columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+        unit = next(iter(self.figures)) + " " if len(self.figures) == 1 else ""
+        rows = [[label, *map(row.get, columns)] for label, row in cells.items()]
+        yield Table(self.name, [f"{unit}by `{self.key}`", *columns], rows)
