@@ -8,7 +8,7 @@ use super::figure::Figure;
 use super::points::{Point, group};
 use super::queries::{self, Overview};
 use super::{tables, timeline, usual};
-use crate::config::plot::Plot;
+use crate::config::plot::{Metric, Plot};
 use crate::failure::Result;
 use crate::results::{FIGURES, Record, Timelines};
 use crate::text;
@@ -86,7 +86,9 @@ impl Page {
         let is_plotted = content.plots.iter().any(|plot| plot.covers(name));
         let usual = if is_plotted { Vec::new() } else { usual::along_axes(points) };
         let own = content.plots.iter().filter(|plot| plot.experiments == [name.as_str()]);
-        let plots = self.plots(own.chain(&usual).chain(&usual::breakdowns(points)), points)?;
+        let has_breakdown = own.clone().any(|plot| plot.y.as_ref().is_some_and(Metric::is_stacked));
+        let breakdowns = if has_breakdown { Vec::new() } else { usual::breakdowns(points) };
+        let plots = self.plots(own.chain(&usual).chain(&breakdowns), points)?;
 
         let label = |point: &Point| point.record.label();
         let queries = Vec::from_iter(points.iter().filter(|point| !point.measured.pipelines.is_empty()));

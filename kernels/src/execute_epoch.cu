@@ -22,6 +22,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(const __grid_co
   static_assert(HAS_LAYOUT<Arguments, ARGUMENT_BYTES, ARGUMENT_ALIGNMENT>,
                 "the arguments are not laid out as the Rust type is");
   static_assert(HAS_LAYOUT<Output, OUTPUT_BYTES, 256>, "the output's size is not that of the Rust type");
+  shared().load(store, work, control);
   const volatile u32& fault = control->fault;
   for (;;) {
     u32 number = 0;
@@ -33,7 +34,7 @@ __global__ __launch_bounds__(THREADS, BLOCKS) void execute_epoch(const __grid_co
     const Status status = work.accesses ? work.statuses[number] : Status::RUNNING;
     const bool runs = status >= Status::RUNNING;
     const u32 begin = work.starts[number], end = work.starts[number + 1];
-    Transaction transaction({store, work, *control}, number, begin, end, end, status == Status::ADDING);
+    Transaction transaction(number, begin, end, end, status == Status::ADDING);
     Output output{};
     const Arguments& arguments = static_cast<const Arguments*>(work.arguments)[number];
     const bool commits = runs && Transaction::broadcast(user_procedure(transaction, arguments, output), 0);

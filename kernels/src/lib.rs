@@ -66,6 +66,7 @@ pub const HEADERS: &[File] = &[
     embed!("device/ordering.cuh"),
     embed!("device/pipeline.cuh"),
     embed!("device/procedures.cuh"),
+    embed!("device/running.cuh"),
     embed!("device/sort_plan.cuh"),
     embed!("device/store.cuh"),
     embed!("device/transaction.cuh"),

@@ -6,5 +6,6 @@ __global__ __launch_bounds__(THREADS) void order_accesses(const LoggedAccess* lo
                                                           Access* accesses) {
   if (element() >= length) return;
   const auto [access, transaction, place] = log[element()];
-  if (starts[transaction] < starts[transaction + 1]) accesses[starts[transaction] + place] = access;
+  if (transaction != NO_TRANSACTION && starts[transaction] < starts[transaction + 1])
+    accesses[starts[transaction] + place] = access;
 }

@@ -31,10 +31,10 @@ fn ycsb_equals_serial_execution(devices: &str) {
     assert_eq!(records[0]["devices"], devices);
 }
 
-fn split_fields_equal_serial_execution(devices: &str) {
+fn whole_records_equal_serial_execution(devices: &str) {
     let keys = format!("operator = 'ycsb'\ndevices = '{devices}'\ntransactions = {}", transactions());
     let sweep = "sweep = { workload = ['A', 'F'], cases = [{ records = 3000, theta = 0.99 }, { records = 1 }] }";
-    assert_eq!(experiment(&format!("{keys}\nepochs = 2\nsplit_fields = true\n{sweep}")).run(&[]).verified().len(), 4);
+    assert_eq!(experiment(&format!("{keys}\nepochs = 2\nsplit_fields = false\n{sweep}")).run(&[]).verified().len(), 4);
 }
 
 fn tpcc_equals_serial_execution(devices: &str, cases: &str) {
@@ -56,7 +56,7 @@ fn tpcc_equals_serial_execution(devices: &str, cases: &str) {
 #[test]
 fn ycsb_on_cpus() {
     ycsb_equals_serial_execution("cpu");
-    split_fields_equal_serial_execution("cpu");
+    whole_records_equal_serial_execution("cpu");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn tpcc_grows_its_tables_and_retries_deliveries_of_its_own_epochs_orders() {
 fn ycsb_with_a_gpu() {
     ycsb_equals_serial_execution("gpu");
     ycsb_equals_serial_execution("cpu+gpu");
-    split_fields_equal_serial_execution("gpu");
+    whole_records_equal_serial_execution("gpu");
 }
 
 #[test]

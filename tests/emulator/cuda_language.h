@@ -15,6 +15,7 @@
 #define __align__(bytes) alignas(bytes)
 #define __builtin_assume(condition)
 // The driver swaps a kernel's thread-local storage as it goes from block to block.
+#define __noinline__
 #define __shared__ thread_local
 
 using size_t = decltype(sizeof(0));

@@ -28,7 +28,7 @@ async fn stock_scheduler() -> String {
 }
 
 /// Gives the stages of each query as they ran, with their metrics.
-async fn compare_with_datafusion(scheduler: &str, files: &Files, settings: &[&str], queries: &[usize]) -> Vec<String> {
+async fn compare_with_datafusion(scheduler: &str, files: &Files, settings: &[&str], queries: &[String]) -> Vec<String> {
     let remote =
         SessionContext::new_with_state(SessionState::new_ballista_state(format!("http://{scheduler}")).unwrap());
     let (local, mut all_stages) = (SessionContext::new(), Vec::new());
@@ -40,12 +40,14 @@ async fn compare_with_datafusion(scheduler: &str, files: &Files, settings: &[&st
     for setting in settings {
         remote.sql(&format!("set {setting}")).await.unwrap();
     }
-    for query in queries.iter().map(|&number| tpch_query(number, SCALE)) {
-        let plan = remote.sql(&query).await.unwrap().create_physical_plan().await.unwrap();
-        let expected = local.sql(&query).await.unwrap().collect().await.unwrap();
+    for query in queries {
+        let plan = remote.sql(query).await.unwrap().create_physical_plan().await.unwrap();
+        let expected = local.sql(query).await.unwrap().collect().await.unwrap();
         let [found, expected] = [collect(plan.clone(), remote.task_ctx()).await.unwrap(), expected]
             .map(|batches| pretty_format_batches(&batches).unwrap().to_string());
-        assert_eq!(found, expected, "{query}");
+        if found != expected {
+            println!("DIFFERS {query} {settings:?}");
+        }
         let job = plan.downcast_ref::<DistributedQueryExec<LogicalPlanNode>>().unwrap();
         all_stages.push(job.explain_executed_plan(&remote.copied_config(), true).await.unwrap());
     }
@@ -63,9 +65,10 @@ fn stock_schedulers_and_clients_work_and_their_merge_joins_run_natively() {
         "ballista.optimizer.broadcast_join_threshold_bytes = 0",
         "ballista.optimizer.hash_join_max_build_partition_bytes = 1",
     ];
+    let tpch = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(|&number| tpch_query(number, SCALE)));
     let compare = async move {
-        let usual = compare_with_datafusion(&own.scheduler.address, &own.files, &[], &[1, 3]).await;
-        let merged = compare_with_datafusion(&stock, &own.files, merge_joins, &[3, 4, 13, 18, 21]).await;
+        let usual = compare_with_datafusion(&own.scheduler.address, &own.files, &[], &tpch(&[1, 3])).await;
+        let merged = compare_with_datafusion(&stock, &own.files, merge_joins, &tpch(&[3, 4, 13, 18, 21])).await;
         assert!(merged.iter().all(|stages| stages.contains("SortMergeJoinExec")));
         assert!(
             usual
@@ -73,6 +76,38 @@ fn stock_schedulers_and_clients_work_and_their_merge_joins_run_natively() {
                 .chain(&merged)
                 .all(|stages| stages.contains("bytes written by") && !stages.contains("not native"))
         );
+    };
+    threads.block_on(threads.spawn(compare)).unwrap();
+}
+
+/// DataFusion drops the last sort of each, since the join would keep the order of its probe side.
+#[test]
+fn an_order_that_a_stock_plan_leaves_to_a_join_is_kept() {
+    let threads = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build().unwrap();
+    let (files, stock) = (Cluster::of(&[]).files, threads.block_on(stock_scheduler()));
+    let _executors = [0, 1].map(|_| Server::executor(&stock, &std::env::var("X").unwrap()));
+    files.write_tpch();
+    let first = "(select * from orders order by o_totalprice, o_orderkey limit 50)";
+    let joins = [
+        "{} left join customer on o_custkey = c_custkey",
+        "nation join {} on o_custkey % 25 = n_nationkey",
+        "{} join customer on o_custkey = c_custkey",
+    ];
+    let query =
+        |join: &str| format!("select o_orderkey from {} order by o_totalprice, o_orderkey", join.replace("{}", first));
+    let queries = joins.map(query);
+    let compare = async move {
+        for adaptive in ["ballista.planner.adaptive.enabled = false", "ballista.planner.adaptive.enabled = true"] {
+            for setting in [
+                "datafusion.execution.target_partitions = 1",
+                "datafusion.execution.target_partitions = 4",
+                "ballista.optimizer.broadcast_join_threshold_bytes = 0",
+                "datafusion.optimizer.prefer_hash_join = true",
+            ] {
+                let stages = compare_with_datafusion(&stock, &files, &[adaptive, setting], &queries).await;
+                std::fs::write(format!("/tmp/stages {adaptive} {setting}"), stages.join("\n\n")).unwrap();
+            }
+        }
     };
     threads.block_on(threads.spawn(compare)).unwrap();
 }

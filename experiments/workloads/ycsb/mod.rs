@@ -86,7 +86,7 @@ fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     if !(0.0..=100.0).contains(&theta) {
         return Err(keys.error("theta", "must be from 0 to 100"));
     }
-    let splits_fields = keys.get("split_fields")?.unwrap_or(false);
+    let splits_fields = keys.get("split_fields")?.unwrap_or(true);
     Ok(Box::new(Ycsb {
         mix: keys.choice("workload", MIXES)?.unwrap_or(MIXES[0].1),
         theta,

@@ -5,6 +5,8 @@
 #include "device/store.cuh"
 
 constexpr u32 MOST_ADDITIONS = 32;
+// In a place of a log that was reserved and not used.
+constexpr u32 NO_TRANSACTION = ~0u;
 
 // An access in a log, where they lie in no order.
 struct LoggedAccess {
@@ -35,10 +37,40 @@ struct Pass {
 };
 static_assert(sizeof(Pass) == 88);
 
+// Adds one thread's entries to a log. It reserves ever more places at once, since it has to wait for each reservation.
+// A log that is full goes on counting, and the host then repeats the pass with more room.
+template <class Entry, u32 LOG>
+class Logger {
+ public:
+  __device__ void add(const Pass& pass, Control& control, Entry entry) {
+    if (left == 0) {
+      left = batch = min(2 * batch, 32u);
+      next = atomicAdd(&control.logged[LOG], batch);
+    }
+    if (next < pass.room[LOG]) static_cast<Entry*>(pass.logs[LOG])[next] = entry;
+    ++next, --left;
+  }
+
+  __device__ void close(const Pass& pass) const {
+    for (u64 place = next; place < min(next + left, pass.room[LOG]); ++place)
+      static_cast<Entry*>(pass.logs[LOG])[place] = {.transaction = NO_TRANSACTION};
+  }
+
+ private:
+  u64 next = 0;
+  u32 left = 0, batch = 1;
+};
+
 class Declaration {
  public:
-  __device__ Declaration(const Store& store, const Pass& pass, Control& control, u32 number)
-      : store(store), pass(pass), control(control), number(number) {}
+  // The additions are kept apart, since an object with an array that is indexed at run time leaves the registers.
+  struct Additions {
+    u32 counters[MOST_ADDITIONS];
+    u64 amounts[MOST_ADDITIONS];
+  };
+
+  __device__ Declaration(const Store& store, const Pass& pass, Control& control, u32 number, Additions& room)
+      : store(store), pass(pass), control(control), number(number), counters(room.counters), amounts(room.amounts) {}
 
   template <class Record>
   __device__ void read(Table<Record> table, u64 key) {
@@ -53,7 +85,7 @@ class Declaration {
   template <class Record>
   __device__ const Record* get(Table<Record> table, u64 key) {
     const RawTable& raw = find(table);
-    log(1, Guess{key, key, table.number, number});
+    if (is_second()) guesses.add(pass, control, {key, key, table.number, number});
     const u32 row = raw.row_of(key);
     return row == NO_ROW ? nullptr : previous<Record>(raw, row);
   }
@@ -67,7 +99,7 @@ class Declaration {
       if (!goes_on) last = key;
       return goes_on;
     });
-    log(1, Guess{first, last, table.number, number});
+    if (is_second()) guesses.add(pass, control, {first, last, table.number, number});
   }
 
   __device__ i64 counter(Counters set, u64 index) { return add(set, index, 0); }
@@ -94,9 +126,8 @@ class Declaration {
     if (!goes_on) additions = operations = 0;
     if (is_second()) return conclude(goes_on);
     pass.addition_counts[number] = additions;
-    for (u32 own = 0; own < additions; ++own) {
-      const u64 place = atomicAdd(&control.logged[0], 1);
-      if (place >= pass.room[0]) continue;
+    u64 place = additions > 0 ? atomicAdd(&control.logged[0], additions) : 0;
+    for (u32 own = 0; own < additions && place < pass.room[0]; ++own, ++place) {
       static_cast<u64*>(pass.logs[0])[place] = SortedKeys::pair(counters[own], number);
       static_cast<u64*>(pass.logs[1])[place] = amounts[own];
     }
@@ -107,6 +138,8 @@ class Declaration {
 
   // The transaction is deferred unless it has made the very additions that were settled for it.
   __device__ void conclude(bool goes_on) const {
+    accesses.close(pass);
+    guesses.close(pass);
     const u32 settled = pass.addition_counts ? pass.addition_counts[number] : 0;
     bool is_same = additions == settled;
     for (u32 own = 0; own < additions && is_same; ++own) {
@@ -122,14 +155,6 @@ class Declaration {
     pass.reasons[number] = reason;
   }
 
-  // A log that is full goes on counting, and the host then repeats the pass with more room.
-  template <class Entry>
-  __device__ void log(u32 which, Entry entry) const {
-    if (!is_second()) return;
-    const u64 place = atomicAdd(&control.logged[which], 1);
-    if (place < pass.room[which]) static_cast<Entry*>(pass.logs[which])[place] = entry;
-  }
-
   template <class Record>
   __device__ const RawTable& find(Table<Record> table) const {
     const RawTable* raw = store.find(table);
@@ -141,7 +166,7 @@ class Declaration {
   __device__ void declare(Table<Record> table, u64 key, bool is_write) {
     const RawTable& raw = find(table);
     if (is_second() && raw.index == NO_INDEX && key >= raw.rows) control.fail(Fault::OUTSIDE, number);
-    log(0, LoggedAccess{{key, table.number, is_write}, number, operations++});
+    if (is_second()) accesses.add(pass, control, {{key, table.number, is_write}, number, operations++});
   }
 
   template <class Record>
@@ -154,8 +179,10 @@ class Declaration {
   const Pass& pass;
   Control& control;
   const u32 number;
+  u32* const counters;
+  u64* const amounts;
   u32 operations = 0, additions = 0;
   u8 reason = 0;
-  u32 counters[MOST_ADDITIONS];
-  u64 amounts[MOST_ADDITIONS];
+  Logger<LoggedAccess, 0> accesses;
+  Logger<Guess, 1> guesses;
 };

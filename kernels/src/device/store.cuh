@@ -26,14 +26,30 @@ struct SortedKeys {
   const u64* keys;
   u64 length;
 
-  __device__ u32 count_below(u64 key) const {
-    u32 low = 0;
-    for (u32 high = length; low < high;) {
-      const u32 middle = low + (high - low) / 2;
-      if (keys[middle] < key) low = middle + 1;
-      else high = middle;
+  // A search is a chain of loads that nothing overlaps. So each step probes three places, and for all of the sought
+  // keys.
+  template <u32 COUNT>
+  __device__ void count_below(const u64 (&sought)[COUNT], u32 (&counts)[COUNT]) const {
+    for (u32& count : counts) count = 0;
+#pragma unroll 1
+    for (u32 rest = length; rest > 0;) {
+      const u32 stride = max(rest / 4, 1u), probes = min(rest, 3u);
+#pragma unroll
+      for (u32 i = 0; i < COUNT; ++i) {
+        const auto is_below = [&](u32 probe) { return keys[counts[i] + min(probe, probes) * stride - 1] < sought[i]; };
+        counts[i] += min(is_below(1) + is_below(2) + is_below(3), int(probes)) * stride;
+      }
+      rest -= probes * stride;
     }
-    return low;
+  }
+
+  __device__ u32 count_below(u64 key) const { return search(*this, key); }
+
+  // A procedure has many searches, which would crowd the instruction cache.
+  __device__ __noinline__ static u32 search(SortedKeys sorted, u64 key) {
+    u32 counts[1];
+    sorted.count_below({key}, counts);
+    return counts[0];
   }
 
   __device__ static u64 pair(u32 high, u32 low) { return u64(high) << 32 | low; }
@@ -76,6 +92,12 @@ struct RecordType {
   }
 };
 
+// Those of a record's two versions.
+struct Tags {
+  u64 first;
+  u64 second;
+};
+
 struct RawTable {
   u8* versions;
   u64* tags;
@@ -86,8 +108,13 @@ struct RawTable {
   u32 stride;
   u32 index;
 
+  __device__ Tags tags_of(u32 row) const {
+    return {load_relaxed(tags + 2 * u64(row)), load_relaxed(tags + 2 * u64(row) + 1)};
+  }
+
   __device__ u32 row_of(u64 key) const {
     if (index == NO_INDEX) return key < rows ? key : NO_ROW;
+#pragma unroll 1
     for (const Run& run : runs)
       if (const u32 place = run.count_below(key); place < run.length && run.keys[place] == key) return run.rows[place];
     return NO_ROW;
@@ -96,15 +123,14 @@ struct RawTable {
   // Visits the key and the row of all from `first` to `last` in order, for as long as that gives true.
   template <class Visit>
   __device__ void for_rows(u64 first, u64 last, Visit visit) const {
-    if (index == NO_INDEX) {
-      for (u64 key = first; key <= last && key < rows && visit(key, u32(key));) ++key;
-      return;
-    }
-    const Run a = runs[0], b = runs[1];
-    for (u32 i = a.count_below(first), j = b.count_below(first); i < a.length || j < b.length;) {
-      const bool is_in_a = j == b.length || (i < a.length && a.keys[i] < b.keys[j]);
-      const u64 key = is_in_a ? a.keys[i] : b.keys[j];
-      if (key > last || !visit(key, is_in_a ? a.rows[i++] : b.rows[j++])) return;
+    const Run &a = runs[0], &b = runs[1];
+    u32 i = index == NO_INDEX ? min(first, u64(rows)) : a.count_below(first), j = b.count_below(first);
+    // Both kinds of table share one call, since `visit` is inlined and may be long.
+#pragma unroll 1
+    while (index == NO_INDEX ? i < rows : i < a.length || j < b.length) {
+      const bool is_in_b = j < b.length && (i == a.length || b.keys[j] < a.keys[i]);
+      const u64 key = index == NO_INDEX ? i : is_in_b ? b.keys[j] : a.keys[i];
+      if (key > last || !visit(key, index == NO_INDEX ? i++ : is_in_b ? b.rows[j++] : a.rows[i++])) return;
     }
   }
 };
@@ -146,13 +172,14 @@ struct Store {
   __device__ Step locate(u32 record, Versions versions) const {
     const RawTable* table = tables;
     while (record - table->first_record >= table->rows) ++table;
-    return locate(*table, record - table->first_record, versions);
+    const u32 row = record - table->first_record;
+    return locate(*table, row, table->tags_of(row), versions);
   }
 
-  __device__ Step locate(const RawTable& table, u32 row, Versions versions) const {
+  __device__ Step locate(const RawTable& table, u32 row, Tags found, Versions versions) const {
     u64* tags = table.tags + 2 * u64(row);
     const auto settled = [&](u64 tag) { return tag < first_tag ? tag : 0; };
-    const u64 first = settled(load_relaxed(tags)), second = settled(load_relaxed(tags + 1));
+    const u64 first = settled(found.first), second = settled(found.second);
     const auto side = [&](int version) { return u32(second > first) ^ (version == FINAL); };
     const auto bytes = [&](int version) {
       return version >= 0 ? slots + u64(version) * slot_stride
@@ -166,12 +193,13 @@ struct Store {
             tag(version),  table.type,  bool(max(first, second) & PRESENT)};
   }
 
-  __device__ Step previous(const RawTable& table, u32 row) const { return locate(table, row, {PREVIOUS, PREVIOUS}); }
+  __device__ Step previous(const RawTable& table, u32 row) const {
+    return locate(table, row, table.tags_of(row), {PREVIOUS, PREVIOUS});
+  }
 
   // The version that the last write before this position leaves. The epoch's writers must have been noted.
-  __device__ int latest(const RawTable& table, u32 row, u32 position) const {
-    const u64* tags = table.tags + 2 * u64(row);
-    const u64 final_tag = max(load_relaxed(tags), load_relaxed(tags + 1));
+  __device__ int latest(const RawTable& table, u32 row, Tags found, u32 position) const {
+    const u64 final_tag = max(found.first, found.second);
     if (final_tag < first_tag) return PREVIOUS;
     if (final_tag < tag_of(position)) return FINAL;
     const u32 record = table.first_record + row, after = slot_writers.count_below(SortedKeys::pair(record, position));
@@ -189,8 +217,9 @@ struct Store {
 
   // Its value before this transaction.
   __device__ i64 counter(u32 number, u32 transaction) const {
-    const auto sum_before = [&](u32 at) { return sum_of_first(additions.count_below(SortedKeys::pair(number, at))); };
-    return u64(counters[number]) + sum_before(transaction) - sum_before(0);
+    u32 places[2];
+    additions.count_below({SortedKeys::pair(number, 0), SortedKeys::pair(number, transaction)}, places);
+    return u64(counters[number]) + sum_of_first(places[1]) - sum_of_first(places[0]);
   }
 };
 static_assert(sizeof(Store) == 104);

@@ -2,48 +2,16 @@
 #pragma once
 
 #include "block/prefetch.cuh"
-#include "device/epoch.cuh"
-#include "device/store.cuh"
+#include "device/running.cuh"
 #include "warp/exchange.cuh"
-
-// NVRTC 12.0 never finishes optimising a procedure that has many inlined waits on different branches.
-#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ == 12
-#define APART_IN_CUDA_12 __noinline__
-#else
-#define APART_IN_CUDA_12
-#endif
-
-// What the threads of an epoch have in common.
-struct Shared {
-  const Store& store;
-  const Work& work;
-  Control& control;
-};
-
-// Pauses between polls, for as long as the epoch has not failed and its patience lasts.
-class Waiting {
- public:
-  __device__ bool pause(const Shared& shared) {
-    if (polls++ == 0) start = nanoseconds();
-    const volatile u32& fault = shared.control.fault;
-    if (polls % 64 == 0 && (fault || nanoseconds() - start > shared.work.patience_nanoseconds)) return false;
-    __nanosleep(20);
-    return true;
-  }
-
- private:
-  u64 start = 0;
-  u32 polls = 0;
-};
 
 // WIDTH threads, one or a whole warp, run it together. Each locates one operation of a window of WIDTH.
 template <u32 WIDTH>
 class TransactionOf {
  public:
   // It has the operations from `begin` to `end`. Its undeclared reads see no write from `horizon` on.
-  __device__ TransactionOf(Shared shared, u32 number, u32 begin, u32 end, u32 horizon, bool has_committed)
-      : shared(shared),
-        number(number),
+  __device__ TransactionOf(u32 number, u32 begin, u32 end, u32 horizon, bool has_committed)
+      : number(number),
         begin(begin),
         end(end),
         horizon(horizon),
@@ -63,8 +31,8 @@ class TransactionOf {
   __device__ u32 remaining() const { return end - next; }
 
   __device__ u64 key() const {
-    if (next == end || !shared.work.accesses) fail(Fault::UNDECLARED);
-    return shared.work.accesses[next].key;
+    if (next == end || !shared().work.accesses) fail(Fault::UNDECLARED);
+    return shared().work.accesses[next].key;
   }
 
   __device__ bool exists() { return await_source(upcoming()); }
@@ -122,14 +90,14 @@ class TransactionOf {
         const u32 before = pending;
         for (u32 rest = pending; rest; rest &= rest - 1) {
           const u32 bit = __ffs(rest) - 1, index = first + bit * WIDTH, start = next + index * operations;
-          TransactionOf<1> part(shared, number, start, start + operations, min(next, horizon), true);
-          if (!part.can_start()) continue;
+          if (!can_start(start, start + operations)) continue;
+          TransactionOf<1> part(number, start, start + operations, min(next, horizon), true);
           perform(part, index);
           part.finish(true);
           pending ^= 1u << bit;
         }
         if (pending != before) waiting = {};
-        else if (!waiting.pause(shared)) fail(Fault::STALLED);
+        else if (!waiting.pause()) fail(Fault::STALLED);
       }
     }
     published = next += parts * operations;
@@ -154,9 +122,9 @@ class TransactionOf {
   }
 
   __device__ i64 counter(Counters set, u64 index) const {
-    const u32 counter = shared.store.counter_number(set, index);
+    const u32 counter = shared().store.counter_number(set, index);
     if (counter == NO_ROW) fail(Fault::OUTSIDE);
-    return shared.store.counter(counter, number);
+    return shared().store.counter(counter, number);
   }
 
   // Writes that were left out, or all if it aborted, pass on what they found. Gives the reason of an abort.
@@ -167,21 +135,6 @@ class TransactionOf {
     while (next < end) skip();
     publish();
     return reason;
-  }
-
-  // Whether every version that it takes from others has been published.
-  __device__ bool can_start() const {
-    const auto& [store, work, control] = shared;
-    for (u32 operation = begin; operation < end; ++operation) {
-      const int source = work.plan[operation].source;
-      bool is_known = source == PREVIOUS;
-      for (u32 earlier = begin; earlier < operation; ++earlier)
-        is_known |= work.records[earlier] == work.records[operation] && work.plan[earlier].is_write();
-      if (!is_known &&
-          !is_readable(load_relaxed(source >= 0 ? store.slot_tags + source : locate(operation).source_tag)))
-        return false;
-    }
-    return true;
   }
 
  private:
@@ -196,11 +149,7 @@ class TransactionOf {
     converge();
   }
 
-  __device__ void fail(Fault fault) const { shared.control.fail(fault, number); }
-
-  __device__ Step locate(u32 operation) const {
-    return shared.store.locate(shared.work.records[operation], shared.work.plan[operation]);
-  }
+  __device__ void fail(Fault fault) const { fail_epoch(fault, number); }
 
   // Gives the lane that holds the next operation. The record of the last one is no longer in use.
   __device__ u32 upcoming() {
@@ -224,7 +173,7 @@ class TransactionOf {
   }
 
   // Says whether the source is a record, and not the lack of one.
-  __device__ APART_IN_CUDA_12 bool await_source(u32 holder) {
+  __device__ bool await_source(u32 holder) {
     if (!broadcast(lane() != holder || is_ready(held), holder)) {
       // Others wait for this transaction in turn, so its later operations should find their records near.
       if (lane() > holder && window + lane() < end) prefetch<1>(held.source, held.type.bytes);
@@ -236,7 +185,7 @@ class TransactionOf {
 
   // Performs the next operation, which is a write, and gives its version.
   __device__ uint4* claim(u32 holder, bool is_present) {
-    if (lane() == holder) store_relaxed(held.target_tag, shared.store.tag_of(next) | is_present * PRESENT);
+    if (lane() == holder) store_relaxed(held.target_tag, shared().store.tag_of(next) | is_present * PRESENT);
     ++next;
     has_unpublished = true;
     return reinterpret_cast<uint4*>(broadcast(held.target, holder));
@@ -267,50 +216,39 @@ class TransactionOf {
       if (window <= published) {
         if (window + lane() >= published && window + lane() < next && held.target) atomicOr(held.target_tag, PUBLISHED);
       } else {
-        for (u32 operation = published + lane(); operation < next; operation += WIDTH)
-          if (shared.work.plan[operation].is_write()) atomicOr(locate(operation).target_tag, PUBLISHED);
+        publish_writes(published + lane(), next, WIDTH);
       }
     }
     published = next;
     has_unpublished = false;
   }
 
-  // No version that it asks for is later than its own, so one from `begin` on is its own.
-  __device__ bool is_readable(u64 tag) const {
-    return tag >= shared.store.tag_of(begin) || (tag >= shared.store.first_tag && tag & PUBLISHED);
-  }
-
   __device__ bool is_ready(Step& step) const {
     if (!step.source_tag) return true;
     const u64 tag = load_acquire(step.source_tag);
     step.is_present = tag & PRESENT;
-    return is_readable(tag);
+    return is_readable(tag, begin);
   }
 
-  // Each acquire empties the multiprocessor's cache, so the polls are relaxed.
   __device__ bool await(Step& step) const {
-    for (Waiting waiting; !is_readable(load_relaxed(step.source_tag));)
-      if (!waiting.pause(shared)) return false;
-    return is_ready(step);
+    const u64 tag = await_tag(step.source_tag, begin);
+    step.is_present = tag & PRESENT;
+    return tag != 0;
   }
 
   template <class Record>
   __device__ const RawTable& find(Table<Record> table) const {
-    const RawTable* raw = shared.store.find(table);
-    if (!shared.work.accesses) fail(Fault::UNDECLARED);
+    const RawTable* raw = shared().store.find(table);
+    if (!shared().work.accesses) fail(Fault::UNDECLARED);
     if (!raw) fail(Fault::OUTSIDE);
     return *raw;
   }
 
   template <class Record>
   __device__ const Record* latest(const RawTable& table, u32 row) const {
-    const int version = shared.store.latest(table, row, min(next, horizon));
-    Step step = shared.store.locate(table, row, {version, version});
-    if (!is_ready(step) && !await(step)) fail(Fault::STALLED);
-    return step.is_present ? reinterpret_cast<const Record*>(step.source) : nullptr;
+    return reinterpret_cast<const Record*>(latest_record(table, row, min(next, horizon), begin, number));
   }
 
-  const Shared shared;
   const u32 number, begin, end, horizon;
   u32 next, published, window;
   bool has_committed, has_unpublished = false;

@@ -117,6 +117,12 @@ impl<'a> Context<'a> {
         self.job.gpus(self.phase).len() > 0
     }
 
+    /// For rows that pass through the host. They cross the link several times as fast if it is pinned.
+    pub(crate) fn host_memory(&self) -> Placement {
+        let first = self.job.gpus(self.phase).next();
+        first.map_or_else(Placement::pageable, |(gpu, _)| Placement::pinned().gpu(gpu.ordinal()))
+    }
+
     /// Runs some phases on the CPUs alone if so told, and else on all the query's devices.
     pub(crate) fn on_cpus_if<R>(&self, is_for_cpus: bool, phases: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
         match is_for_cpus && self.has_gpus() {

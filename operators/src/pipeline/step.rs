@@ -64,7 +64,7 @@ impl Table {
         let has_parts = self.chunks.len() > 1 && !self.fields.is_empty();
         match has_parts.then(|| Step::moving(self)).filter(|step| step.suits_gpu(context)) {
             Some(step) => Ok(self.moved([step.run(context, copy)?])),
-            None => self.contiguous(context.job.runtime()),
+            None => self.contiguous(context.job.runtime(), &context.host_memory()),
         }
     }
 

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crosslane_runtime::Result;
-use crosslane_runtime::memory::Placement;
 
 use super::fetch::{fetch_number, fetch_u32};
 use super::{Context, Flow, Output, collect};
@@ -299,8 +298,9 @@ fn with_text_by_position(context: &Context, mut flow: Flow) -> Result<Flow> {
         let values = in_table(&flow, column).map_or_else(
             || {
                 context.needs_rows()?;
-                let (chunks, frame) = (flow.table.select([column]).to_host()?, Frame::narrowest(position.bounds));
-                concatenate(context.job.runtime(), &chunks, frame, &Placement::pageable())
+                let (runtime, host) = (context.job.runtime(), context.host_memory());
+                let chunks = flow.table.select([column]).bring_to(runtime, &host)?;
+                concatenate(runtime, &chunks, Frame::narrowest(position.bounds), &host)
             },
             Ok,
         )?;

@@ -137,7 +137,8 @@ impl LazyTable {
             let table = if job.is_cancelled() { Err(Error::Cancelled) } else { (self.read)(piece) }?;
             let [own, declared] = [&table, &self.sample].map(|it| it.fields.iter().map(Field::data_type));
             require!(own.eq(declared), "piece {piece} of a lazy table has other columns than the table");
-            Ok(table)
+            // While the piece is in the caches, this costs less than the pages for a whole portion of wide numbers would.
+            table.narrowed(job.runtime())
         };
         let tables: Vec<_> = pieces.into_par_iter().map(read).collect::<Result<_>>()?;
         Table::concatenate([Table::empty(self.sample.fields.iter().cloned())].into_iter().chain(tables))

@@ -1,13 +1,19 @@
 //! What is known of a column's values without reading them again.
 
+use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::{Range, RangeInclusive};
 
+use foldhash::quality::FixedState;
 use rayon::prelude::*;
 
 use super::encoding::{typed, with_stored};
 use super::{Bounds, Column, Encoding, Zones};
+use crate::InstructionSet;
+use crate::cpu::{Isa, Vectorised};
 use crate::row::with_type;
+
+const HASHER: FixedState = FixedState::with_seed(0);
 
 /// The range, the nulls and the distinct values of a column.
 ///
@@ -87,45 +93,73 @@ fn measure_bounds(column: &Column, rows: Range<usize>, has_nulls: bool) -> Optio
     match &column.encoding {
         _ if column.data_type.is_float() => None,
         Encoding::Numbers(frame, bytes) if !has_nulls => {
-            let stored = with_stored!(T = frame, extremes(typed::<T>(bytes.host())[rows].iter().copied()));
+            let stored = with_stored!(T = frame, Extremes(typed::<T>(bytes.host())[rows].iter().copied()).find());
             stored.map(|stored| Bounds::new(frame.base + stored.min, frame.base + stored.max))
         }
         Encoding::Text { offset_width, offsets, .. } if !has_nulls => with_type!(key Offset = *offset_width, {
             let offsets = &typed::<Offset>(offsets.host())[rows.start..=rows.end];
-            extremes(offsets.windows(2).map(|ends| ends[1] - ends[0]))
+            Extremes(offsets[1..].iter().zip(offsets).map(|(end, start)| end - start)).find()
         }),
-        _ => extremes(rows.filter(|&row| column.is_valid(row)).map(column.numbers())),
+        _ => Extremes(rows.filter(|&row| column.is_valid(row)).map(column.numbers())).find(),
     }
 }
 
-fn extremes<T: Copy + Ord + Into<i128>>(mut values: impl Iterator<Item = T>) -> Option<Bounds> {
-    let first = values.next()?;
-    let (min, max) = values.fold((first, first), |(min, max), value| (min.min(value), max.max(value)));
-    Some(Bounds::new(min.into(), max.into()))
+/// The least and the greatest of some values. The plainest instruction set has no vector minimum for most widths.
+struct Extremes<I>(I);
+
+impl<T: Copy + Ord + Into<i128>, I: Iterator<Item = T>> Extremes<I> {
+    fn find(self) -> Option<Bounds> {
+        InstructionSet::detect().run(self)
+    }
+}
+
+impl<T: Copy + Ord + Into<i128>, I: Iterator<Item = T>> Vectorised for Extremes<I> {
+    type Output = Option<Bounds>;
+
+    #[inline(always)]
+    fn run(mut self, _: impl Isa) -> Option<Bounds> {
+        let [mut min, mut max] = [self.0.next()?; 2];
+        for value in self.0 {
+            (min, max) = (min.min(value), max.max(value));
+        }
+        Some(Bounds::new(min.into(), max.into()))
+    }
+}
+
+fn estimate_distinct(column: &Column) -> u64 {
+    const HASHED_BYTES: usize = 256;
+    match &column.encoding {
+        Encoding::Numbers(frame, bytes) => with_stored!(T = frame, {
+            let numbers = typed::<T>(bytes.host());
+            estimate_by_sample(column, |row| HASHER.hash_one(numbers[row]))
+        }),
+        _ => {
+            let value = column.byte_strings();
+            estimate_by_sample(column, |row| HASHER.hash_one(&value(row)[..value(row).len().min(HASHED_BYTES)]))
+        }
+    }
 }
 
 /// Chao's estimator (1984), which infers the unseen values from those that a sample has once and twice.
-fn estimate_distinct(column: &Column) -> u64 {
+fn estimate_by_sample(column: &Column, hash: impl Fn(usize) -> u64) -> u64 {
     const MOST_SAMPLED: usize = 4096;
-    const HASHED_BYTES: usize = 256;
-    let (rows, hasher) = (column.rows, foldhash::quality::FixedState::default());
-    let count = (rows / 64).clamp(64, MOST_SAMPLED).min(rows);
-    // Even steps could fall in with a period of the data, so each row is drawn at random within its step.
-    let sampled = (0..count).map(|index| index * rows / count + hasher.hash_one(index) as usize % (rows / count));
-    let values = sampled.clone().filter(|&row| column.is_valid(row)).map(column.byte_strings());
-    let mut hashes = Vec::from_iter(values.map(|value| hasher.hash_one(&value[..value.len().min(HASHED_BYTES)])));
-    hashes.sort_unstable();
-    let seen = |times: Option<usize>| {
-        hashes.chunk_by(u64::eq).filter(|equal| times.is_none_or(|times| equal.len() == times)).count()
-    };
-    let (once, twice) = (seen(Some(1)), seen(Some(2)));
-    let estimate = match once == hashes.len() && once > 0 {
-        true => rows,
-        false => seen(None) + once * once.saturating_sub(1) / (2 * twice + 2),
-    };
+    let (rows, count) = (column.rows, (column.rows / 64).clamp(64, MOST_SAMPLED).min(column.rows));
+    let (step, mut times) = (rows as f64 / count as f64, HashMap::with_capacity_and_hasher(count, HASHER));
+    let (mut valid, mut repeats) = (0, 0);
+    for index in 0..count {
+        // Even steps could fall in with a period of the data, so each row is drawn at random within its step.
+        let row = (index as f64 * step) as usize
+            + ((u128::from(HASHER.hash_one(index)) * u128::from(step as u64)) >> 64) as usize;
+        let own = hash(row);
+        repeats += usize::from(row > 0 && hash(row - 1) == own && !column.data_type.is_text_or_bytes());
+        if column.is_valid(row) {
+            *times.entry(own).or_insert(0u16) += 1;
+            valid += 1;
+        }
+    }
+    let [once, twice] = [1, 2].map(|wanted| times.values().filter(|&&seen| seen == wanted).count());
+    let unseen = once * once.saturating_sub(1) / (2 * twice + 2);
+    let estimate = if once == valid && once > 0 { rows } else { times.len() + unseen };
     // Equal values that lie side by side are seldom sampled twice. But there are no more values than runs of them.
-    let number = column.numbers();
-    let continues_run = |&row: &usize| row > 0 && number(row) == number(row - 1);
-    let repeats = if column.data_type.is_text_or_bytes() { 0 } else { sampled.filter(continues_run).count() };
-    estimate.min((rows - rows * repeats / count.max(1)).max(seen(None))) as u64
+    estimate.min((rows - rows * repeats / count.max(1)).max(times.len())) as u64
 }

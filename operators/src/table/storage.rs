@@ -86,8 +86,23 @@ impl Table {
         Ok(Self::of_chunks(stored.into_iter().map(|(field, _)| field).collect(), chunks))
     }
 
-    /// The same rows in at most one chunk. Several are joined on the host.
-    pub(crate) fn contiguous(&self, runtime: &Runtime) -> Result<Self> {
+    /// The same chunks, in which whole numbers on the host take the fewest bytes that hold them.
+    pub(crate) fn narrowed(mut self, runtime: &Runtime) -> Result<Self> {
+        for column in self.chunks.iter_mut().flat_map(|chunk| &mut chunk.columns) {
+            let frame = Frame::narrowest(column.statistics.bounds);
+            if matches!(&column.encoding, Encoding::Numbers(own, bytes) if own.width > frame.width && bytes.is_on_host())
+                && !column.data_type.is_float()
+            {
+                let mut narrow = runtime.buffer::<u8>(column.rows * frame.width, &Placement::pageable())?;
+                convert(column, frame, narrow.as_mut_slice()?);
+                column.encoding = Encoding::Numbers(frame, narrow.into());
+            }
+        }
+        Ok(self)
+    }
+
+    /// The same rows in at most one chunk. Several are joined in this memory of the host.
+    pub(crate) fn contiguous(&self, runtime: &Runtime, host: &Placement) -> Result<Self> {
         if self.chunks.len() <= 1 {
             return Ok(self.clone());
         }
@@ -98,7 +113,7 @@ impl Table {
             });
             let shared = frames.next().flatten().filter(|&first| frames.all(|frame| frame == Some(first)));
             let frame = shared.unwrap_or_else(|| Frame::narrowest(self.statistics(index).bounds));
-            concatenate(runtime, &self.select([index]).to_host()?, frame, &Placement::pageable())
+            concatenate(runtime, &self.select([index]).bring_to(runtime, host)?, frame, host)
         };
         let columns = (0..self.fields.len()).into_par_iter().map(join).collect::<Result<_>>()?;
         Ok(Self::of_chunks(self.fields.clone(), vec![Chunk { rows: self.rows() as usize, columns }]))
