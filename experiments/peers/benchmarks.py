@@ -102,8 +102,8 @@ BENCHMARKS: list[Benchmark] = [
             *(Match("by-key", name, on("cpu", "input"), [HOST_COPY]) for name in BY_KEY),
         ],
     ),
-    Grid("transactions/tpcc", [Match("tpcc", "warehouses")], "warehouses", transactions("", "serial")),
-    Grid("transactions/skew", [Match("ycsb", "skew")], "theta", transactions("", "serial")),
+    Grid("transactions/tpcc", [Match("tpcc", "gpu"), Match("tpcc", "cpu")], "warehouses", transactions("", "serial")),
+    Grid("transactions/skew", [Match("ycsb", "skew"), Match("ycsb", "on-cpus")], "theta", transactions("", "serial")),
     Grid("transactions/workloads", [Match("ycsb", "workloads")], "workload", transactions("")),
     Listing(
         "transactions/plans",

@@ -35,7 +35,7 @@ def argsort_by_command(rows: int, devices: str, memory: str) -> float:
 
     keys = {"generate": "uniform", "rows": rows, "type": "i64", "memory": memory}
     experiment = {"operator": "sort", "argsort": True, "input": keys, "devices": devices, "flush_l2": False}
-    return float(numpy.asarray(crosslane.run(experiment | {"repetitions": 1000})["seconds.median"])[0])
+    return float(numpy.asarray(crosslane.run(experiment | {"repetitions": 1000, "energy": False})["seconds.median"])[0])
 
 
 def tensors() -> Iterator[list[Cell]]:

@@ -45,9 +45,7 @@ async fn compare_with_datafusion(scheduler: &str, files: &Files, settings: &[&st
         let expected = local.sql(query).await.unwrap().collect().await.unwrap();
         let [found, expected] = [collect(plan.clone(), remote.task_ctx()).await.unwrap(), expected]
             .map(|batches| pretty_format_batches(&batches).unwrap().to_string());
-        if found != expected {
-            println!("DIFFERS {query} {settings:?}");
-        }
+        assert_eq!(found, expected, "{query}");
         let job = plan.downcast_ref::<DistributedQueryExec<LogicalPlanNode>>().unwrap();
         all_stages.push(job.explain_executed_plan(&remote.copied_config(), true).await.unwrap());
     }
@@ -80,12 +78,13 @@ fn stock_schedulers_and_clients_work_and_their_merge_joins_run_natively() {
     threads.block_on(threads.spawn(compare)).unwrap();
 }
 
-/// DataFusion drops the last sort of each, since the join would keep the order of its probe side.
+/// DataFusion drops the last sort of each, since the join would keep the order of its probe side. Adaptive planning
+/// loses that order on any executor.
 #[test]
 fn an_order_that_a_stock_plan_leaves_to_a_join_is_kept() {
     let threads = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(64 << 20).build().unwrap();
     let (files, stock) = (Cluster::of(&[]).files, threads.block_on(stock_scheduler()));
-    let _executors = [0, 1].map(|_| Server::executor(&stock, &std::env::var("X").unwrap()));
+    let _executors = [0, 1].map(|_| Server::executor(&stock, "devices=cpu"));
     files.write_tpch();
     let first = "(select * from orders order by o_totalprice, o_orderkey limit 50)";
     let joins = [
@@ -97,16 +96,14 @@ fn an_order_that_a_stock_plan_leaves_to_a_join_is_kept() {
         |join: &str| format!("select o_orderkey from {} order by o_totalprice, o_orderkey", join.replace("{}", first));
     let queries = joins.map(query);
     let compare = async move {
-        for adaptive in ["ballista.planner.adaptive.enabled = false", "ballista.planner.adaptive.enabled = true"] {
-            for setting in [
-                "datafusion.execution.target_partitions = 1",
-                "datafusion.execution.target_partitions = 4",
-                "ballista.optimizer.broadcast_join_threshold_bytes = 0",
-                "datafusion.optimizer.prefer_hash_join = true",
-            ] {
-                let stages = compare_with_datafusion(&stock, &files, &[adaptive, setting], &queries).await;
-                std::fs::write(format!("/tmp/stages {adaptive} {setting}"), stages.join("\n\n")).unwrap();
-            }
+        for setting in [
+            "datafusion.execution.target_partitions = 1",
+            "datafusion.execution.target_partitions = 4",
+            "datafusion.optimizer.prefer_hash_join = true",
+            "ballista.optimizer.broadcast_join_threshold_bytes = 0",
+        ] {
+            compare_with_datafusion(&stock, &files, &["ballista.planner.adaptive.enabled = false", setting], &queries)
+                .await;
         }
     };
     threads.block_on(threads.spawn(compare)).unwrap();

@@ -86,17 +86,18 @@ fn parse(keys: &Keys, common: &Common) -> Result<Box<dyn Workload>> {
     if !(0.0..=100.0).contains(&theta) {
         return Err(keys.error("theta", "must be from 0 to 100"));
     }
-    let splits_fields = keys.get("split_fields")?.unwrap_or(true);
+    let (records, epochs) = (count(keys, "records", 1_000_000, u32::MAX.into())?, Epochs::parse(keys, common)?);
+    // Each field then counts as a record, and each access to one as an operation.
+    let can_split = (2 * OPERATIONS as u64 * epochs.transactions).max(records) * FIELDS as u64 <= u32::MAX.into();
+    let splits_fields = keys.get("split_fields")?.unwrap_or(can_split);
+    if splits_fields && !can_split {
+        return Err(keys.error("split_fields", "that takes at most 429M records, and 21M transactions in an epoch"));
+    }
     Ok(Box::new(Ycsb {
         mix: keys.choice("workload", MIXES)?.unwrap_or(MIXES[0].1),
         theta,
-        records: count(
-            keys,
-            "records",
-            1_000_000,
-            u64::from(u32::MAX) / if splits_fields { FIELDS as u64 } else { 1 },
-        )?,
-        epochs: Epochs::parse(keys, common)?,
+        records,
+        epochs,
         plans_ahead: keys.get("plan_ahead")?.unwrap_or(true),
         splits_fields,
     }))
