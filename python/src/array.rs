@@ -11,7 +11,7 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 
-use crate::call::{ProcessLocal, call};
+use crate::call::{GivesWay, ProcessLocal, call};
 use crate::dlpack::{DataType, Loan, VERSION, device};
 
 /// Numbers side by side. A truth value takes a byte.
@@ -73,13 +73,14 @@ impl<'a> Place<'a> {
 
     pub(crate) fn export(&self, values: Values) -> Result<Array> {
         let gpu = self.gpu.map(|ordinal| self.runtime.gpu(ordinal).cloned()).transpose()?;
-        Ok(Array(Arc::new(Exported { values, gpu }.into())))
+        Ok(Array(Arc::new(Exported { values, gpu, _afterwards: GivesWay }.into())))
     }
 }
 
 struct Exported {
     values: Values,
     gpu: Option<Gpu>,
+    _afterwards: GivesWay,
 }
 
 impl Drop for Exported {

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 
 use crosslane::{Failure, Result};
@@ -22,13 +23,17 @@ import_exception!(crosslane.errors, ExecutionError);
 /// The process that first called Crosslane. A fork of it has neither its threads nor its GPUs.
 static PROCESS: OnceLock<u32> = OnceLock::new();
 
+static RUNTIME: LazyLock<Result<Runtime, Error>> = LazyLock::new(Runtime::new);
+
+/// Whether a call has had to take GPU memory from another library, which has no way of asking for it back.
+static IS_CROWDED: AtomicBool = AtomicBool::new(false);
+
 fn is_fork() -> bool {
     PROCESS.get().is_some_and(|&process| process != std::process::id())
 }
 
 /// Runs some work without the GIL. The work must leave no trace if it fails, since it may be tried again.
 pub(crate) fn call<T: Send>(py: Python, work: impl Fn(&Runtime, &Cancel) -> Result<T> + Sync) -> PyResult<T> {
-    static RUNTIME: LazyLock<Result<Runtime, Error>> = LazyLock::new(Runtime::new);
     if *PROCESS.get_or_init(std::process::id) != std::process::id() {
         return Err(UnavailableError::new_err(
             "Crosslane cannot run in a fork of a process that has used it; \
@@ -36,6 +41,7 @@ pub(crate) fn call<T: Send>(py: Python, work: impl Fn(&Runtime, &Cancel) -> Resu
         ));
     }
     let attempt = |cancel: &Cancel| {
+        let _afterwards = GivesWay;
         let outcome = catch_unwind(AssertUnwindSafe(|| work(RUNTIME.as_ref().map_err(Error::clone)?, cancel)));
         (outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into())), cancel.is_cancelled())
     };
@@ -55,7 +61,20 @@ pub(crate) fn call<T: Send>(py: Python, work: impl Fn(&Runtime, &Cancel) -> Resu
 
 /// Says whether any library had a cache of GPU memory.
 fn release_caches_of_others(py: Python) -> PyResult<bool> {
-    py.import("crosslane._gpu")?.call_method0("release_caches")?.extract()
+    let had_caches = py.import("crosslane._gpu")?.call_method0("release_caches")?.extract()?;
+    IS_CROWDED.fetch_or(had_caches, Relaxed);
+    Ok(had_caches)
+}
+
+/// As it is dropped, it returns our unused GPU memory if other libraries have been in our way.
+pub(crate) struct GivesWay;
+
+impl Drop for GivesWay {
+    fn drop(&mut self) {
+        if IS_CROWDED.load(Relaxed) {
+            RUNTIME.iter().for_each(Runtime::trim_gpus);
+        }
+    }
 }
 
 pub(crate) fn raise(failure: impl Into<Failure>) -> PyErr {

@@ -186,8 +186,13 @@ impl Runtime {
     /// Returns the unused memory of every pool to the system, and empties the [caches](crate::memory::GpuCache).
     pub fn trim(&self) {
         self.open_gpus().for_each(|gpu| _ = gpu.caches().evict(u64::MAX));
-        let on_gpus = self.open_gpus().map(|gpu| gpu.pool(Memory::Device));
-        [&self.shared.pageable, &self.shared.pinned].into_iter().chain(on_gpus).for_each(Pool::trim);
+        [&self.shared.pageable, &self.shared.pinned].into_iter().for_each(Pool::trim);
+        self.trim_gpus();
+    }
+
+    /// Returns only the GPUs' unused memory, for another library to use, and keeps the caches.
+    pub fn trim_gpus(&self) {
+        self.open_gpus().for_each(|gpu| gpu.pool(Memory::Device).trim());
     }
 
     /// Calls `work` with the index of each of `cpus`, on the worker pinned to that CPU, and waits.
