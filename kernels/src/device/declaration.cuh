@@ -37,16 +37,14 @@ struct Pass {
 };
 static_assert(sizeof(Pass) == 88);
 
-// Adds one thread's entries to a log. It reserves ever more places at once, since it has to wait for each reservation.
+// Adds one thread's entries to a log. It reserves several places at once, since it has to wait for each reservation,
+// and always equally many, since only then does the compiler make one atomic operation of a whole warp's.
 // A log that is full goes on counting, and the host then repeats the pass with more room.
 template <class Entry, u32 LOG>
 class Logger {
  public:
   __device__ void add(const Pass& pass, Control& control, Entry entry) {
-    if (left == 0) {
-      left = batch = min(2 * batch, 32u);
-      next = atomicAdd(&control.logged[LOG], batch);
-    }
+    if (left == 0) left = BATCH, next = atomicAdd(&control.logged[LOG], BATCH);
     if (next < pass.room[LOG]) static_cast<Entry*>(pass.logs[LOG])[next] = entry;
     ++next, --left;
   }
@@ -57,8 +55,10 @@ class Logger {
   }
 
  private:
+  static constexpr u32 BATCH = 8;
+
   u64 next = 0;
-  u32 left = 0, batch = 1;
+  u32 left = 0;
 };
 
 class Declaration {
@@ -126,8 +126,9 @@ class Declaration {
     if (!goes_on) additions = operations = 0;
     if (is_second()) return conclude(goes_on);
     pass.addition_counts[number] = additions;
-    u64 place = additions > 0 ? atomicAdd(&control.logged[0], additions) : 0;
-    for (u32 own = 0; own < additions && place < pass.room[0]; ++own, ++place) {
+    for (u32 own = 0; own < additions; ++own) {
+      const u64 place = atomicAdd(&control.logged[0], 1);
+      if (place >= pass.room[0]) continue;
       static_cast<u64*>(pass.logs[0])[place] = SortedKeys::pair(counters[own], number);
       static_cast<u64*>(pass.logs[1])[place] = amounts[own];
     }

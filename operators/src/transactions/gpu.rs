@@ -20,7 +20,7 @@ use crate::{Tuning, Value};
 
 const THREADS: usize = 256;
 /// For each multiprocessor. More gain little without skew, and under skew their polling slows the oldest transaction.
-const USUAL_BLOCKS: usize = 3;
+const USUAL_BLOCKS: usize = 4;
 
 /// CUDA source that does on the GPU what the closure of an [`Execute`](crate::Execute) does on the CPU.
 ///

@@ -6,7 +6,6 @@ use crosslane_runtime::gpu::Kernel;
 use crosslane_runtime::memory::{Buffer, Location, Numa, Placement};
 use crosslane_runtime::schedule::{Devices, Execution, Report};
 use crosslane_runtime::{Error, Result, require};
-use rayon::prelude::*;
 
 use super::cpu::CpuSteps;
 use super::gpu::{self, GpuSteps};
@@ -227,18 +226,13 @@ impl<'a> Epochs<'a> {
 
     /// Gives every key that is written a row, and then finds the record of each access.
     fn resolve(&mut self, accesses: &Buffer<Access>) -> Result<Relation<u32>> {
-        let new = (0..self.database.indexes.len()).map(|index| self.new_keys(index, accesses));
-        let (new, shop) = (new.collect::<Result<Vec<_>>>()?, &self.workers.shop);
-        // An insertion is a chain of steps that are each too short to fill a GPU.
-        let insertions = self.database.indexes.par_iter_mut().zip(new).filter(|(_, (keys, _))| !keys.is_empty());
-        insertions.try_for_each(|(index, (keys, rows))| index.insert(keys, rows, shop))?;
+        (0..self.database.indexes.len()).try_for_each(|index| self.add_keys(index, accesses))?;
         // SAFETY: the store is the database's, and the accesses are this epoch's.
         let (records, writes) = unsafe { self.workers.steps().resolve(self.database.store()?, accesses) }?;
         Ok(Chunk::new(records, [Column::new(writes)])?.into())
     }
 
-    /// The keys that are written and that an index lacks, with rows that its tables have room for.
-    fn new_keys(&mut self, index: usize, accesses: &Buffer<Access>) -> Result<(Buffer<u64>, Buffer<u32>)> {
+    fn add_keys(&mut self, index: usize, accesses: &Buffer<Access>) -> Result<()> {
         loop {
             let (store, next_row) = (self.database.store()?, self.database.indexes[index].next_row);
             // SAFETY: the store is the database's, and the accesses are this epoch's.
@@ -247,8 +241,9 @@ impl<'a> Epochs<'a> {
             let table =
                 self.database.tables.iter().position(|it| it.index == Some(index)).expect("an index has a table");
             match keys.len() {
-                count if count == 0 || next_row + count <= self.database.tables[table].rows() => {
-                    return Ok((keys, rows));
+                0 => return Ok(()),
+                count if next_row + count <= self.database.tables[table].rows() => {
+                    return self.database.indexes[index].insert(keys, rows, &self.workers.shop);
                 }
                 // That drops the keys without records, some of which may then be new again.
                 count => self.rebuild(index, count).map_err(|error| match error {

@@ -90,8 +90,8 @@ impl GpuSteps<'_, '_> {
     /// As for the steps. The logs must have the types that the pass writes.
     unsafe fn pass<A: Pod, B: Pod>(&mut self, store: Store, pass: Pass) -> Result<(Buffer<A>, Buffer<B>, Control)> {
         /// For each transaction. Room that is not used costs no time.
-        const USUAL_ENTRIES: u64 = 32;
-        let mut room = [(USUAL_ENTRIES * pass.transactions).min(pass.transactions + (1 << 22)); 2];
+        const USUAL_ENTRIES: u64 = 80;
+        let mut room = [(USUAL_ENTRIES * pass.transactions).min(pass.transactions + (1 << 23)); 2];
         loop {
             let logs = (self.shop.buffer::<A>(room[0] as usize)?, self.shop.buffer::<B>(room[1] as usize)?);
             let pass = Pass { logs: [address(&logs.0), address(&logs.1)], room, ..pass };
