@@ -59,7 +59,7 @@ outside_crate() {
     cargo run "${quick[@]}" --manifest-path "$1/Cargo.toml" -- "${@:3}" </dev/null
 }
 
-sed -n '/^```rust$/,/^```$/{/```/!p}' repository/README.md >join.rs
+sed -n '/^use crosslane_operators::runtime/,/^}$/p' repository/README.md >join.rs
 [ "$(wc -l <join.rs)" -le 10 ]
 [ "$(cat <(echo '#![forbid(unsafe_code)]') join.rs | outside_crate two-vectors crosslane-operators)" = '[2, 2]' ]
 

@@ -11,19 +11,21 @@ from typing import Any
 
 import duckdb
 import numpy
-from suites import Data, generate
-from tables import Bench, Benchmark, Cell, Table
+from suites import REPETITIONS, Data, generate
+from tables import Bench, Benchmark, Cell, Table, json_lines
+
+UNTIMED_CALLS = 2
 
 
 def seconds(call: Callable[[], object], repetitions: int) -> float:
-    """The median of so many calls, after two that are not timed. Freeing a result is outside its time."""
+    """The median of so many calls, after some that are not timed. Freeing a result is outside its time."""
     samples = []
-    for _ in range(2 + repetitions):
+    for _ in range(UNTIMED_CALLS + repetitions):
         start = time.perf_counter()
         result = call()
         samples.append(time.perf_counter() - start)
         del result
-    return statistics.median(samples[2:])
+    return statistics.median(samples[UNTIMED_CALLS:])
 
 
 def line(name: str, ours: float, peer: str, theirs: float) -> list[Cell]:
@@ -76,29 +78,40 @@ def first_queries(data: Data) -> list[Cell]:
         with duckdb.connect() as database:
             for name, table in tables.items():
                 database.register(name, table)
-            return database.execute(query).to_arrow_table()
+            return database.sql(query).to_arrow_table()
 
     queries = [path.read_text() for path in data.queries.values()]
     own, other = (sum(seconds(partial(engine, query), 1) for query in queries) for engine in (ours, theirs))
     return line("TPC-H, each as the first query on Arrow tables", own, "DuckDB", other)
 
 
-def beside_the_command(data: Data) -> list[Cell]:
-    """Both include planning."""
+def beside_the_command(bench: Bench, data: Data) -> Iterator[list[Cell]]:
+    """All include planning. An experiment plans once and runs that plan again, while the others plan each time."""
     import crosslane
 
     devices, memory = ("gpu", "device") if Path("/dev/nvidiactl").exists() else ("cpu", "pageable")
     keys = {"scale": data.scale, "devices": devices, "input": {"memory": memory}, "verify": False}
+    scripts = [list(filter(str.strip, path.read_text().split(";"))) for path in data.queries.values()]
+
     sweep = {"operator": [f"tpch-{name}" for name in data.queries]}
     points = crosslane.run(keys | {"sweep": sweep, "flush_l2": False, "energy": False})
-    theirs = sum(numpy.asarray(points[column]).sum() for column in ("seconds.median", "setup_seconds.plan"))
+    by_experiment = sum(numpy.asarray(points[column]).sum() for column in ("seconds.median", "setup_seconds.plan"))
+
+    calls = UNTIMED_CALLS + REPETITIONS
+    text = ";".join(statement for *views, query in scripts for statement in [*views, *[query] * calls])
+    settings = [f"--tpch={data.scale}", f"--set=devices={devices}", f"--set=input.memory={memory}"]
+    lines = json_lines([bench.crosslane, "sql", "--json", *settings, "--", text])
+    each = [it["seconds"]["median"] + it["setup_seconds"]["plan"] for it in lines]
+    by_command = sum(statistics.median(own[UNTIMED_CALLS:]) for own in numpy.reshape(each, (len(scripts), calls)))
+
     session, ours = crosslane.Session(**keys), 0.0
-    for path in data.queries.values():
-        *views, query = filter(str.strip, path.read_text().split(";"))
+    for *views, query in scripts:
         for view in views:
             session.sql(view)
-        ours += seconds(partial(session.sql, query), 5)
-    return line(f"TPC-H on the {devices.upper()}, with planning", ours, "the command", theirs)
+        ours += seconds(partial(session.sql, query), REPETITIONS)
+    name = f"TPC-H on the {devices.upper()}, with planning"
+    yield line(name, ours, "`crosslane sql`", by_command)
+    yield line(name, ours, "an experiment", by_experiment)
 
 
 @dataclass
@@ -109,5 +122,5 @@ class FromPython(Benchmark):
 
     def measure(self, bench: Bench) -> Iterator[Table]:
         data = generate(bench, "tpch", 10)
-        rows = [*tensors(), beside_the_command(data), first_queries(data)]
+        rows = [*tensors(), *beside_the_command(bench, data), first_queries(data)]
         yield Table(self.name, ["from Python", "ms", "peer", "its ms", "speed-up"], rows)
