@@ -63,5 +63,6 @@ sed -n '/^use crosslane_operators::runtime/,/^}$/p' repository/README.md >join.r
 [ "$(wc -l <join.rs)" -le 10 ]
 [ "$(cat <(echo '#![forbid(unsafe_code)]') join.rs | outside_crate two-vectors crosslane-operators)" = '[2, 2]' ]
 
-outside_crate my-join crosslane run repository/examples/my_join.toml <repository/examples/my_join.rs | grep 'my-join.*verified'
+outside_crate my-join crosslane run repository/examples/my_join.toml --json <repository/examples/my_join.rs |
+    grep '"my-join".*"verified":true'
 echo 'install: passed'
