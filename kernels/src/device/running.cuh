@@ -1,11 +1,21 @@
 // What the transactions of a running epoch have in common, and how they find and wait for each other's versions.
 //
 // The long functions are not inlined. A procedure uses them many times over, and several procedures together would then
-// be far larger than the instruction cache. NVRTC 12.0 would never finish optimising them.
+// be far larger than the instruction cache.
 #pragma once
 
 #include "device/epoch.cuh"
 #include "device/store.cuh"
+
+// NVRTC 12.0 overflows its stack as it optimises loops around these calls. There, the wait for a source is the one
+// call.
+#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ == 12
+#define APART
+#define APART_IN_CUDA_12 __noinline__
+#else
+#define APART __noinline__
+#define APART_IN_CUDA_12
+#endif
 
 // Each block has a copy, since every acquire empties the multiprocessor's cache.
 struct Shared {
@@ -50,11 +60,9 @@ class Waiting {
   u32 polls = 0;
 };
 
-__device__ __noinline__ inline void fail_epoch(Fault fault, u32 transaction) {
-  shared().control->fail(fault, transaction);
-}
+__device__ APART inline void fail_epoch(Fault fault, u32 transaction) { shared().control->fail(fault, transaction); }
 
-__device__ __noinline__ inline Step locate(u32 operation) {
+__device__ APART inline Step locate(u32 operation) {
   return shared().store.locate(shared().work.records[operation], shared().work.plan[operation]);
 }
 
@@ -65,14 +73,14 @@ __device__ inline bool is_readable(u64 tag, u32 begin) {
 }
 
 // Gives the tag once it is readable, or 0 if that takes too long. The polls are relaxed, to spare the cache.
-__device__ __noinline__ inline u64 await_tag(const u64* tag, u32 begin) {
+__device__ APART inline u64 await_tag(const u64* tag, u32 begin) {
   for (Waiting waiting; !is_readable(load_relaxed(tag), begin);)
     if (!waiting.pause()) return 0;
   return load_acquire(tag);
 }
 
 // Whether every version that these operations take from others has been published.
-__device__ __noinline__ inline bool can_start(u32 begin, u32 end) {
+__device__ APART inline bool can_start(u32 begin, u32 end) {
   const auto& [store, work, control, tables] = shared();
   for (u32 operation = begin; operation < end; ++operation) {
     const int source = work.plan[operation].source;
@@ -87,14 +95,14 @@ __device__ __noinline__ inline bool can_start(u32 begin, u32 end) {
 }
 
 // Publishes the writes among every so many of these operations.
-__device__ __noinline__ inline void publish_writes(u32 begin, u32 end, u32 stride) {
+__device__ APART inline void publish_writes(u32 begin, u32 end, u32 stride) {
   for (u32 operation = begin; operation < end; operation += stride)
     if (shared().work.plan[operation].is_write()) atomicOr(locate(operation).target_tag, PUBLISHED);
 }
 
 // A row's record as the writes before `position` leave it, or null if there is none.
-__device__ __noinline__ inline const u8* latest_record(const RawTable& table, u32 row, u32 position, u32 begin,
-                                                       u32 transaction) {
+__device__ APART inline const u8* latest_record(const RawTable& table, u32 row, u32 position, u32 begin,
+                                                u32 transaction) {
   const Tags tags = table.tags_of(row);
   const int version = shared().store.latest(table, row, tags, position);
   const Step step = shared().store.locate(table, row, tags, {version, version});

@@ -173,7 +173,7 @@ class TransactionOf {
   }
 
   // Says whether the source is a record, and not the lack of one.
-  __device__ bool await_source(u32 holder) {
+  __device__ APART_IN_CUDA_12 bool await_source(u32 holder) {
     if (!broadcast(lane() != holder || is_ready(held), holder)) {
       // Others wait for this transaction in turn, so its later operations should find their records near.
       if (lane() > holder && window + lane() < end) prefetch<1>(held.source, held.type.bytes);
