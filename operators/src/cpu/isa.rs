@@ -105,7 +105,7 @@ macro_rules! x86_sets {
 x86_sets! {
     Avx512: __m512i, _mm512_stream_si512,
         ["avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi2", "popcnt"], Some(Avx512(()));
-    Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2"], None;
+    Avx2: __m256i, _mm256_stream_si256, ["avx2", "bmi2", "popcnt"], None;
 }
 
 /// Orders streamed lines before every later access.

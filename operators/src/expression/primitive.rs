@@ -47,7 +47,7 @@ impl Loop<'_> {
 }
 
 macro_rules! primitives {
-    ($($name:ident($($argument:ident: $type:ty),+) -> $result:ty $(, after $last:ident)? = $body:expr;)+) => {
+    ($($name:ident$([$($array:ident),+])?($($argument:ident: $type:ty),+) -> $result:ty $(, after $last:ident)? = $body:expr;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) enum Primitive {
             $($name),+
@@ -62,7 +62,7 @@ macro_rules! primitives {
 
             pub(crate) fn parameters(self) -> &'static [Class] {
                 match self {
-                    $(Self::$name => &[$(<$type>::CLASS),+]),+
+                    $(Self::$name => &[$($({ stringify!($array); Class::Text },)+)? $(<$type>::CLASS),+]),+
                 }
             }
 
@@ -77,7 +77,10 @@ macro_rules! primitives {
             fn run(self, _: impl Isa) {
                 self.prefetch();
                 match (self.primitive, self.arguments) {
-                    $((Primitive::$name, [$($argument),+]) => {
+                    _ if self.rows == 0 => {}
+                    $((Primitive::$name, [$($($array,)+)? $($argument),+]) => {
+                        // SAFETY: promised to `Primitive::run`.
+                        $($(let $array = unsafe { <&[u8]>::load($array.lanes(1)[0]) };)+)?
                         $(let $argument = $argument.lanes(self.rows);)+
                         let result = self.result.lanes_mut(self.rows);
                         for row in 0..self.rows {
@@ -94,6 +97,7 @@ macro_rules! primitives {
     };
 }
 
+// Those in square brackets are arrays, which are the same for every row.
 // One that says `after` gets the result of the row before, as a hint that changes nothing but its speed.
 primitives! {
     Add(a: i64, b: i64) -> i64 = a.wrapping_add(b);
@@ -179,34 +183,34 @@ primitives! {
     };
     StartsWith(text: &[u8], prefix: &[u8]) -> bool = text.starts_with(prefix);
     EndsWith(text: &[u8], suffix: &[u8]) -> bool = text.ends_with(suffix);
-    Contains(text: &[u8], part: &[u8]) -> bool = contains(text, part);
+    Contains(text: &[u8], part: &[u8]) -> bool = find(text, part).is_some();
     Like(text: &[u8], pattern: &[u8]) -> bool = like(text, pattern);
     WordAt(text: &[u8], offset: u64) -> u64 = word_at(text, offset);
     HashWord(word: u64, seed: u64) -> u64 = hash_words([word].into_iter(), seed);
     HashText(text: &[u8], seed: u64) -> u64 = hash_text(text, seed);
 
-    LookUpBit(bits: &[u8], index: u64) -> bool = element::<u8>(bits, index / 8) >> (index % 8) & 1 == 1;
-    LookUp8(array: &[u8], index: u64) -> u64 = element::<u8>(array, index).into();
-    LookUp16(array: &[u8], index: u64) -> u64 = element::<u16>(array, index).into();
-    LookUp32(array: &[u8], index: u64) -> u64 = element::<u32>(array, index).into();
-    LookUp(array: &[u8], index: u64) -> i64 = element(array, index);
-    LookUpWide(array: &[u8], index: u64) -> i128 = element(array, index);
-    LookUpText(offsets: &[u8], heap: &[u8], code: u64) -> &[u8] = entry(4, offsets, heap, code);
-    LookUpLargeText(offsets: &[u8], heap: &[u8], code: u64) -> &[u8] = entry(8, offsets, heap, code);
-    Search(sorted: &[u8], wanted: i64) -> bool = typed(sorted).binary_search(&wanted).is_ok();
-    SearchWide(sorted: &[u8], wanted: i128) -> bool = typed(sorted).binary_search(&wanted).is_ok();
-    SearchText(offsets: &[u8], heap: &[u8], wanted: &[u8]) -> bool = has_entry(offsets, heap, wanted);
-    Bisect(sorted: &[u8], wanted: u64, first: u64, count: u64) -> u64 = bisect(sorted, wanted, first, count);
-    Seek32(sorted: &[u8], wanted: u64) -> u64, after last = seek::<u32>(sorted, wanted, last);
-    Seek(sorted: &[u8], wanted: u64) -> u64, after last = seek::<u64>(sorted, wanted, last);
-    HomeEntry(words: &[u8], key: u64, seed: u64) -> u64 = {
+    LookUpBit[bits](index: u64) -> bool = element::<u8>(bits, index / 8) >> (index % 8) & 1 == 1;
+    LookUp8[array](index: u64) -> u64 = element::<u8>(array, index).into();
+    LookUp16[array](index: u64) -> u64 = element::<u16>(array, index).into();
+    LookUp32[array](index: u64) -> u64 = element::<u32>(array, index).into();
+    LookUp[array](index: u64) -> i64 = element(array, index);
+    LookUpWide[array](index: u64) -> i128 = element(array, index);
+    LookUpText[offsets, heap](code: u64) -> &[u8] = entry(4, offsets, heap, code);
+    LookUpLargeText[offsets, heap](code: u64) -> &[u8] = entry(8, offsets, heap, code);
+    Search[sorted](wanted: i64) -> bool = typed(sorted).binary_search(&wanted).is_ok();
+    SearchWide[sorted](wanted: i128) -> bool = typed(sorted).binary_search(&wanted).is_ok();
+    SearchText[offsets, heap](wanted: &[u8]) -> bool = has_entry(offsets, heap, wanted);
+    Bisect[sorted](wanted: u64, first: u64, count: u64) -> u64 = bisect(sorted, wanted, first, count);
+    Seek32[sorted](wanted: u64) -> u64, after last = seek::<u32>(sorted, wanted, last);
+    Seek[sorted](wanted: u64) -> u64, after last = seek::<u64>(sorted, wanted, last);
+    HomeEntry[words](key: u64, seed: u64) -> u64 = {
         element(words, Sought::new(key, &[], seed).home(words.len() / 8) as u64)
     };
     MayHave(filter_word: u64, key: u64, seed: u64) -> bool = Sought::new(key, &[], seed).bloom_bits() & !filter_word == 0;
-    FindRow(slots: &[u8], wide_keys: &[u8], key: u64, seed: u64, home_entry: u64) -> u64 = {
+    FindRow[slots, wide_keys](key: u64, seed: u64, home_entry: u64) -> u64 = {
         Sought::new(key, wide_keys, seed).find_in_slots(slots, home_entry).into()
     };
-    FindInChain(heads: &[u8], links: &[u8], wide_keys: &[u8], key: u64, seed: u64) -> u64 = {
+    FindInChain[heads, links, wide_keys](key: u64, seed: u64) -> u64 = {
         Sought::new(key, wide_keys, seed).find_in_chain(heads, links).into()
     };
 }

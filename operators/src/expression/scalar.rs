@@ -60,11 +60,10 @@ pub(super) fn like(text: &[u8], pattern: &[u8]) -> bool {
     let (mut at, mut next, mut retry) = (0, 0, None);
     let after_character =
         |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| !starts_character(byte)).count();
-    // What follows a `%` is mostly a plain byte, before whose next occurrence nothing can match.
-    let candidate = |at: usize, next: usize| match pattern.get(next) {
-        None => text.len(),
-        Some(b'%' | b'_' | b'\\') => at,
-        Some(&byte) => memchr::memchr(byte, &text[at..]).map_or(text.len(), |skipped| at + skipped),
+    // What follows a `%` is mostly some plain bytes, before whose next occurrence nothing can match.
+    let candidate = |at: usize, next: usize| {
+        let plain = pattern[next..].split(|byte| matches!(byte, b'%' | b'_' | b'\\')).next().unwrap_or_default();
+        find(&text[at..], plain).filter(|_| next < pattern.len()).map_or(text.len(), |skipped| at + skipped)
     };
     while at < text.len() {
         let escapes = usize::from(pattern.get(next) == Some(&b'\\') && next + 1 < pattern.len());
@@ -79,16 +78,24 @@ pub(super) fn like(text: &[u8], pattern: &[u8]) -> bool {
     pattern[next..].iter().all(|&byte| byte == b'%')
 }
 
-/// The searcher that is linear for any text takes longer to set up than a short text takes to search.
-#[inline(always)]
-pub(super) fn contains(text: &[u8], part: &[u8]) -> bool {
-    const LONGEST_SHORT_TEXT: usize = 128;
-    match part.first() {
-        Some(&first) if text.len() <= LONGEST_SHORT_TEXT => {
-            memchr::memchr_iter(first, text).any(|at| text[at..].starts_with(part))
-        }
-        _ => memchr::memmem::find(text, part).is_some(),
+/// Where a part first occurs. Setting up a library's search takes longer than going through a short text does. So that is
+/// done here, with the part's first and last byte tried at eight places at once.
+pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
+    const LONGEST_SHORT_TEXT: usize = 256;
+    const ONES: u64 = u64::MAX / 255;
+    let (starts, is_match) = ((text.len() + 1).checked_sub(part.len())?, |&at: &usize| text[at..].starts_with(part));
+    if text.len() > LONGEST_SHORT_TEXT || part.is_empty() {
+        return memchr::memmem::find(text, part);
+    } else if starts < 8 {
+        return (0..starts).filter(|&at| text[at] == part[0]).find(is_match);
     }
+    (0..starts).step_by(8).map(|start| start.min(starts - 8)).find_map(|start| {
+        let differing = |byte: usize| word_at(text, (start + byte) as u64) ^ (ONES * u64::from(part[byte]));
+        let either = differing(0) | differing(part.len() - 1);
+        let zero_bytes = either.wrapping_sub(ONES) & !either & ONES << 7;
+        let first = start + zero_bytes.trailing_zeros() as usize / 8;
+        (first..start + 8).filter(|&at| text[at] == part[0]).find(is_match)
+    })
 }
 
 /// Eight bytes from an offset on, with the first as the lowest and zeros past the end.
@@ -121,6 +128,17 @@ pub(super) fn hash_text(text: &[u8], seed: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_part_is_found_where_it_first_occurs_in_a_text_of_any_length() {
+        // Bytes that differ by one are those that a test of eight at once could mistake.
+        let all = Vec::from_iter((0..400u64).map(|at| b"abab`\x00\xff"[hash_words([at].into_iter(), 77) as usize % 7]));
+        for (length, start, width) in (0..300).flat_map(|it| (0..40).map(move |part| (it, 7 * part + it / 2, part % 9)))
+        {
+            let (text, part) = (&all[..length], &all[start % 390..][..width]);
+            assert_eq!(find(text, part), (0..=length).find(|&at| text[at..].starts_with(part)));
+        }
+    }
 
     #[test]
     fn the_calendar_agrees_with_counting_days() {

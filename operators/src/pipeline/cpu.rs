@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crosslane_runtime::{Result, require};
 
+use super::passing::FindPassing;
 use crate::InstructionSet;
 use crate::cpu::{Core, Isa, Vectorised, prefetch_far};
 use crate::expression::{Call, Class, Compiled, Operation, Step, Text, Vector};
@@ -38,11 +39,12 @@ pub(crate) struct Rows<'a> {
     results: Vec<Column>,
 }
 
-#[derive(Default)]
 struct Selection {
     count: usize,
     /// The places of the rows within their vector. It is empty while no row has been dropped.
     places: Vec<u32>,
+    /// Room for the places of those that pass the next filter.
+    passing: Vec<u32>,
 }
 
 impl<'a> Vectors<'a> {
@@ -114,7 +116,8 @@ impl<'a> Vectors<'a> {
             take(0)
         };
         let inputs = self.compiled.steps.iter().map(&mut prepare).collect();
-        let (instructions, current, selection, results) = (core.instructions, 0..0, Selection::default(), Vec::new());
+        let (instructions, current, results) = (core.instructions, 0..0, Vec::new());
+        let selection = Selection { count: 0, places: Vec::new(), passing: vec![0; rows.next_multiple_of(8)] };
         Rows { plan: self, instructions, chunk, morsel, chunk_start, inputs, vectors, current, selection, results }
     }
 }
@@ -188,12 +191,12 @@ impl Rows<'_> {
     }
 
     fn filter(&mut self, condition: usize, live: &[usize]) {
-        let (mut kept, mut count) = ([0u32; VECTOR_ROWS], 0);
-        for (place, &passes) in self.lanes::<u64>(condition).iter().enumerate() {
-            kept[count % VECTOR_ROWS] = place as u32;
-            count += passes as usize;
-        }
-        let (kept, Selection { count: before, places }) = (&kept[..count], &mut self.selection);
+        let count = self.instructions.run(FindPassing {
+            condition: self.vectors[self.plan.of_register[condition]].lanes(self.selection.count),
+            places: &mut self.selection.passing,
+        });
+        let Selection { count: before, places, passing } = &mut self.selection;
+        let kept = &passing[..count];
         if count == *before {
             return;
         }

@@ -18,6 +18,7 @@ mod marks;
 mod memories;
 pub(crate) mod parallel;
 mod parts;
+mod passing;
 mod reduction;
 mod route;
 mod run;

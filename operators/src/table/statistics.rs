@@ -135,7 +135,7 @@ fn estimate_distinct(column: &Column) -> u64 {
         }),
         _ => {
             let value = column.byte_strings();
-            estimate_by_sample(column, |row| HASHER.hash_one(&value(row)[..value(row).len().min(HASHED_BYTES)]))
+            estimate_by_sample(column, |row| HASHER.hash_one(value(row).chunks(HASHED_BYTES).next()))
         }
     }
 }
@@ -151,7 +151,7 @@ fn estimate_by_sample(column: &Column, hash: impl Fn(usize) -> u64) -> u64 {
         let row = (index as f64 * step) as usize
             + ((u128::from(HASHER.hash_one(index)) * u128::from(step as u64)) >> 64) as usize;
         let own = hash(row);
-        repeats += usize::from(row > 0 && hash(row - 1) == own && !column.data_type.is_text_or_bytes());
+        repeats += usize::from(!column.data_type.is_text_or_bytes() && row > 0 && hash(row - 1) == own);
         if column.is_valid(row) {
             *times.entry(own).or_insert(0u16) += 1;
             valid += 1;
