@@ -72,40 +72,44 @@ struct Scatter<'a, A: Atomic> {
     output: &'a [A],
 }
 
+impl<A: Atomic> Scatter<'_, A> {
+    /// The values in a partition's buffer, which fill one or two cache lines.
+    const LENGTH: usize = if size_of::<A>() < 4 { 64 / size_of::<A>() } else { 16 };
+}
+
 impl<A: Atomic> Vectorised for Scatter<'_, A> {
     type Output = ();
 
     #[inline(always)]
     fn run(self, isa: impl Isa) {
-        let length = (64 / size_of::<A>()).max(16);
         let mut cursors = self.starts.clone();
-        let mut memory = bytemuck::zeroed_vec::<A::Plain>((cursors.len() + 1) * length);
+        let mut memory = bytemuck::zeroed_vec::<A::Plain>((cursors.len() + 1) * Self::LENGTH);
         let before_line = memory.as_ptr().align_offset(64);
         let buffers = &mut memory[before_line..];
         // The lines at the two ends of a run are shared with other blocks.
         let write_each = |digit: usize, end: usize, buffer: &[A::Plain]| {
-            let rows = self.starts[digit].max(end.saturating_sub(1) / length * length)..end;
-            rows.for_each(|row| self.output[row].set(buffer[row % length].into()));
+            let rows = self.starts[digit].max(end.saturating_sub(1) / Self::LENGTH * Self::LENGTH)..end;
+            rows.for_each(|row| self.output[row].set(buffer[row % Self::LENGTH].into()));
         };
         for (&value, &digit) in self.values.iter().zip(self.digits) {
             let (digit, row) = (usize::from(digit), cursors[usize::from(digit)]);
-            let buffer = &mut buffers[digit * length..][..length];
+            let buffer = &mut buffers[digit * Self::LENGTH..][..Self::LENGTH];
             // A full buffer leaves when the next value comes. Reading it at once would wait for the store that filled it.
-            if row % length == 0 {
+            if row % Self::LENGTH == 0 {
                 std::hint::cold_path();
-                if row < self.starts[digit] + length {
+                if row < self.starts[digit] + Self::LENGTH {
                     write_each(digit, row, buffer);
                 } else {
-                    let lines = self.output[row - length..row].as_ptr().cast_mut().cast();
+                    let lines = self.output[row - Self::LENGTH..row].as_ptr().cast_mut().cast();
                     // SAFETY: atomics may be written through a shared reference, and no other block has these rows.
                     isa.stream(bytemuck::cast_slice(buffer), unsafe { from_raw_parts_mut(lines, size_of_val(buffer)) });
                 }
             }
-            store_scattered(&mut buffer[row % length], value);
+            store_scattered(&mut buffer[row % Self::LENGTH], value);
             cursors[digit] += 1;
         }
         finish_streaming();
-        for (digit, (&end, buffer)) in cursors.iter().zip(buffers.chunks(length)).enumerate() {
+        for (digit, (&end, buffer)) in cursors.iter().zip(buffers.chunks(Self::LENGTH)).enumerate() {
             write_each(digit, end, buffer);
         }
     }
