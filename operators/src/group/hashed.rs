@@ -10,7 +10,6 @@ use std::ops::RangeInclusive;
 use bytemuck::{Pod, Zeroable};
 use crosslane_runtime::Result;
 use crosslane_runtime::gpu::Grid;
-use crosslane_runtime::memory::Buffer;
 use crosslane_runtime::schedule::{Destination, GpuTask, Needs, Progress, Worker};
 
 use super::gpu::{Layout, THREADS};
@@ -19,7 +18,7 @@ use super::{Grouping, sketch};
 use crate::cpu::{Isa, Vectorised};
 use crate::kernel::Hardware;
 use crate::pipeline::{Context, Flow, Launch, MOST_TINY_ROWS, Rows, Sink, SinkKernel, SinkMemory, Slice, scan};
-use crate::table::typed_mut;
+use crate::table::{Bytes, typed_mut};
 
 // These mirror kernels/src/group_hashed.cu.
 /// A table is emptied once more rows than this miss it for each that hits.
@@ -30,7 +29,7 @@ const ROWS_PER_GROUP: usize = 4;
 const BYPASSED_PER_GROUP: usize = 128;
 
 /// The heads and the payloads of some records.
-pub(super) type Page = [Buffer<u8>; 2];
+pub(super) type Page = [Bytes; 2];
 
 /// All that the sink has written.
 pub(super) struct Pages {
@@ -56,14 +55,15 @@ pub(super) fn run(context: &Context, flow: &Flow, grouping: &Grouping) -> Result
         estimate: grouping.estimate,
         // Some of it spills from the L2 cache to the next, which costs less than writing and partitioning the rows.
         cpu_groups: (2 * context.core.cache_bytes / (8 * layout.words() + 8)).max(16),
+        has_gpus: context.has_gpus(),
         destination: Destination::Worker { headroom: context.headroom() },
     };
     let outputs = [&grouping.words[..], &grouping.slots.inputs].concat();
     let (mut of_format, mut sketches) = ([Vec::new(), Vec::new()], Vec::new());
     for morsel in scan(context, flow, &flow.program.clone().compile(outputs, grouping.fault), &sink)? {
-        let mut pages = morsel.pages.into_iter();
+        let mut pages = morsel.pages.into_iter().map(Bytes::from);
         for own in &mut of_format {
-            own.extend(pages.next().zip(pages.next()).map(Page::from).filter(|page| !page[0].is_empty()));
+            own.extend(pages.next().zip(pages.next()).map(Page::from).filter(|page| page[0].len() > 0));
         }
         sketches.extend(morsel.state.map(|state| state.view().cast::<u32>()?.to_vec()).transpose()?);
     }
@@ -76,6 +76,7 @@ struct Hashed<'a> {
     seed: u64,
     estimate: u64,
     cpu_groups: usize,
+    has_gpus: bool,
     destination: Destination,
 }
 
@@ -101,7 +102,7 @@ impl Sink for Hashed<'_> {
         2
     }
 
-    /// With many groups, pages from the CPUs make them merge all of it, which takes them far longer than a copy.
+    /// With many groups, a CPU writes most rows as records, which costs it far more than their copy does the link.
     fn handover_bytes(&self) -> f64 {
         if self.estimate <= MOST_TINY_ROWS { 0.0 } else { 100.0 }
     }
@@ -110,6 +111,8 @@ impl Sink for Hashed<'_> {
         /// Partitioning copies a page, so several small ones take less memory than one large.
         const MOST_ON_GPU: u64 = 1 << 26;
         match worker {
+            // A GPU could finish the whole scan while a CPU was at one large morsel.
+            Worker::Cpu { .. } if self.has_gpus => *scan.start()..=1 << 21,
             // A morsel ends by writing its whole table, which should be a small part of its work.
             Worker::Cpu { .. } => 1 << 17..=1 << 21,
             Worker::Gpu(_) => (*scan.start()).min(MOST_ON_GPU)..=(*scan.end()).min(MOST_ON_GPU),

@@ -12,32 +12,34 @@ use crosslane_runtime::{Error, Result};
 use super::Groups;
 use super::gpu::{Layout, MOST_SLOTS, THREADS};
 use super::hashed::{Page, Pages};
+use super::records::Format;
 use super::table::GroupTable;
 use crate::cpu::{Isa, Vectorised};
 use crate::kernel::Hardware;
-use crate::partition::phase::{PartitionPhase, Piece, Target};
+use crate::partition::phase::{self as partition, PartitionPhase, Piece, Target};
 use crate::partition::radix::Radix;
-use crate::pipeline::{Context, VECTOR_ROWS};
+use crate::pipeline::{Context, Step, VECTOR_ROWS};
 use crate::source::Source;
 use crate::table::{typed, typed_mut};
 use crate::tuning::MOST_BITS;
 
 const PHASE: &str = "merge";
 
-/// Their addresses are a kernel's arguments. More pages come only from CPUs or from spilling, and so lie in the host's
+/// Their addresses are a kernel's arguments. More pages come only from spilling, and so lie in the host's
 /// memory, where the CPUs merge them. Mirrors kernels/src/merge_groups.cu.
 const MOST_GPU_PAGES: usize = 128;
 
 pub(super) fn run(context: &Context, pages: Pages) -> Result<Vec<Groups>> {
-    let is_on_host = pages.of_format.iter().flatten().all(|page| page[0].as_slice().is_ok());
+    let is_on_host = pages.of_format.iter().flatten().all(|page| page[0].is_on_host());
     context.giving(pages.groups).on_cpus_if(is_on_host && context.may_choose(), |context| merge(context, pages))
 }
 
 fn merge(context: &Context, Pages { layout, of_format, groups }: Pages) -> Result<Vec<Groups>> {
-    let count = |(pages, format): (&Vec<Page>, &super::records::Format)| {
-        pages.iter().map(|page| page[0].len() / format.head_bytes).sum::<usize>()
-    };
-    let records: usize = of_format.iter().zip(&layout.formats).map(count).sum();
+    let joined =
+        of_format.into_iter().zip(&layout.formats).map(|(pages, it)| with_small_ones_joined(context, pages, it));
+    let of_format = joined.collect::<Result<Vec<_>>>()?;
+    let records: usize =
+        of_format.iter().zip(&layout.formats).map(|(pages, format)| count_records(pages, format)).sum();
     let has_few_pages = of_format.iter().map(Vec::len).sum::<usize>() <= MOST_GPU_PAGES / 2;
     let tables =
         context.job.gpus(PHASE).map(|(gpu, _)| layout.merge(Hardware::of(gpu)).ok().map(|(_, table)| table.room));
@@ -59,6 +61,28 @@ fn merge(context: &Context, Pages { layout, of_format, groups }: Pages) -> Resul
     })
 }
 
+fn count_records(pages: &[Page], format: &Format) -> usize {
+    pages.iter().map(|page| page[0].len() / format.head_bytes).sum()
+}
+
+fn bytes(page: &Page) -> usize {
+    page[0].len() + page[1].len()
+}
+
+/// A GPU would otherwise partition each in a morsel of its own, and a scan that CPUs share leaves hundreds.
+fn with_small_ones_joined(context: &Context, pages: Vec<Page>, format: &Format) -> Result<Vec<Page>> {
+    const LEAST_LARGE_BYTES: usize = 8 << 20;
+    let (small, large): (Vec<_>, Vec<_>) = pages.into_iter().partition(|page| bytes(page) < LEAST_LARGE_BYTES);
+    let columns = [0, 1].map(|column| small.iter().map(|page| page[column].view()).collect());
+    let (context, step) =
+        (&context.in_phase(partition::NAME), Step::joining(count_records(&small, format), columns.into()));
+    if small.len() < 2 || !step.suits_gpu(context) {
+        return Ok([large, small].concat());
+    }
+    let joined = step.copy(context)?.try_into().expect("a page has two columns");
+    Ok([large, vec![joined]].concat())
+}
+
 /// Enough bits that a partition's groups fit a table, and that every worker has partitions to take.
 fn partition_bits(context: &Context, layout: &Layout, gpu_room: Option<usize>, groups: usize, records: usize) -> u32 {
     /// With more, the runs in a CPU's pages would be too short.
@@ -78,7 +102,6 @@ fn partition_bits(context: &Context, layout: &Layout, gpu_room: Option<usize>, g
 /// Pages go a part at a time, and are freed as they go, so that the records are never all there twice.
 fn partition(context: &Context, widths: [usize; 2], mut pages: Vec<Page>, radix: Radix) -> Result<Vec<Piece>> {
     const LEAST_PART_BYTES: usize = 256 << 20;
-    let bytes = |page: &Page| page[0].len() + page[1].len();
     let part_bytes = (pages.iter().map(bytes).sum::<usize>() / 3).max(LEAST_PART_BYTES);
     let (columns, mut pieces) = (1 + usize::from(widths[1] > 0), Vec::new());
     while !pages.is_empty() {

@@ -168,8 +168,10 @@ fn nanoseconds_on_a_cpu(compiled: &Compiled, step: Step) -> f64 {
         _ if instruction.is_uniform() => 0.0,
         (Operation::Apply(_), Some(Operation::Memory(it))) if program.memories[it].len() > CACHED_BYTES => 4.0,
         (Operation::Apply(Primitive::Like | Primitive::Contains | Primitive::HashText) | Operation::Call(_), _) => 20.0,
-        _ if instruction.is_costly() || instruction.class != Class::Narrow => 1.0,
-        _ => 0.25,
+        (Operation::Apply(primitive), _) if primitive.parameters().last() == Some(&Class::Text) => 8.0,
+        (Operation::Apply(Primitive::Characters), _) => 8.0,
+        _ if instruction.is_costly() || instruction.class != Class::Narrow => 1.5,
+        _ => 0.4,
     }
 }
 

@@ -38,9 +38,13 @@ impl<'a> Step<'a> {
     /// One that has an input and an output for each column of a table of numbers without nulls.
     pub(crate) fn moving(table: &'a Table) -> Self {
         let pieces = |column| Vec::from_iter(table.column(column).flat_map(Column::parts).map(Bytes::view));
-        let inputs = Vec::from_iter((0..table.fields.len()).map(pieces));
+        Self::joining(table.rows() as usize, (0..table.fields.len()).map(pieces).collect())
+    }
+
+    /// One that has an output as large as each input.
+    pub(crate) fn joining(rows: usize, inputs: Vec<Vec<View<'a, u8>>>) -> Self {
         let outputs = inputs.iter().map(|pieces| pieces.iter().map(View::len).sum()).collect();
-        Self { rows: table.rows() as usize, inputs, outputs, ..Self::default() }
+        Self { rows, inputs, outputs, ..Self::default() }
     }
 
     pub(crate) fn suits_gpu(&self, context: &Context) -> bool {
@@ -53,17 +57,22 @@ impl<'a> Step<'a> {
     pub(crate) fn run(&self, context: &Context, queue: impl Fn(GpuTask) -> Result<()> + Sync) -> Result<Vec<Bytes>> {
         context.job.run_on_gpus(&Running { name: context.phase, step: self, queue: &queue })
     }
+
+    /// Runs it so that each output is a copy of its input.
+    pub(crate) fn copy(&self, context: &Context) -> Result<Vec<Bytes>> {
+        self.run(context, |task| {
+            task.inputs.iter().zip(&task.outputs).try_for_each(|(from, to)| task.queue.copy(from, to))
+        })
+    }
 }
 
 impl Table {
     /// The same rows in at most one chunk, and on a GPU if some are there. Its columns must be numbers without nulls,
     /// each in one frame.
     pub(crate) fn gathered(&self, context: &Context) -> Result<Self> {
-        let copy =
-            |task: GpuTask| task.inputs.iter().zip(&task.outputs).try_for_each(|(from, to)| task.queue.copy(from, to));
         let has_parts = self.chunks.len() > 1 && !self.fields.is_empty();
         match has_parts.then(|| Step::moving(self)).filter(|step| step.suits_gpu(context)) {
-            Some(step) => Ok(self.moved([step.run(context, copy)?])),
+            Some(step) => Ok(self.moved([step.copy(context)?])),
             None => self.contiguous(context.job.runtime(), &context.host_memory()),
         }
     }

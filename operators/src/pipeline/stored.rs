@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crosslane_runtime::Result;
+use crosslane_runtime::memory::Memory;
 
 use super::fetch::{fetch_number, fetch_u32};
 use super::{Context, Flow, Output, collect};
@@ -288,8 +289,9 @@ fn with_text_by_position(context: &Context, mut flow: Flow) -> Result<Flow> {
         (Operation::Load(column), [only]) if flow.first_position == 0 => Some(only.columns[column].clone()),
         _ => None,
     };
-    // A GPU would otherwise be sent all of a column of which it may need little.
-    let is_far = |text: &Column| flow.program.has_filter() && context.has_gpus() && text.parts().any(Bytes::is_on_host);
+    // A GPU would otherwise be sent all of a column of which it may need little. It can read pinned memory where it is.
+    let is_pageable = |part: &Bytes| part.view().placement().memory == Memory::Pageable;
+    let is_far = |text: &Column| flow.program.has_filter() && context.has_gpus() && text.parts().any(is_pageable);
     if texts(&flow).iter().any(|&column| in_table(&flow, column).is_none_or(|text| is_far(&text))) {
         flow = flow.rescanned(context)?;
     }

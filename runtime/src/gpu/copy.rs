@@ -60,12 +60,14 @@ pub(crate) unsafe fn copy_async(
     })
 }
 
-/// Queues copies from pinned memory that fill device memory end to end. One call for each would
+/// Queues copies from pinned memory, or from the same GPU, that fill device memory end to end. One call for each would
 /// take longer than a small one's transfer.
 ///
 /// # Safety
 /// As for [`copy_async`], and the driver must [have the call](driver::batches_copies).
 pub(crate) unsafe fn copy_batch(stream: &Stream, pieces: &[View<u8>], to: View<u8>) -> Result<()> {
+    let on_host = pieces.iter().filter(|piece| piece.placement().memory.is_host_accessible());
+    stream.context().count_link_bytes(on_host.map(View::len).sum());
     let pieces = pieces.iter().filter(|piece| !piece.is_empty());
     let (mut sources, mut sizes): (Vec<_>, Vec<_>) = pieces.map(|piece| (piece.address as u64, piece.len())).unzip();
     let starts = sizes.iter().scan(to.address, |next, size| Some(std::mem::replace(next, *next + size) as u64));
@@ -81,7 +83,6 @@ pub(crate) unsafe fn copy_batch(stream: &Stream, pieces: &[View<u8>], to: View<u
     if count == 0 {
         return Ok(());
     }
-    stream.context().count_link_bytes(to.len());
     // SAFETY: the three arrays have one length, and the rest is passed on to the caller.
     unsafe {
         cuda!(

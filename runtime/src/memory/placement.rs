@@ -167,7 +167,7 @@ impl Placement {
         };
         match &self.numa {
             Numa::Local => {
-                let node = gpu_node.unwrap_or_else(|| topology.current_node());
+                let node = gpu_node.unwrap_or_else(|| topology.current_cpu().node);
                 return Ok(self.clone().numa(Numa::Node(node)));
             }
             Numa::Node(node) => check(*node)?,

@@ -32,6 +32,7 @@ struct WorkerState {
     queues: Vec<usize>,
     /// Rows a second, once it has finished a morsel.
     rate: Option<f64>,
+    finished: u64,
     /// Rows taken and not finished.
     backlog: u64,
     /// When it began on the oldest of those.
@@ -70,6 +71,7 @@ impl<M: Morsel> Dispatcher<M> {
                 is_gpu: affinity.gpu.is_some(),
                 queues,
                 rate: None,
+                finished: 0,
                 backlog: 0,
                 busy_since: 0.0,
                 active: true,
@@ -127,6 +129,7 @@ impl<M: Morsel> Dispatcher<M> {
         let measured = rows.max(1) as f64 / (now - state.busy_since).max(1e-9);
         // The harmonic mean, which one morsel that seemed to take no time cannot blow up.
         state.rate = Some(state.rate.map_or(measured, |rate| 2.0 / (1.0 / rate + 1.0 / measured)));
+        state.finished += rows;
         state.backlog -= rows;
         state.busy_since = now;
     }
@@ -152,11 +155,13 @@ impl<M: Morsel> Dispatcher<M> {
             return None;
         }
 
-        // A GPU has several morsels in flight, so it takes smaller parts.
-        let parts = if me.is_gpu { 6.0 } else { 2.0 };
-        let unmeasured = |other: &WorkerState| if other.is_gpu && !me.is_gpu { 16.0 * rate } else { rate };
-        let total_rate: f64 = sharers.map(|other| other.rate.unwrap_or_else(|| unmeasured(other))).sum();
-        Some(((left * rate / total_rate / parts) as u64).clamp(smallest, largest.max(smallest)))
+        // A GPU has several morsels in flight, so it takes smaller parts. So does a CPU that could keep a GPU waiting.
+        let has_gpus = sharers.clone().any(|other| other.is_gpu);
+        let parts = if has_gpus { 6.0 } else { 2.0 };
+        let total_rate: f64 = sharers.map(|other| other.rate.unwrap_or(rate)).sum();
+        // A GPU's first morsels understate its rate, or have yet to end. Growing step by step leaves time to learn it.
+        let most = if has_gpus && !me.is_gpu { largest.min(me.finished) } else { largest };
+        Some(((left * rate / total_rate / parts) as u64).clamp(smallest, most.max(smallest)))
     }
 }
 

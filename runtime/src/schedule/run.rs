@@ -133,8 +133,9 @@ pub(super) fn all_morsels<P: Phase>(
     if !gpus.is_empty() && work.iter().all(is_on_a_gpu) {
         cpus.clear();
     }
-    let feeders: Vec<_> =
-        gpus.iter().map(|lease| reserve_feeder(topology.cpus_near(lease.gpu.node()), &mut cpus)).collect();
+    let here = topology.current_cpu();
+    let feeders =
+        Vec::from_iter(gpus.iter().map(|it| reserve_feeder(topology.cpus_near(it.gpu.node()), here, &mut cpus)));
 
     let of_cpus = cpus.iter().map(|cpu| Affinity { node: cpu.node, gpu: None });
     let of_gpus = gpus.iter().map(|lease| Affinity { node: lease.gpu.node(), gpu: Some(lease.gpu.ordinal()) });
@@ -160,11 +161,8 @@ pub(super) fn all_morsels<P: Phase>(
     // Waking another thread takes longer than a small phase does, so the caller works if it can.
     if is_tiny {
         on_cpu(0);
-    } else if let [only] = &affinities[..]
-        && only.gpu.is_some()
-        && only.node == topology.current_node()
-    {
-        on_gpu(0);
+    } else if matches!(&feeders[..], [only] if only.contains(&here.id)) {
+        job.runtime.threads().on_each_while(&cpus, &on_cpu, &|| on_gpu(0))?;
     } else {
         std::thread::scope(|scope| {
             for (index, near) in feeders.iter().enumerate() {
@@ -199,12 +197,14 @@ fn is_one_small_morsel<P: Phase>(job: &Job, phase: &P, work: &[P::Morsel], cpu: 
         && work.iter().all(|piece| rows <= job.execution.morsel_rows.unwrap_or_else(|| smallest(piece)))
 }
 
-/// The CPUs for a GPU's feeder: those near it that have no worker, or else one taken from a worker.
-fn reserve_feeder(near: Vec<usize>, workers: &mut Vec<Cpu>) -> Vec<usize> {
+/// The CPUs for a GPU's feeder: those near it that have no worker, or else one taken from a worker. That is the caller's
+/// if it can be, since its caches are warm.
+fn reserve_feeder(near: Vec<usize>, caller: Cpu, workers: &mut Vec<Cpu>) -> Vec<usize> {
     let idle: Vec<_> = near.iter().copied().filter(|&id| workers.iter().all(|cpu| cpu.id != id)).collect();
-    match workers.iter().rposition(|cpu| near.contains(&cpu.id)) {
-        Some(last) if workers.len() > 1 && (idle.is_empty() || idle.len() * 8 < near.len()) => {
-            vec![workers.remove(last).id]
+    let candidates = (0..workers.len()).filter(|&index| near.contains(&workers[index].id));
+    match candidates.max_by_key(|&index| workers[index].id == caller.id) {
+        Some(taken) if workers.len() > 1 && (idle.is_empty() || idle.len() * 8 < near.len()) => {
+            vec![workers.remove(taken).id]
         }
         _ if idle.is_empty() => near,
         _ => idle,

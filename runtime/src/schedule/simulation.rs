@@ -13,6 +13,8 @@ const CPU_RATE: f64 = 1e8;
 struct Simulated {
     affinity: Affinity,
     rate: f64,
+    /// When it is ready for its first morsel.
+    start: f64,
     /// Each morsel in flight, with when it ends.
     in_flight: VecDeque<(f64, RowRange)>,
     has_stopped: bool,
@@ -30,7 +32,7 @@ fn two_sockets() -> Topology {
 }
 
 fn worker(node: usize, gpu: Option<usize>, rate: f64) -> Simulated {
-    Simulated { affinity: Affinity { node, gpu }, rate, in_flight: VecDeque::new(), has_stopped: false }
+    Simulated { affinity: Affinity { node, gpu }, rate, start: 0.0, in_flight: VecDeque::new(), has_stopped: false }
 }
 
 fn cpus(topology: &Topology) -> Vec<Simulated> {
@@ -56,7 +58,7 @@ fn simulate(topology: &Topology, mut workers: Vec<Simulated>, chunks: &[(Locatio
                 dispatcher.accept(index, now, morsel.rows(), offer.queue, rest);
                 // Up to 20% either way, fixed by the morsel's position.
                 let noise = 0.8 + 0.4 * (morsel.rows.start.wrapping_mul(2_654_435_761) % 1009) as f64 / 1009.0;
-                let start = worker.in_flight.back().map_or(now, |last| last.0);
+                let start = worker.in_flight.back().map_or(worker.start.max(now), |last| last.0);
                 worker.in_flight.push_back((start + noise * morsel.rows() as f64 / worker.rate, morsel));
             }
         }
@@ -109,6 +111,17 @@ fn a_worker_fifty_times_slower_holds_nobody_up() {
     workers[5].rate /= 50.0;
     let outcome = simulate(&topology, workers, &balanced(1 << 28));
     assert!(outcome.local_share >= 0.9 && outcome.stretch <= 1.1, "{} {}", outcome.local_share, outcome.stretch);
+}
+
+#[test]
+fn cpus_that_begin_before_a_far_faster_gpu_do_not_keep_it_waiting() {
+    let topology = Topology::synthetic("numa:1 core:16 pu:1").unwrap();
+    for speed in [20.0, 100.0, 300.0] {
+        let gpu = Simulated { start: 4e-4, ..worker(0, Some(0), speed * CPU_RATE) };
+        let workers = cpus(&topology).into_iter().chain([gpu]).collect();
+        let outcome = simulate(&topology, workers, &[(Location::Node(0), 1 << 28)]);
+        assert!(outcome.stretch <= 1.1, "{speed}: {}", outcome.stretch);
+    }
 }
 
 #[test]

@@ -27,6 +27,11 @@ impl Threads {
 
     /// Calls `work` with the index of each of `cpus`, on that CPU's own thread, and waits.
     pub(crate) fn on_each(&self, cpus: &[Cpu], work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        self.on_each_while(cpus, work, &|| ())
+    }
+
+    /// The same, and the calling thread does its `own` work meanwhile.
+    pub(super) fn on_each_while(&self, cpus: &[Cpu], work: &(dyn Fn(usize) + Sync), own: &dyn Fn()) -> Result<()> {
         let mut pools = Vec::new();
         for node in self.topology.worker_nodes() {
             if cpus.iter().any(|cpu| cpu.node == node) {
@@ -35,7 +40,7 @@ impl Threads {
                 pools.push((self.pool("worker", node, || ids.iter().map(|&id| vec![id]).collect())?, indices));
             }
         }
-        broadcast(&pools, work);
+        broadcast(&pools, work, own);
         Ok(())
     }
 
@@ -73,10 +78,10 @@ impl Threads {
 }
 
 /// Nests one scope for each pool, so that all of them run at once.
-fn broadcast(pools: &[(Arc<ThreadPool>, Vec<Option<usize>>)], work: &(dyn Fn(usize) + Sync)) {
-    let Some(((pool, indices), others)) = pools.split_first() else { return };
+fn broadcast(pools: &[(Arc<ThreadPool>, Vec<Option<usize>>)], work: &(dyn Fn(usize) + Sync), own: &dyn Fn()) {
+    let Some(((pool, indices), others)) = pools.split_first() else { return own() };
     pool.in_place_scope(|scope| {
         scope.spawn_broadcast(|_, thread| indices[thread.index()].into_iter().for_each(work));
-        broadcast(others, work);
+        broadcast(others, work, own);
     });
 }

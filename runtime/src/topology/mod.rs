@@ -131,11 +131,11 @@ impl Topology {
         self.cpus.iter().filter(|cpu| Some(cpu.node) == nearest).map(|cpu| cpu.id).collect()
     }
 
-    /// The node of the CPU that the calling thread is running on.
-    pub(crate) fn current_node(&self) -> usize {
+    /// The CPU that the calling thread is running on.
+    pub(crate) fn current_cpu(&self) -> Cpu {
         // SAFETY: the call has no preconditions.
         let current = usize::try_from(unsafe { libc::sched_getcpu() }).ok();
-        self.cpus.iter().find(|cpu| Some(cpu.id) == current).unwrap_or(&self.cpus[0]).node
+        *self.cpus.iter().find(|cpu| Some(cpu.id) == current).unwrap_or(&self.cpus[0])
     }
 }
 

@@ -53,9 +53,11 @@ impl<'a> Mover<'a> {
         pieces: &[View<u8>],
         to: View<u8>,
     ) -> Result<()> {
-        let is_pinned = |piece: &View<u8>| piece.placement().memory == Memory::Pinned;
+        let is_direct = |piece: &View<u8>| {
+            piece.placement().memory == Memory::Pinned || *piece.placement() == Placement::device(self.gpu.ordinal())
+        };
         // Compute Sanitizer does not see what a batch writes.
-        if pieces.len() > 1 && pieces.iter().all(is_pinned) && driver::batches_copies() && !self.gpu.is_sanitized() {
+        if pieces.len() > 1 && pieces.iter().all(is_direct) && driver::batches_copies() && !self.gpu.is_sanitized() {
             // SAFETY: passed on to the caller.
             return unsafe { copy_batch(stream, pieces, to) };
         }
