@@ -6,6 +6,7 @@ use crosslane_runtime::gpu::Kernel;
 use crosslane_runtime::memory::{Buffer, Location, Numa, Placement};
 use crosslane_runtime::schedule::{Devices, Execution, Report};
 use crosslane_runtime::{Error, Result, require};
+use rayon::prelude::*;
 
 use super::cpu::CpuSteps;
 use super::gpu::{self, GpuSteps};
@@ -226,13 +227,22 @@ impl<'a> Epochs<'a> {
 
     /// Gives every key that is written a row, and then finds the record of each access.
     fn resolve(&mut self, accesses: &Buffer<Access>) -> Result<Relation<u32>> {
-        (0..self.database.indexes.len()).try_for_each(|index| self.add_keys(index, accesses))?;
+        let new = (0..self.database.indexes.len()).map(|index| self.new_keys(index, accesses));
+        let new = new.collect::<Result<Vec<_>>>()?;
+        let inserts = self.database.indexes.iter_mut().zip(new).filter(|(_, (keys, _))| !keys.is_empty());
+        let insert = |(index, (keys, rows)): (&mut Index, _)| index.insert(keys, rows, &self.workers.shop);
+        match self.workers.executor.gpu() {
+            // Each is a chain of short kernels with a wait after each, and so leaves most of the GPU to the others.
+            Some(_) => Vec::from_iter(inserts).into_par_iter().try_for_each(insert)?,
+            None => { inserts }.try_for_each(insert)?,
+        }
         // SAFETY: the store is the database's, and the accesses are this epoch's.
         let (records, writes) = unsafe { self.workers.steps().resolve(self.database.store()?, accesses) }?;
         Ok(Chunk::new(records, [Column::new(writes)])?.into())
     }
 
-    fn add_keys(&mut self, index: usize, accesses: &Buffer<Access>) -> Result<()> {
+    /// Those that an index lacks, with their rows. Its tables grow until they have those rows.
+    fn new_keys(&mut self, index: usize, accesses: &Buffer<Access>) -> Result<(Buffer<u64>, Buffer<u32>)> {
         loop {
             let (store, next_row) = (self.database.store()?, self.database.indexes[index].next_row);
             // SAFETY: the store is the database's, and the accesses are this epoch's.
@@ -241,9 +251,8 @@ impl<'a> Epochs<'a> {
             let table =
                 self.database.tables.iter().position(|it| it.index == Some(index)).expect("an index has a table");
             match keys.len() {
-                0 => return Ok(()),
-                count if next_row + count <= self.database.tables[table].rows() => {
-                    return self.database.indexes[index].insert(keys, rows, &self.workers.shop);
+                count if count == 0 || next_row + count <= self.database.tables[table].rows() => {
+                    return Ok((keys, rows));
                 }
                 // That drops the keys without records, some of which may then be new again.
                 count => self.rebuild(index, count).map_err(|error| match error {
