@@ -28,7 +28,7 @@ HWLOC := $(if $(VENDORED),,hwloc)
 # Without a GPU, the tests that need one are reported as ignored.
 GPU_TESTS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),--include-ignored --skip in_guest --skip in_browser --skip in_emulator)
 
-.PHONY: install wheel cluster run test test-emulated test-sql test-python build-cluster-tests test-cluster test-oldest-nvrtc test-asan test-numa test-report test-install lint compare benchmarks loading peers setup
+.PHONY: install wheel cluster run test test-emulated test-sql test-python build-cluster-tests test-cluster test-oldest-nvrtc test-asan test-numa test-report test-install lint compare compare-cluster benchmarks loading peers setup
 
 install:
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu
@@ -124,6 +124,13 @@ compare: peers wheel
 
 benchmarks: COMPARE_OPTIONS := --write docs/benchmarks.md
 benchmarks: compare
+
+# TPC-H at scale 10 on two executors of this machine, beside stock Ballista.
+compare-cluster:
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu tpcgen
+	cargo build --release --locked -p crosslane-cluster --bins --examples $(CLUSTER_LEVELS) $(FEATURES)
+	"$(WHEELS)/bin/tpcgen-cli" tpch parquet -s 10 -o target/tpch-10
+	target/release/examples/against_ballista target/release/crosslane-cluster "$(CURDIR)/target/tpch-10" 10
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb

@@ -57,14 +57,19 @@ impl Step {
             let within = outputs.range(input.clone()..).take_while(|(output, _)| output.starts_with(&input));
             Vec::from_iter(within.map(|(_, &writer)| writer))
         };
-        let writers = Vec::from_iter(point.file_names().flat_map(|name| writers_of(&name)));
+        let (mut writers, mut others) = (Vec::new(), Vec::new());
+        for name in point.file_names() {
+            match writers_of(&name) {
+                own if own.is_empty() => others.push(name),
+                own => writers.extend(own),
+            }
+        }
         let checked = if writers.is_empty() {
             operators
                 .parse(&point)
                 .map(|(common, workload)| (workload.files(), Some(workload.footprint(&common)), common))
         } else {
-            let others = point.file_names().filter(|name| writers_of(name).is_empty());
-            let inputs = others.map(|name| Arc::new(Listing::leniently(&point.folder, &name))).collect();
+            let inputs = others.iter().map(|name| Arc::new(Listing::leniently(&point.folder, name))).collect();
             operators.choose(&point).map(|(common, _)| (inputs, None, common))
         };
         match checked {

@@ -1,10 +1,12 @@
 //! Makes the figure that a plot asks for, and chooses whatever that leaves open.
 
+use itertools::Itertools;
+
 use super::chart::{Chart, Mark, number};
 use super::dimension::Dimension;
 use super::drawing::Drawing;
 use super::metric::Reading;
-use super::points::{Point, canonical, distinct, group, swept_keys, telling};
+use super::points::{Point, canonical, distinct, swept_keys, telling};
 use crate::config::plot::{Kind, Metric, Plot, Scale};
 use crate::failure::Result;
 use crate::text;
@@ -112,8 +114,7 @@ impl Reading {
 fn chart(plot: &Plot, points: &[Point], roles: &Roles, readings: &[Reading], y_label: &str) -> Result<Chart> {
     let (x, facets) = (Dimension::axis(plot, points, &roles.x), Dimension::legend(plot, points, &roles.facets));
     let mut series = Dimension::legend(plot, points, &roles.series);
-    let parts =
-        Vec::from_iter(group(readings.iter().flat_map(|it| &it.part), |part| *part).into_iter().map(|it| it[0]));
+    let parts = Vec::from_iter(readings.iter().flat_map(|it| &it.part).unique());
     let kind = match plot.kind {
         _ if !parts.is_empty() => Kind::Stacks,
         Some(kind) => kind,
@@ -157,8 +158,8 @@ fn chart(plot: &Plot, points: &[Point], roles: &Roles, readings: &[Reading], y_l
 }
 
 fn scale_for(values: &[f64], span: f64) -> Scale {
-    let [least, most] = [f64::min, f64::max].map(|pick| values.iter().copied().fold(values[0], pick));
-    if least > 0.0 && most >= span * least { Scale::Log } else { Scale::Linear }
+    let is_wide = |(&least, &most): (&f64, &f64)| least > 0.0 && most >= span * least;
+    if values.iter().minmax().into_option().is_some_and(is_wide) { Scale::Log } else { Scale::Linear }
 }
 
 /// It also takes the ceilings out of the chart that would flatten its data, and names them instead.

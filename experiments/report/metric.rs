@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::points::{Point, canonical, group};
+use itertools::Itertools;
+
+use super::points::{Point, canonical};
 use crate::config::plot::{Metric, Plot};
 use crate::failure::{Result, suggestion};
 use crate::measure::Measurement;
@@ -96,8 +98,14 @@ impl Metric {
 
 fn timed(point: usize, measured: &Measurement, of: &dyn Fn(f64) -> f64, metric: &Metric) -> Reading {
     let (seconds, is_rate) = (&measured.seconds, matches!(metric, Metric::Throughput | Metric::Bandwidth));
-    let [least, most] = [f64::min, f64::max].map(|pick| seconds.samples.iter().map(|&it| of(it)).reduce(pick));
-    let extremes = least.zip(most).map(<[_; 2]>::from).filter(|[least, most]| least < most && most.is_finite());
+    let extremes = seconds
+        .samples
+        .iter()
+        .map(|&it| of(it))
+        .minmax()
+        .into_option()
+        .map(<[_; 2]>::from)
+        .filter(|[least, most]| least < most && most.is_finite());
     let ceiling = measured.ceiling.as_ref().filter(|_| is_rate).map(|ceiling| of(seconds.median) / ceiling.share);
     Reading { point, part: None, value: of(seconds.median), extremes, ceiling: ceiling.filter(|it| it.is_finite()) }
 }
@@ -106,8 +114,8 @@ fn timed(point: usize, measured: &Measurement, of: &dyn Fn(f64) -> f64, metric: 
 fn baselines(plot: &Plot, points: &[Point], keys: &[String], over: &serde_json::Value) -> Result<Vec<Option<f64>>> {
     let has_it = |point: &Point, key: &str| canonical(&point.value(key)) == canonical(over);
     let Some(key) = keys.iter().find(|key| points.iter().any(|point| has_it(point, key))) else {
-        let known = group(points.iter().flat_map(|point| point.identity(keys)), String::clone);
-        let hint = suggestion(&text::value(over), known.iter().map(|same| same[0].as_str()));
+        let known = Vec::from_iter(points.iter().flat_map(|point| point.identity(keys)).unique());
+        let hint = suggestion(&text::value(over), known.iter().map(String::as_str));
         return Err(plot.error(format!("no series is `{}`; {hint}", text::value(over))));
     };
     let others = |point: &Point| point.identity(keys.iter().filter(|other| *other != key));

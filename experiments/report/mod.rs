@@ -19,10 +19,11 @@ mod usual;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use self::page::{Content, Page};
-use self::points::{Point, group};
+use self::points::Point;
 use crate::config::ExperimentFile;
 use crate::config::plot::Plot;
 use crate::failure::{Failure, Result};
@@ -69,7 +70,7 @@ fn render(page: &mut Page, folder: &Path, title: &str, asked: Option<Vec<Plot>>)
         Some(Point { index, record, measured: record.trusted()?, unswept })
     }));
 
-    let ran = Vec::from_iter(group(records, |it| &it.experiment).into_iter().map(|same| same[0].experiment.as_str()));
+    let ran = Vec::from_iter(records.iter().map(|it| it.experiment.as_str()).unique());
     let names =
         Vec::from_iter(ran.iter().copied().chain(unswept.keys().map(String::as_str).filter(|it| !ran.contains(it))));
     let keys_of = |name: &str| {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::config::magnitude;
@@ -55,7 +56,7 @@ pub(super) fn canonical(value: &Value) -> String {
 /// The swept keys, and then the experiment, in the order in which they first come.
 pub(super) fn swept_keys(points: &[Point]) -> Vec<String> {
     let keys = points.iter().flat_map(|point| point.record.parameters.keys().map(String::as_str)).chain([EXPERIMENT]);
-    group(keys, |key| *key).into_iter().map(|same| same[0].to_owned()).collect()
+    keys.unique().map(str::to_owned).collect()
 }
 
 /// How many groups these keys sort the points into.

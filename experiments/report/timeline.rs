@@ -1,5 +1,7 @@
 //! When each worker computed and copied its morsels.
 
+use itertools::Itertools;
+
 use super::chart::{Chart, Mark};
 use super::figure::Figure;
 use super::points::group;
@@ -17,7 +19,7 @@ pub(super) fn draw(name: String, spans: &[Span]) -> Figure {
         (last / size / RESOLUTION, |span: &Span| [span.start, span.end].map(|it| it as f64 / 1e9 / size));
     let mut by_time = Vec::from_iter(spans);
     by_time.sort_by_key(|span| span.start);
-    let phases = Vec::from_iter(group(by_time, |span| &span.phase).into_iter().map(|same| same[0].phase.clone()));
+    let phases = Vec::from_iter(by_time.into_iter().map(|span| &span.phase).unique().cloned());
     let lanes = group(spans, |span| &span.worker);
 
     let mut marks = Vec::<Mark>::new();

@@ -1,5 +1,7 @@
 //! The plots that a report has where nobody has asked for any.
 
+use itertools::Itertools;
+
 use super::points::{Point, as_number, distinct, group, swept_keys, telling};
 use crate::config::plot::{Metric, Plot};
 
@@ -43,7 +45,7 @@ pub(super) fn breakdowns(points: &[Point]) -> Vec<Plot> {
     const WIDEST_SPAN: f64 = 10.0;
     let Some(first) = points.first().filter(|_| points.len() > 1) else { return Vec::new() };
     let seconds = points.iter().map(|point| point.measured.seconds.median);
-    let are_alike = seconds.clone().fold(0.0, f64::max) <= WIDEST_SPAN * seconds.fold(f64::MAX, f64::min);
+    let are_alike = seconds.minmax().into_option().is_some_and(|(least, most)| most <= WIDEST_SPAN * least);
     let plot = |name: &str, y| Plot {
         name: Some(format!("{}-{name}", first.record.experiment)),
         y: Some(y),

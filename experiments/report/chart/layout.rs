@@ -3,6 +3,8 @@
 //! Every label is measured and gets the room that it needs, so none is cut and none overlaps another. Categories whose
 //! names do not fit side by side become lanes, one below the other.
 
+use itertools::Itertools;
+
 use super::scale::{Axis, number};
 use super::style::{self, FRAME, GRID, Style};
 use super::{Chart, Mark};
@@ -71,8 +73,7 @@ impl Chart {
             .marks
             .iter()
             .flat_map(|mark| mark.extremes.into_iter().flatten().chain(mark.ceiling).chain([mark.value]));
-        let ends = [f64::min, f64::max].map(|pick| all.clone().reduce(pick).unwrap_or(1.0));
-        Axis::of_values(self.y_scale, ends)
+        Axis::of_values(self.y_scale, all.minmax().into_option().map_or([1.0; 2], Into::into))
     }
 
     fn grid(&self, width: f32, values: &Axis) -> Grid {
@@ -193,7 +194,7 @@ impl Chart {
         let mut marks = Vec::from_iter(self.marks.iter().filter(|mark| mark.facet == facet));
         marks.sort_by_key(|mark| (mark.series, mark.level));
         let ceilings = marks.iter().filter_map(|mark| mark.ceiling);
-        let is_shared = ceilings.clone().reduce(f64::max) <= ceilings.reduce(f64::min).map(|least| 1.02 * least);
+        let is_shared = ceilings.minmax().into_option().is_none_or(|(least, most)| most <= 1.02 * least);
         for (index, marks) in marks.chunk_by(|a, b| a.series == b.series).enumerate() {
             let style = Style(marks[0].series);
             if is_shared && let Some(ceiling) = marks[0].ceiling.filter(|_| index == 0) {
