@@ -9,6 +9,7 @@ mod address;
 mod causes;
 mod client;
 mod codec;
+mod early_joins;
 mod executor;
 mod free_threads;
 mod keyless_joins;

@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 
 use crate::address::{Bind, cannot_listen, public_host_of};
 use crate::codec::{LogicalCodec, PhysicalCodec, own_functions};
+use crate::early_joins::EarlyJoins;
 use crate::free_threads::FreeThreads;
 use crate::keyless_joins::ConstantKey;
 use crate::sorts::StatedSorts;
@@ -80,12 +81,14 @@ fn session_builder(executors: Arc<dyn ClusterState>) -> SessionBuilder {
     })
 }
 
-/// Ballista's, with Crosslane's functions and the rules that keep results right.
+/// Ballista's, with Crosslane's functions and the rules that keep results right or shuffles small.
 pub(crate) fn session_state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
     let (stock, sorts) = (default_session_builder(config)?, Arc::new(StatedSorts::default()));
     let mut rules = stock.physical_optimizers().to_vec();
     rules.iter_mut().filter(|rule| rule.name() == sorts.name()).for_each(|rule| *rule = sorts.clone());
-    let builder = add_rules_for_nulls(&stock).with_optimizer_rule(Arc::new(ConstantKey));
+    let builder = add_rules_for_nulls(&stock)
+        .with_optimizer_rule(Arc::new(ConstantKey))
+        .with_optimizer_rule(Arc::new(EarlyJoins));
     let mut state = builder.with_physical_optimizer_rules(rules).build();
     own_functions().try_for_each(|function| state.register_udf(function).map(drop))?;
     Ok(state)

@@ -14,7 +14,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Typ
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result, Statistics, internal_datafusion_err, internal_err};
+use datafusion::common::{
+    ColumnStatistics, DataFusionError, Result, Statistics, internal_datafusion_err, internal_err,
+};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -38,6 +40,8 @@ pub(crate) struct SharedScan {
     pub(crate) columns: Vec<usize>,
     /// The rows and the bytes of the whole scan, by which the scheduler chooses how to join.
     pub(crate) size: [u64; 2],
+    /// Without the ranges of the keys, it would take a join to be no larger than its smaller side, and broadcast that.
+    ranges: Vec<ColumnStatistics>,
     pieces: Plan,
     properties: Arc<PlanProperties>,
 }
@@ -76,16 +80,18 @@ impl TableProvider for SharedTable {
         };
         let pieces =
             MemorySourceConfig::try_new_exec(&(0..count).map(partition).collect::<Result<Vec<_>>>()?, schema, None)?;
-        Ok(Arc::new(SharedScan::new(file.clone(), columns.to_vec(), whole.schema(), size, pieces)))
+        let scan = SharedScan::new(file.clone(), columns.to_vec(), whole.schema(), size, pieces);
+        Ok(Arc::new(SharedScan { ranges: whole.ranges(), ..scan }))
     }
 }
 
 impl SharedScan {
     /// `schema` is that of those columns.
     pub(crate) fn new(file: Arc<File>, columns: Vec<usize>, schema: SchemaRef, size: [u64; 2], pieces: Plan) -> Self {
+        let ranges = Statistics::unknown_column(&schema);
         let properties =
             PlanProperties::clone(pieces.properties()).with_eq_properties(EquivalenceProperties::new(schema));
-        Self { file, columns, size, pieces, properties: Arc::new(properties) }
+        Self { file, columns, size, ranges, pieces, properties: Arc::new(properties) }
     }
 
     /// A task's plan with scans that can run.
@@ -134,12 +140,13 @@ impl ExecutionPlan for SharedScan {
     }
 
     fn with_new_children(self: Arc<Self>, mut pieces: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self::new(self.file.clone(), self.columns.clone(), self.schema(), self.size, pieces.remove(0))))
+        let scan = Self::new(self.file.clone(), self.columns.clone(), self.schema(), self.size, pieces.remove(0));
+        Ok(Arc::new(Self { ranges: self.ranges.clone(), ..scan }))
     }
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let [rows, bytes] = self.size.map(|count| Precision::Inexact(count as usize));
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows).with_total_byte_size(bytes)))
+        let [num_rows, total_byte_size] = self.size.map(|count| Precision::Inexact(count as usize));
+        Ok(Arc::new(Statistics { num_rows, total_byte_size, column_statistics: self.ranges.clone() }))
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

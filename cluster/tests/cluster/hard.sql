@@ -43,6 +43,32 @@ select n from b where key not in (select key from a where key is not null);
 select n from b where key not in (select key from a where n < 3) or n = 50;
 select n from b where not exists (select 1 from a where a.key = b.key and a.n > b.n + 850);
 
+-- A join with a filtered table may move below others.
+select * from b join a on b.key = a.key join b c on c.n = b.n where c.s > 'long text 3';
+select a.s, c.x from a join b using (key) join b c on c.key is not distinct from b.key where c.n < 9;
+select a.n, b.s from a join b on a.key = b.key where b.n in (select n from b where x > 3);
+select * from b join a on b.n = a.n join (select n from b where x < 4) c on c.n = b.n join b d on d.key = b.key and d.n > 2;
+select count(*) from (select b.n from b join a on a.key = b.key) t join (select n from b where x < 4) b on t.n = b.n;
+select b.n from b join a on a.n = b.n + 59 * (b.n % 2) and a.key <> 0 left join b c on c.n = b.n and c.x < 2;
+
+-- A side turns out empty.
+select a.n from a join (select * from b where s like '%none%') e on a.key = e.key join b on a.n = b.n;
+select count(*), sum(a.n) from (select * from a where s like '%none%') a join b on a.key = b.key;
+select n from a where key in (select key from b where s like '%none%');
+select n from b where s like '%none%' and key in (select key from a);
+select n from b where not exists (select 1 from a where a.key = b.key and a.s like '%none%');
+select n from a where not exists (select 1 from b where a.key = b.key and b.s like '%none%') order by n;
+select n from a where s like '%none%' and not exists (select 1 from b where a.key = b.key);
+select n from b where key not in (select key from a where s like '%none%');
+select n from b where n = 7 or exists (select 1 from a where a.key = b.key and a.s like '%none%');
+select n from b where s like '%none%' and (n = 7 or exists (select 1 from a where a.key = b.key));
+select key, count(*) from (select key from a where s like '%none%' union all select key from b) group by key;
+select key from a except select key from b where s like '%none%';
+select count(*) from a, (select max(n) m from b where s like '%none%') e where e.m is null;
+select a.n, b.s from a join b on a.key = b.key where b.n = 8 order by a.n desc limit 9;
+select distinct on (key) key, n from a order by key, n desc;
+select b.key, array_agg(a.n order by a.n desc) from a join b on a.n = b.n group by b.key;
+
 -- These rely on rows staying in the partitions that their keys were hashed to.
 select key, rank() over (partition by key order by total) from (select key, sum(n) total from a group by key);
 select w.key, w.place, g.total

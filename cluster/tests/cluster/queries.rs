@@ -82,6 +82,24 @@ fn hard_queries_are_right() {
 }
 
 #[test]
+fn rows_that_a_small_table_rules_out_are_not_shuffled() {
+    let cluster = Cluster::of(&["devices=cpu"]);
+    cluster.files.write([
+        ("sales.parquet", "select value * 7919 % 100003 as id, value % 100 as shop from range(100000)"),
+        ("shops.parquet", "select value as shop, value % 50 as town from range(100)"),
+        ("towns.parquet", "select value as town, 'town ' || value as name from range(50)"),
+    ]);
+    let all = "select name, sum(id) from shops join sales using (shop) join towns using (town)";
+    let records =
+        cluster.verified(&format!("{all} group by name; {AS_IF_LARGE} {all} where name like '% 7' group by name"));
+    let written = |record| of_shares(record, "written_bytes").filter_map(Value::as_u64).sum::<u64>();
+    // The first needs the ranges of the keys to keep the large join from being broadcast. The second shuffles the 1.6 MB of
+    // `sales` once, and not again for `towns`.
+    assert!(written(&records[0]) < 50_000, "{}", records[0]);
+    assert!(written(&records[1]) < 2_000_000, "{}", records[1]);
+}
+
+#[test]
 fn the_result_names_what_was_not_native_and_its_stage() {
     let cluster = Cluster::of(&["devices=cpu"]);
     cluster.files.write([("t.parquet", "select value % 3 as k, value as n from range(100)")]);

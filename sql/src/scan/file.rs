@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
+use arrow_schema::{ArrowError, Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use crosslane_operators::query::{self, LazyTable, Table};
 use crosslane_runtime::{Error, require};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -186,6 +186,28 @@ impl FileScan {
     /// About as many bytes as those take.
     pub fn bytes(&self) -> u64 {
         self.pieces.iter().map(|&piece| self.file.bytes(piece, &self.columns)).sum()
+    }
+
+    /// The range of each column of whole numbers, decimals or times, as far as the file states it. It is only for estimates.
+    pub fn ranges(&self) -> Vec<ColumnStatistics> {
+        let all = self.file.pieces();
+        let range = |(&column, field): (&usize, &FieldRef)| {
+            let data_type =
+                Some(field.data_type()).filter(|it| it.is_integer() || it.is_decimal() || it.is_temporal())?;
+            let [least, greatest] = self.file.bounds(column)?.map(|bounds| {
+                let bound = |piece| ScalarValue::try_from_array(&bounds, all.partition_point(|it| it < piece)).ok();
+                self.pieces
+                    .iter()
+                    .filter_map(bound)
+                    .filter(|bound| !bound.is_null() && bound.data_type() == *data_type)
+                    .collect::<Vec<_>>()
+            });
+            let least = least.into_iter().reduce(|a, b| if b < a { b } else { a })?;
+            let greatest = greatest.into_iter().reduce(|a, b| if b > a { b } else { a }).filter(|it| *it >= least)?;
+            let unknown = ColumnStatistics::new_unknown();
+            Some(unknown.with_min_value(Precision::Inexact(least)).with_max_value(Precision::Inexact(greatest)))
+        };
+        self.columns.iter().zip(self.schema().fields()).map(|column| range(column).unwrap_or_default()).collect()
     }
 
     /// Each batch becomes a chunk as soon as it is decoded.
