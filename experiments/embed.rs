@@ -12,7 +12,7 @@ pub use crate::report::page;
 use crate::results::{Stored, as_batch};
 pub use crate::signals::defer as defer_signals;
 pub use crate::sql::{
-    Answer, Cluster, Connection, Options as SqlOptions, Source, Stage, StageShare, as_html, as_text, engine,
+    Answer, Cluster, Connection, Options as SqlOptions, ResultLine, Source, Stage, StageShare, as_html, as_text, engine,
 };
 pub use crate::text::print;
 pub use crate::workloads::tpch::text as tpch_query;

@@ -34,7 +34,7 @@ const KEYS_OF_CLIENTS: &[&str] = &["tables", "verify", "output", "exact_text"];
 /// let keys = json!({ "generate": "unique", "rows": 100 }).as_object().cloned().unwrap_or_default();
 /// connection.register(&Source { name: "t".to_owned(), rows: None, keys })?;
 /// let answer = connection.run(&Statement::only("select * from t where key < 10")?, &[], &Default::default())?;
-/// assert_eq!(answer.report["result"]["rows"], answer.rows.count());
+/// assert_eq!(answer.report.to_json()["result"]["rows"], answer.rows.count());
 /// # Ok::<(), crosslane::Failure>(())
 /// ```
 pub struct Connection {
@@ -61,8 +61,19 @@ pub struct Source {
 pub struct Answer {
     /// Its result.
     pub rows: Rows,
-    /// Its result line, without what would take a further pass over the data.
-    pub report: Value,
+    /// How it ran.
+    pub report: ResultLine,
+}
+
+/// A statement's result line, without what would take a further pass over the data. Few callers read it, so it becomes
+/// JSON only when they ask.
+pub struct ResultLine(Record);
+
+impl ResultLine {
+    /// As `crosslane sql --json` prints it.
+    pub fn to_json(&self) -> Value {
+        json!(self.0)
+    }
 }
 
 /// The engine that settings such as `devices=cpu` describe, and its number of CPU threads.
@@ -174,7 +185,7 @@ impl Connection {
     pub fn run(&self, statement: &Statement, locals: &[Source], cancel: &Cancel) -> Result<Answer> {
         let (rows, record) = self.measure(&self.scope(locals, cancel)?, statement, Purpose::Rows, |_| Ok(()))?;
         match record.status {
-            Status::Ok => Ok(Answer { rows, report: json!(record) }),
+            Status::Ok => Ok(Answer { rows, report: ResultLine(record) }),
             _ => Err(Failure::Failed(record.reason.unwrap_or_default())),
         }
     }

@@ -58,7 +58,7 @@ class Table:
     """
 
     _rows: _native.Rows
-    _report: str | None = None
+    _report: _native.ResultLine | None = None
 
     def __init__(self, data: Data) -> None:
         if isinstance(data, Table):
@@ -74,7 +74,7 @@ class Table:
             raise InputTypeError(f"a table must be {expected}, not a `{type(data).__name__}`")
 
     @classmethod
-    def _of(cls, rows: _native.Rows, report: str) -> Self:
+    def _of(cls, rows: _native.Rows, report: _native.ResultLine) -> Self:
         table = cls.__new__(cls)
         table._rows, table._report = rows, report
         return table
@@ -82,7 +82,7 @@ class Table:
     @cached_property
     def report(self) -> Report | None:
         """How the query ran that gave it, if one did."""
-        return Report(json.loads(self._report)) if self._report else None
+        return Report(json.loads(self._report.to_json())) if self._report else None
 
     @property
     def columns(self) -> list[str]:

@@ -9,6 +9,16 @@ use crate::rows::Rows;
 #[pyclass(frozen, module = "crosslane._native")]
 pub(crate) struct Connection(ProcessLocal<embed::Connection>);
 
+#[pyclass(frozen, module = "crosslane._native")]
+pub(crate) struct ResultLine(embed::ResultLine);
+
+#[pymethods]
+impl ResultLine {
+    fn to_json(&self) -> String {
+        self.0.to_json().to_string()
+    }
+}
+
 /// A table's name, its rows unless the keys say where they are, and its keys as JSON.
 type Given<'py> = (String, Option<Bound<'py, Rows>>, String);
 
@@ -29,15 +39,15 @@ impl Connection {
         call(py, |_, _| self.0.register(&source))
     }
 
-    /// Gives the rows of the last statement, and its report as JSON.
-    fn sql(&self, py: Python, text: &str, locals: Vec<Given>) -> PyResult<(Rows, String)> {
+    /// Gives the rows of the last statement, and how it ran.
+    fn sql(&self, py: Python, text: &str, locals: Vec<Given>) -> PyResult<(Rows, ResultLine)> {
         let (locals, mut last) = (locals.into_iter().map(source).collect::<PyResult<Vec<_>>>()?, None);
         // Each has a call of its own, so that trying one again repeats no other.
         for statement in call(py, |_, _| Ok(Statement::split(text)?))? {
             last = Some(call(py, |_, cancel| self.0.run(&statement, &locals, cancel))?);
         }
         let answer = last.ok_or_else(|| InputError::new_err("there is no statement to run"))?;
-        Ok((Rows::new(answer.rows), answer.report.to_string()))
+        Ok((Rows::new(answer.rows), ResultLine(answer.report)))
     }
 
     fn explain(&self, py: Python, text: &str, locals: Vec<Given>) -> PyResult<String> {

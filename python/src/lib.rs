@@ -27,7 +27,7 @@ mod _native {
     use crate::array::Array;
     use crate::call::{call, parse_json, raise};
     #[pymodule_export]
-    use crate::connection::Connection;
+    use crate::connection::{Connection, ResultLine};
     #[pymodule_export]
     use crate::operators::{argsort, combine, group_by, join, partition, sort, unique};
     #[pymodule_export]
