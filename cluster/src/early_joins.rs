@@ -27,7 +27,7 @@ impl OptimizerRule for EarlyJoins {
 
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
-        // A condition, or a key that is no plain column, could fail for a row that the other joins would have dropped.
+        // A condition could fail for a row that the other joins would have dropped.
         let is_plain = join.filter.is_none() && !join.on.is_empty();
         let is_selective = join.right.exists(|node| Ok(matches!(node, LogicalPlan::Filter(_))))?;
         let may_move = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi) && is_plain && is_selective;
@@ -47,6 +47,7 @@ fn below_another(join: &Join, left: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
             below_another(join, &it.input)
         }
         LogicalPlan::Join(other) if other.join_type == JoinType::Inner => {
+            // A key that is no plain column could fail for a row that `other` would have dropped.
             let has_keys = |side: &Arc<LogicalPlan>| {
                 join.on.iter().all(|(key, _)| key.try_as_col().is_some_and(|key| side.schema().has_column(key)))
             };
@@ -74,6 +75,5 @@ fn largest_scan(plan: &LogicalPlan) -> Option<u64> {
     let LogicalPlan::TableScan(scan) = plan else {
         return plan.inputs().into_iter().try_fold(0, |most, input| Some(largest_scan(input)?.max(most)));
     };
-    let file = source_as_provider(&scan.source).ok()?.downcast_ref::<SharedTable>()?.0.file().ok()?;
-    Some(file.pieces().iter().map(|piece| piece.rows).sum())
+    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<SharedTable>()?.0.last_rows())
 }

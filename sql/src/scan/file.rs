@@ -92,6 +92,11 @@ impl FileTable {
         self.current().map_err(to_datafusion)
     }
 
+    /// The rows that its file had when it was last seen. This reads nothing, and so suits an estimate.
+    pub fn last_rows(&self) -> u64 {
+        self.file.lock().expect("no holder panics").pieces().iter().map(|piece| piece.rows).sum()
+    }
+
     /// A scan of the pieces that a query may need.
     pub fn pruned_scan(
         &self,
