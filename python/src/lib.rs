@@ -15,6 +15,10 @@ mod operators;
 mod rows;
 mod tensor;
 
+/// The system's allocator would have the pages of a file's decoded columns faulted in again and again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pyo3::pymodule]
 mod _native {
     use std::ffi::OsString;

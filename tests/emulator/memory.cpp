@@ -269,15 +269,6 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
   return call([&] { queue_copy(to_context->device, to, from_context->device, from, bytes, stream); });
 }
 
-CUresult cuMemcpyBatchAsync(CUdeviceptr* targets, CUdeviceptr* sources, size_t* sizes, size_t count,
-                            CUmemcpyAttributes*, size_t*, size_t, CUstream stream) {
-  CUresult status = CUDA_SUCCESS;
-  // A batch's copies have no order among themselves, so they go backwards.
-  while (count-- > 0 && status == CUDA_SUCCESS)
-    status = cuMemcpyAsync(targets[count], sources[count], sizes[count], stream);
-  return status;
-}
-
 CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
   return call([&] {
     require(address % 4 == 0, "a fill is not aligned");

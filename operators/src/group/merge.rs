@@ -25,8 +25,8 @@ use crate::tuning::MOST_BITS;
 
 const PHASE: &str = "merge";
 
-/// Their addresses are a kernel's arguments. More pages come only from spilling, and so lie in the host's
-/// memory, where the CPUs merge them. Mirrors kernels/src/merge_groups.cu.
+/// Their addresses are a kernel's arguments. There are more only if a GPU has spilled its own, or has had no room to join
+/// those of the CPUs. They then lie in the host's memory, where the CPUs merge them. Mirrors kernels/src/merge_groups.cu.
 const MOST_GPU_PAGES: usize = 128;
 
 pub(super) fn run(context: &Context, pages: Pages) -> Result<Vec<Groups>> {

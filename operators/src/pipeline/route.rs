@@ -19,9 +19,15 @@ const STAGED_SECONDS: f64 = 1.0 / 30e9;
 /// A kernel that reads one value over the link holds it up for as long as so many bytes of a copy do.
 const BYTES_PER_FETCH: f64 = 100.0;
 
-/// To start a phase on either kind of device, and to give a GPU a morsel.
+/// To start a phase on either kind of device, and to give a GPU a morsel or fetch an array from it.
 const PHASE_SECONDS: f64 = 100e-6;
 const MORSEL_SECONDS: f64 = 30e-6;
+
+/// What sharing a phase loses, while its workers learn their rates and while a GPU gathers what the CPUs have left it.
+const SHARING_SECONDS: f64 = 800e-6;
+
+/// The CPUs take so much longer beside a busy link, which needs the same memory and one of their cores.
+const SHARING_SLOWDOWN: f64 = 1.5;
 
 /// If a GPU would be done in less, a sample costs more than it can save.
 const LEAST_SAMPLED_SECONDS: f64 = 400e-6;
@@ -126,7 +132,8 @@ impl Route {
             if let Operation::Memory(memory) = operation {
                 let memory = &compiled.program.memories[memory];
                 link += sending(step, memory.view(), self.rows());
-                fetching[step] = if memory.is_on_host() { 0.0 } else { PINNED_SECONDS * memory.len() as f64 };
+                fetching[step] =
+                    if memory.is_on_host() { 0.0 } else { MORSEL_SECONDS + PINNED_SECONDS * memory.len() as f64 };
             }
         }
         let rows = work.iter().map(|slice| slice.rows()).sum::<u64>() as f64;
@@ -145,13 +152,15 @@ impl Costs {
         let (all, gpus) = (self.cpus.len(), self.link.max(self.to_host));
         let [cpus, fetching] =
             [&self.cpus, &self.fetching].map(|each| |steps: usize| each[..steps].iter().sum::<f64>());
-        let together = |steps: usize| PHASE_SECONDS + fetching(steps) + 1.0 / (1.0 / gpus + 1.0 / cpus(steps));
+        let together = |steps: usize| {
+            SHARING_SECONDS + fetching(steps) + 1.0 / (1.0 / gpus + 1.0 / (SHARING_SLOWDOWN * cpus(steps)))
+        };
         match devices {
             Devices::Gpus => PHASE_SECONDS + gpus,
             Devices::Cpus => fetching(all) + cpus(all) + self.to_gpu,
             Devices::All => PHASE_SECONDS + together(all) + self.to_gpu,
             Devices::Sifting(steps) => {
-                3.0 * PHASE_SECONDS + together(steps) + shares.at_step[steps] * self.link + self.to_host
+                5.0 * PHASE_SECONDS + together(steps) + shares.at_step[steps] * self.link + self.to_host
             }
         }
     }
@@ -166,6 +175,7 @@ fn nanoseconds_on_a_cpu(compiled: &Compiled, step: Step) -> f64 {
     let first = instruction.arguments.first().map(|&first| program.instructions[first].operation);
     match (instruction.operation, first) {
         _ if instruction.is_uniform() => 0.0,
+        (Operation::Apply(Primitive::Bisect), _) => 100.0,
         (Operation::Apply(_), Some(Operation::Memory(it))) if program.memories[it].len() > CACHED_BYTES => 4.0,
         (Operation::Apply(Primitive::Like | Primitive::Contains | Primitive::HashText) | Operation::Call(_), _) => 20.0,
         (Operation::Apply(primitive), _) if primitive.parameters().last() == Some(&Class::Text) => 8.0,
@@ -191,5 +201,6 @@ mod tests {
         };
         let found = [best(5e-3, 10e-3), best(0.0, 10e-3), best(5e-3, 0.1e-3), best(0.0, 0.1e-3)];
         assert_eq!(found, [Devices::Sifting(1), Devices::All, Devices::Gpus, Devices::Cpus]);
+        assert_eq!(best(0.1e-3, 1.5e-3), Devices::Gpus, "a short pipeline does not repay sharing");
     }
 }

@@ -10,6 +10,8 @@ use super::stored::numbers;
 use super::{Context, MOST_TINY_ROWS};
 use crate::table::{Bytes, Chunk, Column, Encoding, Table, Type};
 
+const GATHER: &str = "gather";
+
 /// Whether a GPU should do a step on some rows, for which it needs so many bytes. The CPUs do what it has no room for, and
 /// it then reads their result over the link.
 pub(crate) fn suits_gpu(context: &Context, rows: usize, is_on_host: bool, bytes: usize) -> bool {
@@ -75,6 +77,15 @@ impl Table {
             Some(step) => Ok(self.moved([step.copy(context)?])),
             None => self.contiguous(context.job.runtime(), &context.host_memory()),
         }
+    }
+
+    /// The same for a table that CPUs and a GPU have written together, if that has room. Later phases would otherwise
+    /// send it each of the CPUs' many small chunks in a morsel of its own.
+    pub(super) fn gathered_if_shared(self, context: &Context) -> Result<Self> {
+        let (step, context) = (Step::moving(&self), &context.in_phase(GATHER));
+        let is_on_host = |piece: &View<u8>| piece.placement().memory.is_host_accessible();
+        let is_mixed = step.inputs.iter().any(|pieces| pieces.iter().any(is_on_host) && !pieces.iter().all(is_on_host));
+        if is_mixed && context.may_choose() && step.suits_gpu(context) { self.gathered(context) } else { Ok(self) }
     }
 
     /// Some rows of such a table that have been moved, as the memory of each column in each new chunk.

@@ -81,7 +81,8 @@ impl Stored {
         let places =
             is_kept.iter().map(|is_kept| is_kept.then(|| Some(layout.place(&mut flow, values.next()?)))?).collect();
         let numbers = vec![Field::new("stored", Type::UInt64); layout.outputs.len()];
-        let table = Table::of_chunks(numbers, collect(context, &flow, &layout.outputs, fault)?);
+        let table =
+            Table::of_chunks(numbers, collect(context, &flow, &layout.outputs, fault)?).gathered_if_shared(context)?;
         Ok(Self { fields, places, word_bounds, table, records: None })
     }
 

@@ -36,9 +36,12 @@ pub struct LazyTable {
     /// It has no rows, unless a run has read some for their statistics.
     pub(super) sample: Table,
     pieces: Arc<[Piece]>,
-    read: Arc<dyn Fn(usize) -> Result<Table> + Send + Sync>,
+    /// Each gives some of a piece's columns.
+    readers: Vec<Reader>,
     portion_bytes: u64,
 }
+
+type Reader = Arc<dyn Fn(usize) -> Result<Table> + Send + Sync>;
 
 /// The size of a piece of a [`LazyTable`].
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +65,27 @@ impl LazyTable {
         read: impl Fn(usize) -> Result<Table> + Send + Sync + 'static,
     ) -> Self {
         let (sample, pieces) = (Table::empty(fields), pieces.into_iter().collect());
-        Self { sample, pieces, read: Arc::new(read), portion_bytes: MOST_PORTION_BYTES }
+        Self { sample, pieces, readers: vec![Arc::new(read)], portion_bytes: MOST_PORTION_BYTES }
+    }
+
+    /// The columns of some lazy tables side by side. Their pieces must have the same rows, in chunks of the same sizes.
+    ///
+    /// A query makes each table's piece compact as soon as that is read. So where columns can be read one by one, a table
+    /// for each keeps the work within a core's cache.
+    pub fn zip(tables: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut tables = tables.into_iter();
+        let first = tables.next().ok_or_else(|| Error::Invalid("there are no tables to zip".to_owned()))?;
+        tables.try_fold(first, |all, next| {
+            let [own, other] = [&all, &next].map(|table| table.pieces.iter());
+            let are_alike = own.clone().map(|piece| piece.rows).eq(other.clone().map(|piece| piece.rows));
+            require!(are_alike, "the tables to zip have pieces of different sizes");
+            Ok(Self {
+                pieces: own.zip(other).map(|(own, other)| Piece::new(own.rows, own.bytes + other.bytes)).collect(),
+                sample: Table::zip([all.sample, next.sample])?,
+                readers: [all.readers, next.readers].concat(),
+                portion_bytes: all.portion_bytes.min(next.portion_bytes),
+            })
+        })
     }
 
     /// Lowers the bytes that are read at once, from 512 MiB or a twelfth of the host's free memory. A portion has at least
@@ -134,11 +157,15 @@ impl LazyTable {
             return Err(Error::out_of_memory(Memory::Pageable, needed, free));
         }
         let read = |piece| {
-            let table = if job.is_cancelled() { Err(Error::Cancelled) } else { (self.read)(piece) }?;
+            if job.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            // While they are in the cache, this costs less than the pages for a whole portion of wide numbers would.
+            let columns = self.readers.par_iter().map(|read| read(piece)?.narrowed(job.runtime()));
+            let table = Table::zip(columns.collect::<Result<Vec<_>>>()?)?;
             let [own, declared] = [&table, &self.sample].map(|it| it.fields.iter().map(Field::data_type));
             require!(own.eq(declared), "piece {piece} of a lazy table has other columns than the table");
-            // While the piece is in the caches, this costs less than the pages for a whole portion of wide numbers would.
-            table.narrowed(job.runtime())
+            Ok(table)
         };
         let tables: Vec<_> = pieces.into_par_iter().map(read).collect::<Result<_>>()?;
         Table::concatenate([Table::empty(self.sample.fields.iter().cloned())].into_iter().chain(tables))

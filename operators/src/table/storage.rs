@@ -7,10 +7,12 @@ use crosslane_runtime::memory::{Buffer, Memory, Placement};
 use crosslane_runtime::{Result, Runtime};
 use rayon::prelude::*;
 
-use super::encoding::{count_ones, typed_mut, widen, with_stored};
+use super::encoding::{count_ones, typed, typed_mut, widen, with_stored};
 use super::{
     Bits, Bounds, Bytes, Chunk, Codes, Column, Dictionary, Encoding, Field, Frame, Statistics, Table, Type, Zones,
 };
+use crate::InstructionSet;
+use crate::cpu::{Isa, Vectorised};
 
 /// With more values, a dictionary's codes would take over two bytes, and its look-ups would miss the caches.
 const MOST_DICTIONARY_VALUES: u64 = 1 << 16;
@@ -221,17 +223,36 @@ fn zones(pieces: &[Column], rows: usize) -> Vec<Bounds> {
 pub(crate) fn convert(column: &Column, frame: Frame, target: &mut [u8]) {
     match &column.encoding {
         Encoding::Numbers(own, bytes) if *own == frame => target.copy_from_slice(bytes.host()),
-        Encoding::Numbers(own, bytes) => with_stored!(T = frame, {
-            let (numbers, shift) = (typed_mut::<T>(target), own.base.wrapping_sub(frame.base));
-            with_stored!(Own = own, {
-                let stored = super::encoding::typed::<Own>(bytes.host());
-                numbers.iter_mut().zip(stored).for_each(|(to, &from)| *to = shift.wrapping_add(widen(from)) as T);
-            })
-        }),
+        Encoding::Numbers(own, bytes) => {
+            InstructionSet::detect().run(Reframe { from: (*own, bytes.host()), to: (frame, target) });
+        }
         _ => with_stored!(T = frame, {
             let numbers = typed_mut::<T>(target).iter_mut().zip((0..column.rows).map(column.numbers()));
             numbers.for_each(|(to, number)| *to = number.wrapping_sub(frame.base) as T);
         }),
+    }
+}
+
+/// The plainest instruction set has no vector instructions that narrow most widths.
+struct Reframe<'a> {
+    from: (Frame, &'a [u8]),
+    to: (Frame, &'a mut [u8]),
+}
+
+impl Vectorised for Reframe<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, _: impl Isa) {
+        let Self { from: (own, stored), to: (frame, target) } = self;
+        with_stored!(T = frame, {
+            let (numbers, shift) = (typed_mut::<T>(target), own.base.wrapping_sub(frame.base) as T);
+            with_stored!(Own = own, {
+                for (to, &from) in numbers.iter_mut().zip(typed::<Own>(stored)) {
+                    *to = shift.wrapping_add(widen(from) as T);
+                }
+            })
+        })
     }
 }
 

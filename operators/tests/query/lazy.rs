@@ -113,6 +113,21 @@ fn counted(
 }
 
 #[test]
+fn zipped_tables_are_read_side_by_side() {
+    let lazy = |name: &'static str, factor: i64, pieces: usize| {
+        let read = move |piece| Table::new([(name, Column::new([factor * piece as i64, -1]))]);
+        LazyTable::new([Field::new(name, Type::Int64)], vec![Piece::new(2, 16); pieces], read)
+    };
+    let both = LazyTable::zip([lazy("a", 1, 3), lazy("b", 1 << 40, 3).portion_bytes(32)]).unwrap();
+    let rows = Setting::usual(Devices::Cpu).run(&Query::scan_lazily(&both)).unwrap();
+    assert_eq!(rows.report.decisions["portions"], "3 in pipeline");
+    assert_eq!(rows.value.to_vec("a"), Ok([0i64, -1, 1, -1, 2, -1].map(Some).to_vec()));
+    assert_eq!(rows.value.to_vec("b"), Ok([0i64, -1, 1 << 40, -1, 2 << 40, -1].map(Some).to_vec()));
+    let unlike = LazyTable::zip([lazy("a", 1, 3), lazy("b", 1, 4)]).unwrap_err();
+    assert_eq!(unlike.to_string(), "the tables to zip have pieces of different sizes");
+}
+
+#[test]
 fn a_limit_stops_the_reading() {
     let (query, reads) = counted(|piece| Ok(Column::new([piece as i64])));
     let first = Setting::usual(Devices::Cpu).run(&query.filter(column("n").greater(2)).unwrap().limit(2)).unwrap();

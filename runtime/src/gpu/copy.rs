@@ -2,9 +2,8 @@
 
 use cudarc::driver::sys;
 
-use super::{Context, Stream, cuda, driver};
+use super::{Context, cuda};
 use crate::Result;
-use crate::memory::View;
 
 /// One end of a copy.
 #[derive(Clone, Copy, Debug)]
@@ -58,36 +57,4 @@ pub(crate) unsafe fn copy_async(
             _ => copy(context, stream),
         }
     })
-}
-
-/// Queues copies from pinned memory, or from the same GPU, that fill device memory end to end. One call for each would
-/// take longer than a small one's transfer.
-///
-/// # Safety
-/// As for [`copy_async`], and the driver must [have the call](driver::batches_copies).
-pub(crate) unsafe fn copy_batch(stream: &Stream, pieces: &[View<u8>], to: View<u8>) -> Result<()> {
-    let on_host = pieces.iter().filter(|piece| piece.placement().memory.is_host_accessible());
-    stream.context().count_link_bytes(on_host.map(View::len).sum());
-    let pieces = pieces.iter().filter(|piece| !piece.is_empty());
-    let (mut sources, mut sizes): (Vec<_>, Vec<_>) = pieces.map(|piece| (piece.address as u64, piece.len())).unzip();
-    let starts = sizes.iter().scan(to.address, |next, size| Some(std::mem::replace(next, *next + size) as u64));
-    let mut targets = Vec::from_iter(starts);
-    let mut attributes = sys::CUmemcpyAttributes {
-        srcAccessOrder: sys::CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
-        srcLocHint: driver::host_location(),
-        dstLocHint: driver::gpu_location(stream.context().ordinal()),
-        flags: 0,
-    };
-    let (targets, sources, count, sizes) =
-        (targets.as_mut_ptr(), sources.as_mut_ptr(), sizes.len(), sizes.as_mut_ptr());
-    if count == 0 {
-        return Ok(());
-    }
-    // SAFETY: the three arrays have one length, and the rest is passed on to the caller.
-    unsafe {
-        cuda!(
-            in stream.context(),
-            cuMemcpyBatchAsync_v2(targets, sources, sizes, count, &mut attributes, &mut 0, 1, stream.handle())
-        )
-    }
 }

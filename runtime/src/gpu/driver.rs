@@ -130,11 +130,6 @@ pub(super) fn newest_architecture() -> Result<u32> {
     (0..device_count()?).try_fold(0, |newest, device| Ok(architecture(device as i32)?.max(newest)))
 }
 
-/// Whether it has `cuMemcpyBatchAsync_v2`.
-pub(crate) fn batches_copies() -> bool {
-    version().is_ok_and(|version| version >= 13_000)
-}
-
 pub(crate) fn gpu_location(ordinal: usize) -> sys::CUmemLocation {
     sys::CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal as i32 }
 }

@@ -32,7 +32,7 @@ pub use stream::{Event, Stream};
 
 pub(crate) use background::Compilers;
 pub(crate) use context::Context;
-pub(crate) use copy::{Endpoint, copy_async, copy_batch};
+pub(crate) use copy::{Endpoint, copy_async};
 pub(crate) use driver::cuda;
 pub(crate) use nvrtc::Nvrtc;
 pub(crate) use order::Ledger;

@@ -1,6 +1,6 @@
 //! Keeps mapped host memory, and hands it out in pieces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,8 @@ struct Slab {
     placement: Placement,
     /// The length of each free range, by its address.
     free: BTreeMap<usize, usize>,
+    /// The same ranges, each as its length and its address.
+    by_length: BTreeSet<(usize, usize)>,
 }
 
 /// A piece of a slab, which returns to it on drop.
@@ -41,13 +43,13 @@ impl HostAllocator {
     /// Cuts `bytes` from the smallest free range that holds them.
     fn take(&self, bytes: usize, site: &mut Site) -> Option<usize> {
         let mut slabs = lock(&self.slabs);
-        let fitting = slabs.iter().enumerate().filter(|(_, slab)| slab.serves(bytes, &site.placement));
-        let ranges = fitting.flat_map(|(index, slab)| slab.free.iter().map(move |(&at, &len)| (len, index, at)));
-        let (len, index, address) = ranges.filter(|range| range.0 >= bytes).min()?;
+        let serving = slabs.iter().enumerate().filter(|(_, slab)| slab.serves(bytes, &site.placement));
+        let fitting = serving.filter_map(|(index, slab)| Some((slab.by_length.range((bytes, 0)..).next()?, index)));
+        let (&(len, address), index) = fitting.min_by_key(|((len, _), _)| len)?;
         let slab = &mut slabs[index];
-        slab.free.remove(&address);
+        slab.remove_range(address);
         if len > bytes {
-            slab.free.insert(address + bytes, len - bytes);
+            slab.add_range(address + bytes, len - bytes);
         }
         site.bound = slab.mapping.bound;
         Some(address)
@@ -67,8 +69,10 @@ impl HostAllocator {
                 }
                 other => other,
             }?;
-            let free = BTreeMap::from([(mapping.address, mapping.bytes)]);
-            lock(&self.slabs).push(Slab { mapping, placement: site.placement.clone(), free });
+            let (free, by_length) = Default::default();
+            let mut slab = Slab { mapping, placement: site.placement.clone(), free, by_length };
+            slab.add_range(slab.mapping.address, slab.mapping.bytes);
+            lock(&self.slabs).push(slab);
             lock(&self.growth_times)[usize::from(memory == Memory::Pinned)] += start.elapsed();
         }
     }
@@ -102,14 +106,24 @@ impl Slab {
                 || self.is_idle() && self.mapping.bytes == bytes.next_multiple_of(placement.pages.bytes()))
     }
 
+    fn add_range(&mut self, address: usize, bytes: usize) {
+        self.free.insert(address, bytes);
+        self.by_length.insert((bytes, address));
+    }
+
+    /// Gives the length of the free range that began at this address, or 0 if none did.
+    fn remove_range(&mut self, address: usize) -> usize {
+        self.free.remove(&address).inspect(|&bytes| _ = self.by_length.remove(&(bytes, address))).unwrap_or(0)
+    }
+
     fn give_back(&mut self, mut address: usize, mut bytes: usize) {
-        bytes += self.free.remove(&(address + bytes)).unwrap_or(0);
+        bytes += self.remove_range(address + bytes);
         if let Some((&before, &len)) = self.free.range(..address).next_back()
             && before + len == address
         {
-            (address, bytes) = (before, bytes + len);
+            (address, bytes) = (before, bytes + self.remove_range(before));
         }
-        self.free.insert(address, bytes);
+        self.add_range(address, bytes);
     }
 }
 

@@ -155,17 +155,31 @@ impl<M: Morsel> Dispatcher<M> {
             return None;
         }
 
-        // A GPU has several morsels in flight, so it takes smaller parts. So does a CPU that could keep a GPU waiting.
-        let has_gpus = sharers.clone().any(|other| other.is_gpu);
-        let parts = if has_gpus { 6.0 } else { 2.0 };
-        let total_rate: f64 = sharers.map(|other| other.rate.unwrap_or(rate)).sum();
-        // A GPU's first morsels understate its rate, or have yet to end. Growing step by step leaves time to learn it.
-        let most = if has_gpus && !me.is_gpu { largest.min(me.finished) } else { largest };
-        Some(((left * rate / total_rate / parts) as u64).clamp(smallest, most.max(smallest)))
+        let total_rate: f64 = sharers.clone().map(|other| other.rate.unwrap_or(rate)).sum();
+        if sharers.clone().all(|other| !other.is_gpu) {
+            return Some(((left * rate / total_rate / 2.0) as u64).clamp(smallest, largest));
+        }
+        // A GPU has several morsels in flight, whose rows count among those that are still to be done.
+        let unfinished = left + sharers.map(|other| other.rows_ahead(now)).sum::<f64>();
+        Some(
+            me.rows_beside_gpus(unfinished * rate / total_rate - me.rows_ahead(now), rate * now)
+                .clamp(smallest, largest),
+        )
     }
 }
 
 impl WorkerState {
+    /// Its next morsel in a phase that has GPUs, from its fair share and the rows that it could have done so far.
+    fn rows_beside_gpus(&self, share: f64, rows_so_far: f64) -> u64 {
+        if self.is_gpu {
+            return (share / 4.0) as u64;
+        }
+        // Each morsel of a CPU may leave pieces for a GPU to gather, so none but the last is a tiny part of the phase.
+        let rows = (share / 3.0).max(share.min(rows_so_far / 8.0));
+        // A GPU's first morsels understate its rate, or have yet to end. Growing step by step leaves time to learn it.
+        (rows as u64).min(3 * self.finished)
+    }
+
     /// The part of its backlog that it has probably not done yet.
     fn rows_ahead(&self, now: f64) -> f64 {
         (self.backlog as f64 - self.rate.unwrap_or(0.0) * (now - self.busy_since)).max(0.0)

@@ -145,13 +145,17 @@ impl<'a> Job<'a> {
         self.run_preferring(Devices::CpuAndGpu, phase)
     }
 
-    /// As [`Job::run`], but on these devices alone if the job has both kinds and the caller has
-    /// not placed the phase.
+    /// As [`Job::run`], but on these devices alone if the caller has allowed both kinds and has not placed the phase.
     pub fn run_preferring<P: Phase>(&self, preferred: Devices, phase: &P) -> Result<P::Output> {
-        let is_free = self.devices == Devices::CpuAndGpu && !self.execution.places(phase.name());
-        let cpus = if is_free && preferred == Devices::Gpu { &[] } else { self.cpus(phase.name()) };
-        let gpus = if is_free && preferred == Devices::Cpu { &[] } else { self.leases(phase.name()) };
-        self.run_with(cpus, gpus, phase)
+        let allows_both =
+            self.follows_placements && matches!(self.execution.devices, Devices::Auto | Devices::CpuAndGpu);
+        match preferred {
+            _ if self.execution.places(phase.name()) => {}
+            Devices::Cpu if allows_both => return self.run_with(self.cpus, &[], phase),
+            Devices::Gpu if self.devices == Devices::CpuAndGpu => return self.run_with(&[], &self.gpus, phase),
+            _ => {}
+        }
+        self.run_with(self.cpus(phase.name()), self.leases(phase.name()), phase)
     }
 
     /// Runs a phase that has no code for a CPU. The job must have [GPUs](Self::gpus) for it.

@@ -132,6 +132,7 @@ pub struct Piece {
 /// A file or a folder of parts, whose columns are known and whose rows are not yet read.
 pub struct File {
     listing: Arc<Listing>,
+    format: Format,
     columns: Vec<Column>,
     parts: Vec<Part>,
     /// For each part, where it has each column.
@@ -162,7 +163,7 @@ impl File {
         let parts: Vec<_> = listing.parts.par_iter().map(open).collect::<Result<_, _>>()?;
         let (columns, origins) = union::unite(&parts, hive::columns(&listing));
         let opened_with = (folder.to_owned(), dialect.clone(), selection.clone());
-        Ok(Self { listing: Arc::new(listing), columns, parts, origins, stamps, opened_with })
+        Ok(Self { listing: Arc::new(listing), format, columns, parts, origins, stamps, opened_with })
     }
 
     /// Whether any of its parts has been written or removed since it was opened.
@@ -210,6 +211,11 @@ impl File {
         self.read_piece(piece, columns, types).map_err(unreadable)
     }
 
+    /// Whether reading so many columns one by one takes no more work than reading them together. It gives the same batches.
+    pub(crate) fn decodes_apart(&self, columns: usize) -> bool {
+        matches!(self.format, Format::Parquet) && (2..=parquet::MOST_READERS).contains(&columns)
+    }
+
     /// About as many as those columns take once they are read.
     pub(crate) fn bytes(&self, piece: Piece, columns: &[usize]) -> u64 {
         const USUAL_TEXT_BYTES: u64 = 24;
@@ -235,12 +241,14 @@ impl File {
             _ if types == Types::ForEngine => self.parts[piece.part].reader.read_for_engine(piece.index, &stored)?,
             _ => self.parts[piece.part].reader.read(piece.index, &stored)?,
         };
+        // Columns that a part does not store come in the same batches as those that it does.
+        let most_rows = if stored.is_empty() { parquet::BATCH_ROWS } else { MOST_ROWS };
         let slices = batches.into_par_iter().flat_map(|batch| {
             let rows = batch.first().map_or(piece.rows as usize, |first| first.len());
             (0..rows)
                 .into_par_iter()
-                .step_by(MOST_ROWS)
-                .map(move |start| (batch.clone(), start, MOST_ROWS.min(rows - start)))
+                .step_by(most_rows)
+                .map(move |start| (batch.clone(), start, most_rows.min(rows - start)))
         });
         let arrange = |(batch, start, rows): (Batch, usize, usize)| -> Result<Batch, Cause> {
             let array = |&column: &usize| match origins[column] {

@@ -16,7 +16,10 @@ use rayon::prelude::*;
 
 use super::{Batch, Cause, Part, Reader, parquet_types};
 
-const BATCH_ROWS: usize = 1 << 17;
+pub(super) const BATCH_ROWS: usize = 1 << 17;
+
+/// Each reader goes through the whole schema, so a wide file must not have one for each column.
+pub(super) const MOST_READERS: usize = 64;
 
 struct Parquet {
     path: PathBuf,
@@ -75,8 +78,6 @@ impl Reader for Parquet {
 impl Parquet {
     /// A row group's columns are read in parallel too, since some writers make few row groups.
     fn read_with(&self, metadata: &ArrowReaderMetadata, group: usize, columns: &[usize]) -> Result<Vec<Batch>, Cause> {
-        // Each reader goes through the whole schema, so a wide file must not have one for each column.
-        const MOST_READERS: usize = 64;
         let rows = metadata.metadata().row_group(group).num_rows() as usize;
         let read = |columns: &[usize]| -> Result<Vec<Batch>, Cause> {
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(&self.path)?, metadata.clone())

@@ -217,6 +217,17 @@ impl FileScan {
 
     /// Each batch becomes a chunk as soon as it is decoded.
     pub(crate) fn lazy_table(&self) -> LazyTable {
+        if !self.file.decodes_apart(self.columns.len()) {
+            return self.read_together();
+        }
+        let alone = |index: usize| {
+            let properties = super::properties(projected(&self.schema(), &[index]), 1);
+            Self { columns: vec![self.columns[index]], properties, ..self.clone() }.read_together()
+        };
+        LazyTable::zip((0..self.columns.len()).map(alone)).expect("the columns have the same pieces")
+    }
+
+    fn read_together(&self) -> LazyTable {
         let size = |&piece: &Piece| query::Piece::new(piece.rows, self.file.bytes(piece, &self.columns));
         let scan = self.clone();
         let read = move |index: usize| {

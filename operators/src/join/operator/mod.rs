@@ -210,7 +210,8 @@ impl<'a, K: Key> Join<'a, Relation<K>> {
             JoinAlgorithm::SortMerge => (named(["merge totals", "merge join"], 0.5e9).exchanges_data(), 0),
             JoinAlgorithm::Radix => {
                 let bytes = self.sides.iter().map(|side| side.bytes()).sum();
-                (named(["radix totals", "radix join"], 0.8e9).exchanges_data(), totals::smallest_budget(bytes, tuning)?)
+                let rate = if writes_rows { 0.4e9 } else { 0.8e9 };
+                (named(["radix totals", "radix join"], rate).exchanges_data(), totals::smallest_budget(bytes, tuning)?)
             }
             _ => (named(["hash totals", "hash join"], 2e9), 0),
         };

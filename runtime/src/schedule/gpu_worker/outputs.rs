@@ -77,7 +77,7 @@ impl<P: Phase> GpuWorker<'_, P> {
         for Output { on_gpu, target } in &self.in_flight[newest].outputs {
             if let Some(target) = target.as_ref().filter(|target| !self.mover.blocks(target.placement())) {
                 // SAFETY: the morsel stays in flight until its copies end, and the target is new.
-                unsafe { self.mover.download(&stream, on_gpu.view(), target.view()) }?;
+                unsafe { self.mover.download(&stream, &[[on_gpu.view(), target.view()]]) }?;
             }
         }
         self.note("copy out", began, self.stamp(&stream)?);
@@ -94,16 +94,15 @@ impl<P: Phase> GpuWorker<'_, P> {
 
     /// The copy-out stream may already be waiting for later morsels, so these copies have a stream of their own.
     fn copy_now<'b>(&mut self, outputs: impl Iterator<Item = &'b Output>, rows: u64) -> Result<()> {
-        let copies = outputs.filter_map(|output| Some((output.on_gpu.view(), output.target.as_ref()?.view())));
-        let copies = Vec::from_iter(copies.filter(|(from, _)| !from.is_empty()));
+        let copies = outputs.filter_map(|output| Some([output.on_gpu.view(), output.target.as_ref()?.view()]));
+        let copies = Vec::from_iter(copies.filter(|[from, _]| !from.is_empty()));
         if copies.is_empty() {
             return Ok(());
         }
         let (stream, mover) = (self.lease.gpu.take_stream("stage out")?, &mut self.mover);
         let mut copy = |stream: &Stream| {
             // SAFETY: the targets are new, and the stream is waited for below, even after an error.
-            let queued = copies.iter().try_for_each(|&(from, to)| unsafe { mover.download(stream, from, to) });
-            queued.and(stream.wait())
+            unsafe { mover.download(stream, &copies) }.and(stream.wait())
         };
         let worker = format_args!("{} staged copy out", self.name);
         self.shift.job.runtime.activity(worker, self.shift.phase.name(), rows, || copy(&stream))?;

@@ -1,6 +1,7 @@
 //! The ways in which host data reaches a GPU and comes back.
 
 mod frames;
+mod gather;
 mod mover;
 mod packer;
 mod stage;

@@ -2,14 +2,14 @@
 
 use std::sync::Mutex;
 
-use super::Transfer;
 use super::packer::{self, Packer};
 use super::stage::{Stage, Stages, copy_past_cache};
-use crate::gpu::{Endpoint, Gpu, Stream, copy_async, copy_batch, driver};
+use super::{Transfer, gather};
+use crate::gpu::{Endpoint, Gpu, Stream, copy_async};
 use crate::memory::{Memory, Placement, Registration, View, small_page_bytes};
 use crate::{Result, Runtime, lock};
 
-/// Large enough for a copy to near the link's rate.
+/// With less, the threads wait for each other in the driver. With more, the link waits longer for their first and last block.
 const STAGE_BYTES: usize = 2 << 20;
 
 /// Below this, waking threads or pinning costs more than the driver's own staging.
@@ -53,21 +53,17 @@ impl<'a> Mover<'a> {
         pieces: &[View<u8>],
         to: View<u8>,
     ) -> Result<()> {
-        let is_direct = |piece: &View<u8>| {
-            piece.placement().memory == Memory::Pinned || *piece.placement() == Placement::device(self.gpu.ordinal())
-        };
-        // Compute Sanitizer does not see what a batch writes.
-        if pieces.len() > 1 && pieces.iter().all(is_direct) && driver::batches_copies() && !self.gpu.is_sanitized() {
-            // SAFETY: passed on to the caller.
-            return unsafe { copy_batch(stream, pieces, to) };
+        let starts = pieces.iter().scan(0, |next, piece| Some(std::mem::replace(next, *next + piece.len())));
+        let copies = pieces.iter().zip(starts).map(|(&piece, start)| [piece, to.slice(start..start + piece.len())]);
+        let (mut small, mut others): (Vec<_>, Vec<_>) = copies.partition(|&[from, _]| gather::suits(self.gpu, from));
+        if small.len() < gather::FEWEST_PIECES {
+            others.append(&mut small);
         }
-        let mut start = 0;
-        for &piece in pieces {
-            // SAFETY: passed on to the caller.
-            unsafe { self.upload_piece(stream, piece, to.slice(start..start + piece.len())) }?;
-            start += piece.len();
+        // SAFETY: passed on to the caller.
+        unsafe {
+            others.into_iter().try_for_each(|[from, to]| self.upload_piece(stream, from, to))?;
+            if small.is_empty() { Ok(()) } else { gather::upload(self.gpu, stream, &small) }
         }
-        Ok(())
     }
 
     /// # Safety
@@ -123,9 +119,9 @@ impl<'a> Mover<'a> {
         } else if method != Transfer::Staged {
             return part(0..from.len());
         }
-        self.stage(from.len(), |stage, range| {
-            copy_past_cache(from.slice(range.clone()).as_slice()?, stage.buffer.as_mut_slice()?);
-            copy(stage.buffer.view().slice(0..range.len()), to.slice(range).endpoint())?;
+        self.stage(&[[from, to]], |stage, [from, to]| {
+            copy_past_cache(from.as_slice()?, stage.buffer.as_mut_slice()?);
+            copy(stage.buffer.view().slice(0..from.len()), to.endpoint())?;
             stage.lend_to(stream)
         })
     }
@@ -135,45 +131,53 @@ impl<'a> Mover<'a> {
         placement.memory == Memory::Pageable
     }
 
-    /// Queues a copy out of device memory.
+    /// Queues copies out of device memory, each from its first view to its second.
     ///
     /// # Safety
     /// Both must stay valid, and the target otherwise unused, until the stream has passed the copy.
-    pub(in crate::schedule) unsafe fn download(&mut self, stream: &Stream, from: View<u8>, to: View<u8>) -> Result<()> {
+    pub(in crate::schedule) unsafe fn download(&mut self, stream: &Stream, copies: &[[View<u8>; 2]]) -> Result<()> {
         // SAFETY: passed on to the caller.
-        let copy = |from: View<u8>, to: Endpoint| unsafe {
-            copy_async(stream.context(), stream.handle(), from.endpoint(), to, from.len())
+        let copy = |from: View<u8>, to: View<u8>| unsafe {
+            copy_async(stream.context(), stream.handle(), from.endpoint(), to.endpoint(), from.len())
         };
-        if from.len() < SMALL_BYTES || !self.blocks(to.placement()) || self.transfer == Transfer::Pageable {
-            return copy(from, to.endpoint());
+        let (staged, direct): (Vec<[_; 2]>, Vec<_>) = copies.iter().partition(|[from, to]| {
+            from.len() >= SMALL_BYTES && self.blocks(to.placement()) && self.transfer != Transfer::Pageable
+        });
+        direct.into_iter().try_for_each(|[from, to]| copy(from, to))?;
+        if staged.is_empty() {
+            return Ok(());
         }
-        self.stage(from.len(), |stage, range| {
-            let staged = stage.buffer.view().slice(0..range.len());
-            copy(from.slice(range.clone()), staged.endpoint())?;
+        self.stage(&staged, |stage, [from, to]| {
+            let staged = stage.buffer.view().slice(0..from.len());
+            copy(from, staged)?;
             stream.mark()?.wait()?;
-            let part = to.slice(range);
-            // SAFETY: the caller gave us the target, which is pageable, and each thread has its own part.
-            let part = unsafe { std::slice::from_raw_parts_mut(part.address as *mut u8, part.len()) };
-            copy_past_cache(staged.as_slice()?, part);
+            // SAFETY: the caller gave us the target, which is pageable, and each thread has its own block.
+            let block = unsafe { std::slice::from_raw_parts_mut(to.address as *mut u8, to.len()) };
+            copy_past_cache(staged.as_slice()?, block);
             Ok(())
         })
     }
 
-    /// Has the copier threads call `each` on every block of `bytes`, with a stage that is free.
+    /// Has the copier threads call `each` on every block of some copies, with a stage that is free.
     fn stage(
         &mut self,
-        bytes: usize,
-        each: impl Fn(&mut Stage, std::ops::Range<usize>) -> Result<()> + Sync,
+        copies: &[[View<u8>; 2]],
+        each: impl Fn(&mut Stage, [View<u8>; 2]) -> Result<()> + Sync,
     ) -> Result<()> {
         let copiers = self.runtime.threads().copiers(self.gpu.node())?;
         while self.stages.len() < copiers.current_num_threads() {
             self.stages.push(Mutex::new(Stages::new(self.runtime, self.gpu, STAGE_BYTES)?));
         }
-        let blocks = Mutex::new((0..bytes).step_by(STAGE_BYTES));
+        let blocks = Mutex::new(copies.iter().flat_map(|&ends| {
+            let bytes = ends[0].len();
+            (0..bytes)
+                .step_by(STAGE_BYTES)
+                .map(move |start| ends.map(|end| end.slice(start..bytes.min(start + STAGE_BYTES))))
+        }));
         let outcomes = copiers.broadcast(|thread| {
             let stages = &mut *lock(&self.stages[thread.index()]);
-            while let Some(start) = { lock(&blocks).next() } {
-                each(stages.next_free()?, start..bytes.min(start + STAGE_BYTES))?;
+            while let Some(block) = { lock(&blocks).next() } {
+                each(stages.next_free()?, block)?;
             }
             Ok(())
         });
@@ -184,6 +188,37 @@ impl<'a> Mover<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_kernels_compile_for_the_oldest_and_the_tuned_gpu() {
+        for (source, kernel) in [(&gather::SOURCE, &gather::KERNEL), (&packer::SOURCE, &packer::KERNEL)] {
+            for architecture in [75, 90] {
+                assert!(!source.compile(kernel, architecture).unwrap().image().is_empty());
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn many_pieces_of_any_length_alignment_and_memory_arrive_end_to_end() {
+        let bytes = Vec::from_iter((0..2u32 << 20).map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8));
+        let runtime = Runtime::new().unwrap();
+        let gpu = runtime.gpu(0).unwrap();
+        let (stream, mut mover) = (gpu.stream("test").unwrap(), Mover::new(&runtime, gpu, Transfer::Auto));
+        let sources = [Placement::pinned(), Placement::device(0), Placement::pageable()]
+            .map(|placement| runtime.buffer_from(&bytes[..], &placement).unwrap());
+        let lengths = (0..300).map(|piece| piece * piece % 67).chain([70_001, 16_384, 5, (1 << 20) + 1]);
+        let ranges = Vec::from_iter(lengths.enumerate().map(|(piece, len)| 7 * piece..7 * piece + len));
+        let views = sources.iter().map(|source| source.view()).cycle();
+        let pieces = Vec::from_iter(views.zip(&ranges).map(|(source, range)| source.slice(range.clone())));
+        let joined = Vec::from_iter(ranges.iter().flat_map(|range| &bytes[range.clone()]).copied());
+        let target = runtime.buffer_from(&vec![7u8; joined.len() + 40], &Placement::device(0)).unwrap();
+        assert_eq!(pieces.iter().filter(|&&piece| gather::suits(gpu, piece)).count(), 202);
+        // SAFETY: all of them outlive the wait below, and nothing else uses them.
+        unsafe { mover.upload(&stream, &pieces, target.view().slice(3..3 + joined.len())) }.unwrap();
+        stream.wait().unwrap();
+        assert!(target.to_vec().unwrap() == [&[7; 3], &joined[..], &[7; 37]].concat());
+    }
 
     #[test]
     #[ignore = "needs a GPU"]

@@ -19,8 +19,9 @@ const COPIED_PARCELS: usize = 16;
 
 const WARPS: usize = 8;
 
-static SOURCE: LazyLock<Source> = LazyLock::new(|| Source::new("unpack.cu", include_str!("unpack.cu")).built_in());
-static KERNEL: LazyLock<String> =
+pub(super) static SOURCE: LazyLock<Source> =
+    LazyLock::new(|| Source::new("unpack.cu", include_str!("unpack.cu")).built_in());
+pub(super) static KERNEL: LazyLock<String> =
     LazyLock::new(|| format!("unpack<{WARPS}, {PARCEL_FRAMES}, {}>", size_of::<Parcel>()));
 
 /// Packed bytes cross the host's memory twice more, which only a large saving on the link makes up for.
@@ -82,17 +83,5 @@ impl<'a> Packer<'a> {
         // SAFETY: the stage keeps those parcels until the stream has passed the kernel, and the target is aligned.
         unsafe { Queue::new(&ledger, stream)?.launch(&kernel, grid, &[&parcels, &data, &(packed as u32)]) }?;
         stage.lend_to(stream)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_kernel_compiles_for_the_oldest_and_the_tuned_gpu() {
-        for architecture in [75, 90] {
-            assert!(!SOURCE.compile(&KERNEL, architecture).unwrap().image().is_empty());
-        }
     }
 }
