@@ -4,7 +4,8 @@ use std::io::Write;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int32Array, Int64Array, StringArray};
+use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use parquet::arrow::ArrowWriter;
 
 use crate::common::{Project, Ran, crosslane};
 
@@ -152,6 +153,24 @@ fn folders_give_partition_columns_and_added_columns_and_are_pruned() {
         assert_eq!(project.rows(&query), format!("id {ids}"));
         assert!(project.sql(&[&query, "--explain"]).contains(&format!("{pieces} of 4 pieces")), "{condition}");
     }
+}
+
+#[test]
+fn stored_and_constant_columns_line_up_in_a_row_group_of_several_batches() {
+    let project = Project::new("");
+    for folder in ["set/year=1", "set/year=2"] {
+        std::fs::create_dir_all(project.path(folder)).unwrap();
+    }
+    project.write("set/year=2/0.parquet", vec![("id", ints(&[-1])), ("added", ints(&[7]))]);
+    let batch = RecordBatch::try_from_iter([("id", ints(&Vec::from_iter(1..=300_000)))]).unwrap();
+    let file = std::fs::File::create(project.path("set/year=1/0.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    assert_eq!(writer.close().unwrap().num_row_groups(), 1);
+    assert_eq!(
+        project.rows("select year, sum(id) as ids, max(added) as most from 'set' group by 1 order by 1"),
+        "year,ids,most 1,45000150000, 2,-1,7"
+    );
 }
 
 #[test]

@@ -110,21 +110,20 @@ fn the_cpus_filter_rows_for_a_table_that_only_a_gpu_has() {
     let (rows, key) = (2 * MIB, |row: u64| (scramble(row) % (2 * MIB) * 1000) as i64);
     let tag = |row: u64| (!row.is_multiple_of(997)).then(|| (scramble(!row) % 100) as i8);
     let keys = [("key", Column::new((0..rows).map(key))), ("tag", Column::nullable((0..rows).map(tag)))];
-    let values = ["a", "b", "c", "d", "e"].into_iter().map(|name| (name, Column::new(wide(rows, 0))));
+    // Sifting has a fixed cost, which only wide rows repay.
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let values = names.map(|name| (name, Column::new(wide(rows, 0))));
     let facts = stored(runtime, Placement::pageable(), keys.into_iter().chain(values));
     let ids = || (0..MIB as i64).map(|row| row * 1000);
     let dimension = stored(runtime, Placement::device(0), [("id", Column::new(ids())), ("weight", Column::new(ids()))]);
     let few = Query::scan(&facts).filter((column("tag") % 100).less(2)).unwrap();
     let joined = few.join(Query::scan(&dimension), JoinKind::Left, On::keys([(column("key"), column("id"))])).unwrap();
-    let all = ["a", "b", "c", "d", "e"]
-        .map(column)
-        .into_iter()
-        .fold(Expression::coalesce([column("weight"), 0.into()]), |a, b| a + b);
+    let all = names.map(column).into_iter().fold(Expression::coalesce([column("weight"), 0.into()]), |a, b| a + b);
     let (total, report) = sum(joined, all, runtime, &execution).unwrap();
 
     let known = std::collections::HashSet::<_>::from_iter(ids());
     let passing = wide(rows, 0).zip(0..).filter(|&(_, row)| tag(row).is_some_and(|tag| tag < 2));
-    assert_eq!(total, Some(passing.map(|(value, row)| 5 * value + known.get(&key(row)).unwrap_or(&0)).sum()));
+    assert_eq!(total, Some(passing.map(|(value, row)| 12 * value + known.get(&key(row)).unwrap_or(&0)).sum()));
     assert!(report.decisions.contains_key("sifted"), "{report:?}");
     assert!(report.rows_by_processor().keys().any(|it| matches!(it, Processor::Cpu { .. })), "{report:?}");
 }

@@ -1,4 +1,4 @@
-// Copies small pieces of pinned or device memory into device memory. Each piece has BLOCKS blocks.
+// Copies small pieces of pinned memory into device memory. Each piece has BLOCKS blocks.
 using u32 = unsigned;
 using u64 = unsigned long long;
 

@@ -1,10 +1,10 @@
-//! Brings many small pieces to a GPU with one kernel. The copy engines take about 3 µs for each piece, even in a batch.
+//! Brings many small pinned pieces to a GPU with one kernel. The copy engines take about 3 µs for each, even in a batch.
 
 use std::sync::LazyLock;
 
 use crate::Result;
 use crate::gpu::{Gpu, Grid, Ledger, Queue, Source, Stream};
-use crate::memory::{Memory, Placement, View};
+use crate::memory::{Memory, View};
 
 /// Fewer pieces are copied as quickly as a kernel is launched.
 pub(super) const FEWEST_PIECES: usize = 8;
@@ -23,8 +23,7 @@ pub(super) static KERNEL: LazyLock<String> = LazyLock::new(|| format!("gather<{L
 /// Whether the kernel can read a piece, and its transfer would be over too soon to hide the start of a copy.
 pub(super) fn suits(gpu: &Gpu, piece: View<u8>) -> bool {
     const MOST_BYTES: usize = 1 << 20;
-    let is_pinned = piece.placement().memory == Memory::Pinned && gpu.reaches(piece.placement());
-    piece.len() <= MOST_BYTES && (is_pinned || *piece.placement() == Placement::device(gpu.ordinal()))
+    piece.len() <= MOST_BYTES && piece.placement().memory == Memory::Pinned && gpu.reaches(piece.placement())
 }
 
 /// Queues the copy of each piece to its place in device memory.
@@ -33,8 +32,7 @@ pub(super) fn suits(gpu: &Gpu, piece: View<u8>) -> bool {
 /// As for [`copy_async`](crate::gpu::copy_async), and each piece must be one that [`suits`] the kernel.
 pub(super) unsafe fn upload(gpu: &Gpu, stream: &Stream, copies: &[[View<u8>; 2]]) -> Result<()> {
     let (kernel, ledger) = (gpu.kernel(&SOURCE, &KERNEL)?, Ledger::new(gpu));
-    let on_host = copies.iter().filter(|[from, _]| from.placement().memory.is_host_accessible());
-    gpu.context().count_link_bytes(on_host.map(|[from, _]| from.len()).sum());
+    gpu.context().count_link_bytes(copies.iter().map(|[from, _]| from.len()).sum());
     copies.chunks(LAUNCH_PIECES).try_for_each(|copies| {
         let mut pieces = [[0u64; 3]; LAUNCH_PIECES];
         for (piece, [from, to]) in pieces.iter_mut().zip(copies) {

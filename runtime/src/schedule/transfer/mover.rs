@@ -207,13 +207,13 @@ mod tests {
         let (stream, mut mover) = (gpu.stream("test").unwrap(), Mover::new(&runtime, gpu, Transfer::Auto));
         let sources = [Placement::pinned(), Placement::device(0), Placement::pageable()]
             .map(|placement| runtime.buffer_from(&bytes[..], &placement).unwrap());
-        let lengths = (0..300).map(|piece| piece * piece % 67).chain([70_001, 16_384, 5, (1 << 20) + 1]);
+        let lengths = (0..600).map(|piece| piece * piece % 67).chain([70_001, 16_384, 5, (1 << 20) + 1]);
         let ranges = Vec::from_iter(lengths.enumerate().map(|(piece, len)| 7 * piece..7 * piece + len));
         let views = sources.iter().map(|source| source.view()).cycle();
         let pieces = Vec::from_iter(views.zip(&ranges).map(|(source, range)| source.slice(range.clone())));
         let joined = Vec::from_iter(ranges.iter().flat_map(|range| &bytes[range.clone()]).copied());
         let target = runtime.buffer_from(&vec![7u8; joined.len() + 40], &Placement::device(0)).unwrap();
-        assert_eq!(pieces.iter().filter(|&&piece| gather::suits(gpu, piece)).count(), 202);
+        assert_eq!(pieces.iter().filter(|&&piece| gather::suits(gpu, piece)).count(), 201);
         // SAFETY: all of them outlive the wait below, and nothing else uses them.
         unsafe { mover.upload(&stream, &pieces, target.view().slice(3..3 + joined.len())) }.unwrap();
         stream.wait().unwrap();
