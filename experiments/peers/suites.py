@@ -233,6 +233,25 @@ class Suite(Benchmark):
         yield Table(self.name, header, [*rows, ["DuckDB", sum(theirs), *[None] * 5, baseline.loading_seconds, None]])
 
 
+@dataclass
+class Choices(Benchmark):
+    """TPC-H from pinned memory under `auto`, beside the best of the explicit choices for each query."""
+
+    name: str
+
+    def measure(self, bench: Bench) -> Iterator[Table]:
+        choices = ("cpu", "gpu", "cpu+gpu", "auto")
+        rows: list[list[Cell]] = []
+        for scale in (0.1, 1, 10):
+            data = generate(bench, "tpch", scale)
+            times = [milliseconds(run_crosslane(bench, data, Setup(devices, "pinned"))[0]) for devices in choices]
+            pairs = [(auto, min(explicit)) for *explicit, auto in zip(*times, strict=True)]
+            slow = sum(auto > max(1.15 * best, best + 1) for auto, best in pairs)
+            rows.append([f"{scale:g}", *map(sum, times), sum(best for _, best in pairs), slow])
+        header = ["ms at scale", *(f"`{it}`" for it in choices), "each query's best", "slow queries"]
+        yield Table(self.name, header, rows)
+
+
 AT_HOME = (Setup("gpu", "device"), Setup("cpu", "pageable"))
 FROM_HOST = (
     Setup("cpu+gpu", "pinned"),
@@ -240,14 +259,13 @@ FROM_HOST = (
     Setup("cpu+gpu", "pageable"),
     Setup("cpu+gpu", "pinned", "256 MiB"),
 )
-CHOICES = tuple(Setup(devices, "pinned") for devices in ("cpu", "gpu", "cpu+gpu", "auto"))
 
-SUITES = [
+SUITES: list[Benchmark] = [
     Suite("tpch", 10, AT_HOME),
     Suite("tpcds", 10, AT_HOME, benchmark="tpcds"),
     Suite("host", 10, FROM_HOST),
-    Suite("parquet", 10, (Setup("auto", None), Setup("cpu", None))),
-    *(Suite("auto", scale, CHOICES) for scale in (0.1, 1, 10)),
+    Suite("parquet", 10, (Setup("auto", None),)),
+    Choices("suites/auto"),
     Suite("tpch", 100, AT_HOME[:1]),
     Suite("host", 100, (Setup("cpu+gpu", "pinned", "8 GiB"),)),
 ]
