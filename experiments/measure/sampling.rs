@@ -90,10 +90,14 @@ impl<'a> Bench<'a> {
             }
         }
         let watts = meter.filter(|_| uses_gpus).and_then(|meter| meter.watts());
-        if self.purpose == (Purpose::Samples { wants_timeline: true }) {
+        // As with a sample, a run that compiles a kernel is made again. An epoch of transactions may be the first to need one.
+        let mut needs_timeline = self.purpose == (Purpose::Samples { wants_timeline: true });
+        while needs_timeline {
             reset(calls)?;
+            let compiled = runtime.compile_time();
             let (start, (report, activities)) = (Instant::now(), runtime.record(|| calls.call()));
             self.timeline = report.map(|_| timeline::spans(activities, start))?;
+            needs_timeline = runtime.compile_time() > compiled;
         }
 
         let measurement = &mut self.measurement;
@@ -161,6 +165,7 @@ impl<'a> Bench<'a> {
 #[cfg(test)]
 mod tests {
     use crosslane_runtime::Runtime;
+    use crosslane_runtime::gpu::Source;
     use crosslane_runtime::memory::Numa;
 
     use super::*;
@@ -187,6 +192,23 @@ mod tests {
             bench.time(&[], allocate).unwrap();
             assert_eq!((runs, bench.measurement.seconds.samples.len()), (expected_runs, 2));
         }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_run_that_compiles_a_kernel_gives_no_timeline() {
+        let (runtime, common) = (Runtime::new().unwrap(), common("warmup = 0\nrepetitions = 1"));
+        let (gpu, mut kept, mut runs) = (runtime.gpu(0).unwrap(), Default::default(), 0);
+        let compile_late = || {
+            runs += 1;
+            if runs == 2 {
+                gpu.kernel(&Source::new("late.cu", "__global__ void late() {}"), "late")?;
+            }
+            Ok(Outcome::new((), Report::default()))
+        };
+        let mut bench = Bench::new(&runtime, &common, &mut kept, Purpose::Samples { wants_timeline: true }).unwrap();
+        bench.time(&[], compile_late).unwrap();
+        assert_eq!(runs, 3, "a sample, the run that compiled, and the timeline's");
     }
 
     #[test]

@@ -87,7 +87,8 @@ impl Page {
         let usual = if is_plotted { Vec::new() } else { usual::along_axes(points) };
         let own = content.plots.iter().filter(|plot| plot.experiments == [name.as_str()]);
         let has_breakdown = own.clone().any(|plot| plot.y.as_ref().is_some_and(Metric::is_stacked));
-        let breakdowns = if has_breakdown { Vec::new() } else { usual::breakdowns(points) };
+        let labels = Vec::from_iter(own.clone().flat_map(|plot| plot.labels.clone()));
+        let breakdowns = if has_breakdown { Vec::new() } else { usual::breakdowns(points, &labels) };
         let plots = self.plots(own.chain(&usual).chain(&breakdowns), points)?;
 
         let label = |point: &Point| point.record.label();

@@ -40,7 +40,7 @@ pub(super) fn along_axes(points: &[Point]) -> Vec<Plot> {
 }
 
 /// Where the time and the rows of an experiment's points went. A plot whose bars are all of one piece is left out.
-pub(super) fn breakdowns(points: &[Point]) -> Vec<Plot> {
+pub(super) fn breakdowns(points: &[Point], labels: &[(String, String)]) -> Vec<Plot> {
     /// Times that differ more would leave the short bars unreadable.
     const WIDEST_SPAN: f64 = 10.0;
     let Some(first) = points.first().filter(|_| points.len() > 1) else { return Vec::new() };
@@ -49,11 +49,15 @@ pub(super) fn breakdowns(points: &[Point]) -> Vec<Plot> {
     let plot = |name: &str, y| Plot {
         name: Some(format!("{}-{name}", first.record.experiment)),
         y: Some(y),
+        labels: labels.to_vec(),
         ..Plot::default()
     };
     let has_phases = points.iter().any(|point| point.measured.phases.len() > 1 && point.measured.pipelines.is_empty());
-    let is_shared =
-        points.iter().any(|point| point.measured.rows_by_device().values().filter(|&&it| it > 0).count() > 1);
+    let is_shared = points.iter().any(|point| {
+        // A share below a hundredth cannot be seen, as that of a CPU which only collects a GPU's sum.
+        let rows = point.measured.rows_by_device();
+        rows.values().filter(|&&own| own > rows.values().sum::<u64>() / 100).count() > 1
+    });
     let phases = has_phases.then(|| plot("phases", if are_alike { Metric::Phases } else { Metric::PhaseShares }));
     phases.into_iter().chain(is_shared.then(|| plot("workers", Metric::WorkerShares))).collect()
 }

@@ -67,6 +67,28 @@ fn sizes_that_vary_together_are_one_axis_and_a_far_ceiling_is_only_named() {
 }
 
 #[test]
+fn a_near_ceiling_is_drawn_beside_a_far_one() {
+    let project = stored();
+    project.put("out/results.jsonl", project.read("out/results.jsonl").replace("\"share\":0.02", "\"share\":0.8"));
+    project.call(&["report", "out"]);
+    let dashed_lines = project.read("out/report-figures/size.svg").matches("stroke-dasharray").count();
+    assert_eq!(dashed_lines, 2, "the legend's, and the ceiling of `radix`");
+}
+
+#[test]
+fn a_breakdown_has_the_experiments_labels_and_needs_a_share_that_shows() {
+    for (cpu_rows, has_plot) in [(1, false), (100, true)] {
+        let project = stored();
+        let workers = json!([{ "device": "cpu:0", "rows": cpu_rows }, { "device": "gpu:0", "rows": 1000 }]);
+        let results = project.read("out/results.jsonl");
+        project.put("out/results.jsonl", results.replace("\"status\"", &format!("\"workers\":{workers},\"status\"")));
+        plot(&project, "experiments = 'size'\nlabels = { build = 'insert' }");
+        assert!(labels(&project, "size-phases").contains(&"insert".to_owned()));
+        assert_eq!(project.path("out/report-figures/size-workers.svg").exists(), has_plot);
+    }
+}
+
+#[test]
 fn each_y_has_its_numbers() {
     let project = stored();
     for (y, expected) in [

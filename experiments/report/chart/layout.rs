@@ -193,8 +193,10 @@ impl Chart {
         }
         let mut marks = Vec::from_iter(self.marks.iter().filter(|mark| mark.facet == facet));
         marks.sort_by_key(|mark| (mark.series, mark.level));
-        let ceilings = marks.iter().filter_map(|mark| mark.ceiling);
-        let is_shared = ceilings.minmax().into_option().is_none_or(|(least, most)| most <= 1.02 * least);
+        // One line across the panel would seem to hold for the marks that have no ceiling too.
+        let ceilings = marks.iter().map(|mark| mark.ceiling).collect::<Option<Vec<_>>>();
+        let range = ceilings.and_then(|ceilings| ceilings.into_iter().minmax().into_option());
+        let is_shared = range.is_some_and(|(least, most)| most <= 1.02 * least);
         for (index, marks) in marks.chunk_by(|a, b| a.series == b.series).enumerate() {
             let style = Style(marks[0].series);
             if is_shared && let Some(ceiling) = marks[0].ceiling.filter(|_| index == 0) {
