@@ -55,7 +55,10 @@ class TransactionOf {
   template <class Record>
   __device__ void insert(const Record& record) {
     uint4* target = claim(expect<Record>(true), true);
-    if (lane() == 0) *reinterpret_cast<Record*>(target) = record;
+    if (lane() != 0) return;
+    *reinterpret_cast<Record*>(target) = record;
+    // Versions are copied in whole units, so the padding after the record must be written too.
+    for (u32 byte = sizeof(Record); byte % sizeof(uint4) != 0; ++byte) reinterpret_cast<u8*>(target)[byte] = 0;
   }
 
   __device__ void remove() {
