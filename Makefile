@@ -14,6 +14,8 @@ ONLY ?= *
 SQLLOGICTESTS := 55.2.0
 PEER_ARCHITECTURE ?= sm_90
 PEERS := $(patsubst experiments/peers/%.cu,target/peers/%,$(wildcard experiments/peers/*.cu))
+COMPARE := PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" \
+	python3 experiments/peers/compare.py target/release/crosslane target/peers
 
 # Ballista turns on more of DataFusion. Only the cluster is built with that, and so in a folder of its own.
 PACKAGES := --workspace --exclude crosslane-cluster
@@ -117,20 +119,21 @@ lint:
 
 compare: peers wheel
 	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb tpcgen
-	cargo build --release $(PACKAGES) $(FEATURES)
-	cp target/release/cpu_peers target/peers
+	cargo build --release $(PACKAGES) --bins $(FEATURES)
+	cargo build --release -p crosslane-runtime --example against_the_driver $(FEATURES)
+	cp target/release/cpu_peers target/release/examples/against_the_driver target/peers
 	python3 -m pip install --quiet --upgrade --target target/site $(DIST)/*.whl
-	PATH="$(WHEELS)/bin:$$PATH" PYTHONPATH="$(CURDIR)/target/site:$(WHEELS):$$PYTHONPATH" python3 experiments/peers/compare.py target/release/crosslane target/peers "$(ONLY)" $(COMPARE_OPTIONS)
+	$(COMPARE) "$(ONLY)" $(COMPARE_OPTIONS)
 
-benchmarks: COMPARE_OPTIONS := --write docs/benchmarks.md
-benchmarks: compare
-
-# TPC-H at scale 10 on two executors of this machine, beside stock Ballista.
 compare-cluster:
-	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu tpcgen
+	@scripts/setup.sh $(HWLOC) nvrtc-if-gpu duckdb tpcgen
+	cargo build --release $(PACKAGES) --bins $(FEATURES)
 	cargo build --release --locked -p crosslane-cluster --bins --examples $(CLUSTER_LEVELS) $(FEATURES)
-	"$(WHEELS)/bin/tpcgen-cli" tpch parquet -s 10 -o target/tpch-10
-	target/release/examples/against_ballista target/release/crosslane-cluster "$(CURDIR)/target/tpch-10" 10
+	install -D -t target/peers target/release/crosslane-cluster target/release/examples/against_ballista
+	$(COMPARE) cluster $(COMPARE_OPTIONS)
+
+benchmarks: COMPARE_OPTIONS += --write docs/benchmarks.md
+benchmarks: compare $(if $(filter-out *,$(ONLY)),,compare-cluster)
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb

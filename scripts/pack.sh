@@ -20,7 +20,7 @@ built build --workspace --exclude crosslane-cluster --release $(basename -s .rs 
     xargs -d '\n' cp -t $pack/examples
 mv $pack/examples/crosslane $pack
 cp target/peers/* $pack/peers
-mv $pack/examples/cpu_peers $pack/peers
+mv $pack/examples/{cpu_peers,against_the_driver} $pack/peers
 strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config docs README.md scripts/run-packed.sh $pack
 cp -r experiments/peers $pack/experiments

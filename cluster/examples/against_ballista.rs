@@ -2,7 +2,7 @@
 //!
 //! Usage: `against_ballista COMMAND FOLDER SCALE [KEY=VALUE]...`. The command is `crosslane-cluster`, the folder has
 //! `lineitem.parquet` and the other tables, and the settings are for Crosslane's executors. The baseline is Ballista's own
-//! client, with its defaults and its Parquet reader, on executors that run DataFusion's operators.
+//! client, with its defaults and its Parquet reader, on executors that run DataFusion's operators. It prints a table in Markdown.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -98,10 +98,13 @@ async fn main() -> Result<()> {
         let (seconds, bytes) = on_crosslane(command, folder, &query)?;
         own[index] = (own[index].0.min(seconds), bytes);
     }
-    println!("query  Ballista, s  Crosslane, s  shuffled MB");
-    for (number, (stock, (own, bytes))) in (1..).zip(stock.iter().zip(own)) {
-        println!("{number:5}  {stock:11.3}  {own:12.3}  {:11.1}", bytes as f64 / 1e6);
-    }
-    println!("  all  {:11.3}  {:12.3}", stock.iter().sum::<f64>(), own.iter().map(|it| it.0).sum::<f64>());
+    let row = |name: &str, stock: f64, (own, bytes): (f64, u64)| {
+        println!("| {name} | {stock:.2} | {own:.2} | {:.2} | {:.2} |", stock / own, bytes as f64 / 1e9);
+    };
+    println!(
+        "| | Ballista, s | Crosslane, s | speed-up | Crosslane's shuffles, compressed GB |\n|---|---|---|---|---|"
+    );
+    (0..22).for_each(|index| row(&format!("q{}", index + 1), stock[index], own[index]));
+    row("all", stock.iter().sum(), (own.iter().map(|it| it.0).sum(), own.iter().map(|it| it.1).sum()));
     Ok(())
 }

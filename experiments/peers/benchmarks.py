@@ -2,9 +2,10 @@
 
 from from_python import FromPython
 from loading import Loading
+from printed import AgainstBallista, AgainstTheDriver
 from suites import SUITES
-from sweeps import Figure, Grid, Listing, Match, Peer, giga_rows
-from tables import Benchmark
+from sweeps import Figure, Grid, Listing, Match, Peer, ceiling_share, giga_rows, size
+from tables import Benchmark, Record
 from waits import Waits
 
 
@@ -34,14 +35,17 @@ def result(field: str, unit: float) -> Figure:
     return lambda record: record["result"][field] / unit if field in record["result"] else None
 
 
-def transactions(*prefixes: str) -> dict[str, Figure]:
-    """Millions a second: of the whole, or of one phase or the serial reference."""
-    return {it or "M/s": result(f"{it}_transactions_per_second".lstrip("_"), 1e6) for it in prefixes}
+def serial(record: Record) -> float | None:
+    """The reference is the same for every device, so it stands beside the CPUs alone."""
+    return result("serial_transactions_per_second", 1e6)(record) if record["devices"] == "cpu" else None
 
 
 GPU = {"devices": "gpu"}
 ROWS: dict[str, Figure] = {"G rows/s": giga_rows}
+ROWS_AND_SHARE: dict[str, Figure] = ROWS | {"% of the ceiling": ceiling_share}
 TIME: dict[str, Figure] = {"ms": lambda record: 1e3 * record["seconds"]["median"]}
+TRANSACTIONS: dict[str, Figure] = {"M/s": result("transactions_per_second", 1e6)}
+AND_SERIAL: dict[str, Figure] = TRANSACTIONS | {"serial M/s": serial}
 
 BENCHMARKS: list[Benchmark] = [
     *SUITES,
@@ -62,6 +66,7 @@ BENCHMARKS: list[Benchmark] = [
                 Match("kim-blanas", name, on("gpu", "left", "right"), [HASH_JOIN])
                 for name in ("kim", "blanas", "kim-wide")
             ),
+            Match("kim-blanas", "kim-sparse", on("gpu", "left", "right")),
             Match(
                 "partition", "partition", on("gpu", "input"), [Peer("CUB, 8-bit sort pass", "cub_sort", ("low-byte",))]
             ),
@@ -71,15 +76,17 @@ BENCHMARKS: list[Benchmark] = [
         "joins/cpu",
         [
             *(Match("kim-blanas", name, on("cpu", "left", "right"), [DUCKDB]) for name in ("kim", "blanas")),
+            Match("kim-blanas", "kim-sparse", on("cpu", "left", "right")),
             Match("tpch-join", "rows", on("cpu", "left", "right"), [DUCKDB_ROWS]),
         ],
     ),
     Listing("joins/rows", [Match("joins", name, GPU) for name in ("plain", "plain-repeated")]),
     Listing("joins/variants", [Match("joins", name, GPU) for name in JOINS]),
     Grid("joins/sizes", [Match("joins", "size")], "left.rows", ROWS),
-    Grid("joins/shared", [Match("sharing", name) for name in SHARED_JOINS], "devices", ROWS),
+    Grid("joins/shared", [Match("sharing", name) for name in SHARED_JOINS], "devices", ROWS_AND_SHARE),
+    Grid("joins/auto", [Match("auto", "by-size")], "devices", TIME),
     Grid("joins/pageable", [Match("sharing", "pageable")], "devices", TIME),
-    Grid("joins/budget", [Match("out-of-core", "budget")], "gpu_memory", ROWS),
+    Grid("joins/budget", [Match("out-of-core", "budget")], "gpu_memory", ROWS_AND_SHARE, size),
     Listing(
         "sorted/gpu",
         [
@@ -102,9 +109,9 @@ BENCHMARKS: list[Benchmark] = [
             *(Match("by-key", name, on("cpu", "input"), [HOST_COPY]) for name in BY_KEY),
         ],
     ),
-    Grid("transactions/tpcc", [Match("tpcc", "gpu"), Match("tpcc", "cpu")], "warehouses", transactions("", "serial")),
-    Grid("transactions/skew", [Match("ycsb", "skew"), Match("ycsb", "on-cpus")], "theta", transactions("", "serial")),
-    Grid("transactions/workloads", [Match("ycsb", "workloads")], "workload", transactions("")),
+    Grid("transactions/tpcc", [Match("tpcc", "gpu"), Match("tpcc", "cpu")], "warehouses", AND_SERIAL),
+    Grid("transactions/skew", [Match("ycsb", "skew"), Match("ycsb", "on-cpus")], "theta", AND_SERIAL),
+    Grid("transactions/workloads", [Match("ycsb", "workloads")], "workload", TRANSACTIONS),
     Listing(
         "transactions/plans",
         [Match("versions", "plan", on("gpu", "input"), [Peer("a chain of CUB calls", "cub_versions", ("plan",))])],
@@ -121,5 +128,8 @@ BENCHMARKS: list[Benchmark] = [
         [Match("latency", name) for name in ("cpu", "gpu", "gpu-to-host")],
         "bytes",
         {"ns": result("nanoseconds", 1)},
+        size,
     ),
+    AgainstTheDriver("runtime"),
+    AgainstBallista("cluster"),
 ]

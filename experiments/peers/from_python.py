@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy
 from suites import REPETITIONS, Data, generate
-from tables import Bench, Benchmark, Cell, Table, json_lines
+from tables import HAS_GPU, Bench, Benchmark, Cell, Table, json_lines
 
 UNTIMED_CALLS = 2
 
@@ -89,7 +88,7 @@ def beside_the_command(bench: Bench, data: Data) -> Iterator[list[Cell]]:
     """All include planning. An experiment plans once and runs that plan again, while the others plan each time."""
     import crosslane
 
-    devices, memory = ("gpu", "device") if Path("/dev/nvidiactl").exists() else ("cpu", "pageable")
+    devices, memory = ("gpu", "device") if HAS_GPU else ("cpu", "pageable")
     keys = {"scale": data.scale, "devices": devices, "input": {"memory": memory}, "verify": False}
     scripts = [list(filter(str.strip, path.read_text().split(";"))) for path in data.queries.values()]
 

@@ -37,11 +37,15 @@ template <class T>
 DeviceArray<T> load_column(const std::string& path) {
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   file.exceptions(std::ios::failbit);
-  std::vector<T> values(file.tellg() / sizeof(T));
-  file.seekg(0).read(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
-  DeviceArray<T> column(values.size());
-  check(cudaMemcpy(column.data, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
-  loaded_bytes += values.size() * sizeof(T);
+  DeviceArray<T> column(file.tellg() / sizeof(T));
+  std::vector<T> piece(1 << 20);
+  file.seekg(0);
+  for (size_t row = 0; row < column.length; row += piece.size()) {
+    const size_t bytes = std::min(piece.size(), column.length - row) * sizeof(T);
+    file.read(reinterpret_cast<char*>(piece.data()), bytes);
+    check(cudaMemcpy(column.data + row, piece.data(), bytes, cudaMemcpyHostToDevice));
+  }
+  loaded_bytes += column.length * sizeof(T);
   return column;
 }
 

@@ -3,9 +3,10 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tables import CONFIGS, Bench, Benchmark, Cell, Record, Table, json_lines
 
@@ -50,11 +51,10 @@ class Match:
     def run(self, bench: Bench) -> list[Record]:
         return bench.run(CONFIGS / f"{self.config}.toml", "--only", self.experiment, *self.arguments(bench))
 
-    def label(self, record: Record, without: Collection[str] = ()) -> str:
-        swept = {key: value for key, value in record["parameters"].items() if key not in {*self.settings, *without}}
-        return " ".join(
-            [self.experiment, *(f"`{key}={plain(value)}`" for key, value in swept.items() if key != "energy")]
-        )
+    def label(self, bench: Bench, record: Record, *without: str) -> str:
+        fixed = {*self.settings, *(setting.partition("=")[0] for setting in bench.settings), "energy", *without}
+        swept = " ".join(f"{key}={plain(value)}" for key, value in record["parameters"].items() if key not in fixed)
+        return f"{self.experiment} `{swept}`" if swept else self.experiment
 
     def against_peers(self, bench: Bench, point: int, ours: Record) -> list[tuple[str, float]]:
         with tempfile.TemporaryDirectory() as data:
@@ -71,8 +71,20 @@ def plain(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def size(value: Any) -> str:
+    """A range gives numbers of bytes, while a list gives them as it was written."""
+    if isinstance(value, str):
+        return value
+    power = min(3, (value.bit_length() - 1) // 10)
+    return f"{value / 1024**power:g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def giga_rows(record: Record) -> float:
     return float(record["input_rows"] / record["seconds"]["median"] / 1e9)
+
+
+def ceiling_share(record: Record) -> int | None:
+    return round(100 * record["ceiling"]["share"]) if record["ceiling"] else None
 
 
 @dataclass
@@ -91,7 +103,7 @@ class Listing(Benchmark):
     def measure(self, bench: Bench) -> Iterator[Table]:
         matches = self.chosen(bench)
         rows = [row for match in matches for row in self.rows(bench, match)]
-        header = ["work", "ms", "G rows/s", "% of the ceiling", "peer", "its ms", "speed-up"]
+        header = ["work", "ms", "G rows/s", "% of the ceiling", "scratch", "peer", "its ms", "speed-up"]
         columns = len(header) if any(match.peers for match in matches) else header.index("peer")
         # A part of a table must not replace the whole.
         name = self.name if len(matches) == len(self.matches) else f"part of {self.name}"
@@ -101,10 +113,11 @@ class Listing(Benchmark):
     def rows(bench: Bench, match: Match) -> Iterator[list[Cell]]:
         for point, ours in enumerate(match.run(bench)):
             if ours["status"] == "skipped":
-                yield [match.label(ours), f"skipped: {ours['reason']}", *[None] * 5]
+                yield [match.label(bench, ours), f"skipped: {ours['reason']}", *[None] * 6]
                 continue
-            seconds, share = ours["seconds"]["median"], ours["ceiling"] and round(100 * ours["ceiling"]["share"])
-            own: list[Cell] = [match.label(ours), 1e3 * seconds, giga_rows(ours), share]
+            seconds, scratch = ours["seconds"]["median"], sum(ours["scratch_bytes"].values()) / ours["input_bytes"]
+            own: list[Cell] = [match.label(bench, ours), 1e3 * seconds, giga_rows(ours), ceiling_share(ours)]
+            own.append(f"{scratch:.2f}")
             for peer, theirs in match.against_peers(bench, point, ours) if match.peers else []:
                 yield [*own, peer, 1e3 * theirs, theirs / seconds]
                 own = [None] * len(own)
@@ -120,6 +133,7 @@ class Grid(Benchmark):
     matches: Sequence[Match]
     key: str
     figures: dict[str, Figure]
+    heading: Callable[[Any], str] = plain
 
     def measure(self, bench: Bench) -> Iterator[Table]:
         cells: dict[str, dict[str, Cell]] = {}
@@ -127,9 +141,9 @@ class Grid(Benchmark):
             for record in match.run(bench):
                 for name, figure in self.figures.items():
                     value = figure(record) if record["status"] == "ok" else None
-                    label = match.label(record, [self.key]) + (f", {name}" if len(self.figures) > 1 else "")
+                    label = match.label(bench, record, self.key) + (f", {name}" if len(self.figures) > 1 else "")
                     if value is not None:
-                        cells.setdefault(label, {})[plain(record["parameters"][self.key])] = value
+                        cells.setdefault(label, {})[self.heading(record["parameters"][self.key])] = value
         columns = list(dict.fromkeys(column for row in cells.values() for column in row))
         unit = next(iter(self.figures)) + " " if len(self.figures) == 1 else ""
         rows = [[label, *map(row.get, columns)] for label, row in cells.items()]

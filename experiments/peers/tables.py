@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 CONFIGS = Path(__file__).resolve().parents[2] / "config"
+HAS_GPU = Path("/dev/nvidiactl").exists()
 
 Record = dict[str, Any]
 Cell = str | float | None

@@ -1,5 +1,5 @@
 //! Times the runtime beside the raw driver calls that it stands in for, and the cost of a span
-//! that nothing listens to.
+//! that nothing listens to. It prints a table in Markdown.
 
 use std::hint::black_box;
 use std::ptr::null_mut;
@@ -47,7 +47,8 @@ fn main() -> Result<()> {
     };
     // SAFETY: the address came from the call above.
     let theirs = median(3, allocate, |address| _ = unsafe { sys::cuMemFreeHost(address) })?;
-    println!("pinning 8 GiB: {ours:.3} s; cuMemHostAlloc: {theirs:.3} s; {:.1} times as fast", theirs / ours);
+    println!("| | Crosslane | the driver alone |\n|---|---|---|");
+    println!("| allocate 8 GiB of pinned memory | {ours:.2} s | {theirs:.2} s |");
 
     const COPY_BYTES: usize = 1 << 30;
     let pair =
@@ -62,10 +63,8 @@ fn main() -> Result<()> {
                     .try_for_each(|(from, to)| scope.queue(name)?.copy(&scope.lend(&*from), &scope.lend_mut(to)))
             })
         };
-        println!(
-            "one large copy {name}: {:.1} GB/s",
-            (chosen.len() * COPY_BYTES) as f64 / median(5, copy, drop)? / 1e9
-        );
+        let rate = (chosen.len() * COPY_BYTES) as f64 / median(5, copy, drop)? / 1e9;
+        println!("| one large copy {name} | {rate:.1} GB/s | |");
     }
 
     let kernel = gpu.kernel(&Source::new("idle.cu", "__global__ void idle(int* x, int n) {}"), "idle")?;
@@ -105,9 +104,8 @@ fn main() -> Result<()> {
         let alone = micros(median(21, launch, drain)?);
         scope.queue("another")?;
         let ordered = micros(median(21, launch, drain)?);
-        println!(
-            "queueing a kernel: {alone:.2} µs, or {ordered:.2} µs with several streams; cuLaunchKernel: {raw:.2} µs"
-        );
+        println!("| queue a kernel | {alone:.1} µs | {raw:.1} µs |");
+        println!("| the same among several streams | {ordered:.1} µs | |");
         Ok(())
     })?;
 
@@ -115,6 +113,6 @@ fn main() -> Result<()> {
         (0..1_000_000u64).for_each(|rows| drop(black_box(tracing::debug_span!("morsel", rows).entered())));
         Ok(())
     };
-    println!("a span that nothing listens to: {:.1} ns", median(5, spans, drop)? * 1e3);
+    println!("| a span that nothing listens to | {:.1} ns | |", median(5, spans, drop)? * 1e3);
     Ok(())
 }

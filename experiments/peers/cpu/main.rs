@@ -3,7 +3,9 @@
 //! Usage: `cpu_peers FOLDER KEY_BYTES rdst|voracious|copy`
 
 use std::error::Error;
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -31,15 +33,21 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// An input and an output, on the same huge pages as Crosslane gets.
-fn buffers<T: Pod + Send + Sync>(bytes: &[u8]) -> Result<[Buffer<T>; 2]> {
-    let (runtime, values) = (Runtime::new()?, bytemuck::pod_collect_to_vec(bytes));
-    Ok([runtime.buffer_from(&values, &Placement::pageable())?, runtime.buffer_from(&values, &Placement::pageable())?])
+/// An input that holds these files, and an output as large. They lie on the same huge pages as Crosslane gets.
+fn buffers<T: Pod + Send + Sync>(paths: &[PathBuf]) -> Result<[Buffer<T>; 2]> {
+    let sizes = paths.iter().map(|path| Ok(path.metadata()?.len() as usize)).collect::<Result<Vec<_>>>()?;
+    let (runtime, length) = (Runtime::new()?, sizes.iter().sum::<usize>() / size_of::<T>());
+    let mut input = runtime.buffer::<T>(length, &Placement::pageable())?;
+    let mut rest: &mut [u8] = bytemuck::cast_slice_mut(input.as_mut_slice()?);
+    for (path, size) in paths.iter().zip(sizes) {
+        File::open(path)?.read_exact(rest.split_off_mut(..size).expect("the sizes add up"))?;
+    }
+    Ok([input, runtime.buffer(length, &Placement::pageable())?])
 }
 
 /// These sort in place, so the keys are restored outside the timing.
 fn time_sort<K: Pod + Ord + Send + Sync>(folder: &Path, sort: impl Fn(&mut [K])) -> Result<Duration> {
-    let [input, mut keys] = buffers(&std::fs::read(folder.join("input.0"))?)?;
+    let [input, mut keys] = buffers(&[folder.join("input.0")])?;
     let (input, keys) = (input.as_slice()?, keys.as_mut_slice()?);
     let median = median(|| {
         keys.copy_from_slice(input);
@@ -49,8 +57,8 @@ fn time_sort<K: Pod + Ord + Send + Sync>(folder: &Path, sort: impl Fn(&mut [K]))
 }
 
 fn time_copy(folder: &Path, threads: usize) -> Result<Duration> {
-    let columns = folder.read_dir()?.map(|file| std::fs::read(file?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    let [input, mut output] = buffers::<u8>(&columns.concat())?;
+    let columns = folder.read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+    let [input, mut output] = buffers::<u8>(&columns)?;
     let (input, output) = (input.as_slice()?, output.as_mut_slice()?);
     let share = input.len().div_ceil(threads);
     let copy = |(to, from): (&mut [u8], _)| to.copy_from_slice(from);
