@@ -45,8 +45,13 @@ pub(crate) fn terminal_width() -> Option<u16> {
 
 /// Breaks text into lines that fit. It breaks at spaces, and within a word only if that fits no line.
 pub(crate) fn wrap(text: &str, fits: impl Fn(&str) -> bool) -> Vec<String> {
+    wrap_words(text.split_whitespace(), fits)
+}
+
+/// The same for words that may have spaces of their own.
+pub(crate) fn wrap_words<'a>(words: impl Iterator<Item = &'a str>, fits: impl Fn(&str) -> bool) -> Vec<String> {
     let (mut lines, mut line) = (Vec::new(), String::new());
-    for word in text.split_whitespace() {
+    for word in words {
         if !line.is_empty() && fits(&format!("{line} {word}")) {
             line.push(' ');
         } else if !line.is_empty() {

@@ -150,8 +150,9 @@ impl Measurement {
         self.input_rows as f64 / self.seconds.median
     }
 
-    pub(crate) fn bytes_per_second(&self) -> f64 {
-        self.input_bytes as f64 / self.seconds.median
+    /// There is none where bytes are not counted, as for the rows that DataFusion reads.
+    pub(crate) fn bytes_per_second(&self) -> Option<f64> {
+        (self.input_bytes > 0 || self.input_rows == 0).then(|| self.input_bytes as f64 / self.seconds.median)
     }
 
     /// Two workers on one GPU count together.

@@ -33,7 +33,8 @@ pub(super) fn render(records: &[Record]) -> String {
         };
         let cells = figures.iter().zip(widths).map(|(figure, width)| format!("{GAP}{figure:>width$}"));
         lines.push(format!("{label}{}{}", " ".repeat(label_width - label.width()), String::from_iter(cells)));
-        let details = details.iter().flat_map(|detail| text::wrap(detail, |line| INDENT.len() + line.width() <= width));
+        let fits = |line: &str| INDENT.len() + line.width() <= width;
+        let details = details.iter().flat_map(|words| text::wrap_words(words.iter().map(String::as_str), fits));
         lines.extend(details.map(|line| format!("{INDENT}{line}")));
     }
     lines.join("\n")
@@ -48,21 +49,25 @@ fn figures(record: &Record) -> Figures {
         text::time(measured.seconds.median),
         measured.seconds.spread.map(text::percent).unwrap_or_default(),
         text::count(measured.rows_per_second()),
-        format!("{:.1}", measured.bytes_per_second() / 1e9),
+        measured.bytes_per_second().map(|rate| format!("{:.1}", rate / 1e9)).unwrap_or_default(),
         measured.ceiling.as_ref().map(|ceiling| format!("{:.0}%", 100.0 * ceiling.share)).unwrap_or_default(),
         record.outcome().to_owned(),
     ]
 }
 
-fn details(record: &Record) -> Vec<String> {
+/// Each is a list of what should not be broken between lines.
+fn details(record: &Record) -> Vec<Vec<String>> {
     let Some(measured) = &record.measurement else { return Vec::new() };
     let phases = measured.phases.iter().map(|phase| format!("{} {}", phase.name, text::time(phase.seconds)));
     let details = [
-        ("result", Some(text::pairs(&measured.result))),
-        ("phases", Some(Vec::from_iter(phases).join(", ")).filter(|_| measured.phases.len() > 1)),
-        ("fallback", measured.fallback.clone()),
-        ("over the ceiling", measured.ceiling.as_ref().and_then(|ceiling| ceiling.reason.clone())),
+        ("result:", Some(text::pairs(&measured.result)), " "),
+        ("phases:", Some(Vec::from_iter(phases).join(", ")).filter(|_| measured.phases.len() > 1), ", "),
+        ("fallback:", measured.fallback.clone(), " "),
+        ("over the ceiling:", measured.ceiling.as_ref().and_then(|ceiling| ceiling.reason.clone()), " "),
     ];
-    let given = details.into_iter().filter_map(|(name, detail)| Some((name, detail.filter(|it| !it.is_empty())?)));
-    given.map(|(name, detail)| format!("{name}: {}", text::printable(&detail))).collect()
+    let words = |(name, detail, separator): (&str, Option<String>, &str)| {
+        let detail = text::printable(&detail.filter(|it| !it.is_empty())?);
+        Some([name].into_iter().chain(detail.split_inclusive(separator)).map(|word| word.trim().to_owned()).collect())
+    };
+    details.into_iter().filter_map(words).collect()
 }

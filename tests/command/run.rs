@@ -92,6 +92,22 @@ fn the_table_fits_the_terminal_and_has_every_figure() {
 }
 
 #[test]
+fn the_table_keeps_a_time_with_its_phase_and_gives_no_rate_of_bytes_that_were_not_counted() {
+    let project = Project::new(
+        "[[experiment]]\nname = 'q'\noperator = 'tpch-q3'\nscale = 0.001\ndevices = 'cpu'\nrepetitions = 1
+         sweep.engine = ['crosslane', 'datafusion']",
+    );
+    let table = Ran::of(project.command().env("COLUMNS", "30")).stdout;
+    let phases = table.lines().skip_while(|line| !line.contains("phases:")).take_while(|line| line.starts_with("    "));
+    let ends = Vec::from_iter(phases.map(|line| line.trim_end_matches(',').chars().last()));
+    assert!(ends.len() > 1 && ends.iter().all(|&end| end == Some('s')), "{table}");
+    // The rate of bytes is the only cell that is a bare fraction.
+    let has_rate = |row: &str| row.split("  ").any(|cell| cell.trim().parse::<f64>().is_ok() && cell.contains('.'));
+    let rows = table.lines().filter(|line| line.ends_with("verified"));
+    assert_eq!(Vec::from_iter(rows.map(has_rate)), [true, false], "{table}");
+}
+
+#[test]
 fn a_tiny_run_takes_little_memory() {
     let project = Project::new(SMALL_JOIN);
     #[expect(clippy::zombie_processes, reason = "`wait4` reaps it")]
