@@ -197,7 +197,7 @@ mod tests {
     #[test]
     #[ignore = "needs a GPU"]
     fn a_run_that_compiles_a_kernel_gives_no_timeline() {
-        let (runtime, common) = (Runtime::new().unwrap(), common("warmup = 0\nrepetitions = 1"));
+        let (runtime, common) = (Runtime::new().unwrap(), common("warmup = 0\nrepetitions = 1\nenergy = false"));
         let (gpu, mut kept, mut runs) = (runtime.gpu(0).unwrap(), Default::default(), 0);
         let compile_late = || {
             runs += 1;
