@@ -133,7 +133,7 @@ compare-cluster:
 	$(COMPARE) cluster $(COMPARE_OPTIONS)
 
 benchmarks: COMPARE_OPTIONS += --write docs/benchmarks.md
-benchmarks: compare $(if $(filter-out *,$(ONLY)),,compare-cluster)
+benchmarks: $(if $(filter cluster,$(ONLY)),,compare) $(if $(filter * cluster,$(ONLY)),compare-cluster)
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb
