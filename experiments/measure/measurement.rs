@@ -150,9 +150,13 @@ impl Measurement {
         self.input_rows as f64 / self.seconds.median
     }
 
-    /// There is none where bytes are not counted, as for the rows that DataFusion reads.
-    pub(crate) fn bytes_per_second(&self) -> Option<f64> {
-        (self.input_bytes > 0 || self.input_rows == 0).then(|| self.input_bytes as f64 / self.seconds.median)
+    pub(crate) fn bytes_per_second(&self) -> f64 {
+        self.input_bytes as f64 / self.seconds.median
+    }
+
+    /// The bytes of transactions are not counted, and nor are those of the rows that DataFusion reads.
+    pub(crate) fn counts_bytes(&self) -> bool {
+        self.input_bytes > 0 || self.input_rows == 0
     }
 
     /// Two workers on one GPU count together.

@@ -65,7 +65,7 @@ impl Metric {
             match self {
                 Self::Time => timed(&|seconds| seconds),
                 Self::Throughput => timed(&|seconds| rows / seconds),
-                Self::Bandwidth if measured.bytes_per_second().is_none() => Vec::new(),
+                Self::Bandwidth if !measured.counts_bytes() => Vec::new(),
                 Self::Bandwidth => timed(&|seconds| bytes / seconds),
                 Self::Latency => timed(&|seconds| seconds / rows),
                 Self::Speedup(_) => baselines[point].map_or_else(Vec::new, |theirs| timed(&|seconds| theirs / seconds)),

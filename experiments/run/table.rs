@@ -49,7 +49,7 @@ fn figures(record: &Record) -> Figures {
         text::time(measured.seconds.median),
         measured.seconds.spread.map(text::percent).unwrap_or_default(),
         text::count(measured.rows_per_second()),
-        measured.bytes_per_second().map(|rate| format!("{:.1}", rate / 1e9)).unwrap_or_default(),
+        if measured.counts_bytes() { format!("{:.1}", measured.bytes_per_second() / 1e9) } else { String::new() },
         measured.ceiling.as_ref().map(|ceiling| format!("{:.0}%", 100.0 * ceiling.share)).unwrap_or_default(),
         record.outcome().to_owned(),
     ]

@@ -65,7 +65,7 @@ impl Workload for Bandwidth {
         let (words, Touch { reads, writes, .. }) = (self.probe.words as u64, self.touch);
         bench.measurement.input_rows = words / self.touch.random_run.unwrap_or(1) as u64;
         bench.measurement.set_bytes(8 * words * (u64::from(reads) + u64::from(writes)));
-        bench.record("bytes_per_second", bench.measurement.bytes_per_second().map(|rate| rate.round() as u64));
+        bench.record("bytes_per_second", bench.measurement.bytes_per_second().round() as u64);
         bench.verify(|| {
             let mut start = 0;
             for buffer in &written {
