@@ -132,13 +132,13 @@ compare-cluster:
 	install -D -t target/peers target/release/crosslane-cluster target/release/examples/against_ballista
 	$(COMPARE) cluster $(COMPARE_OPTIONS)
 
-benchmarks: COMPARE_OPTIONS += --write docs/benchmarks.md
+benchmarks: override COMPARE_OPTIONS += --write docs/benchmarks.md
 benchmarks: $(if $(filter cluster,$(ONLY)),,compare) $(if $(filter * cluster,$(ONLY)),compare-cluster)
 
 loading:
 	@scripts/setup.sh $(HWLOC) duckdb
 	cargo build --release $(FEATURES)
-	$(PYTHON) experiments/peers/compare.py target/release/crosslane target/peers loading
+	$(COMPARE) loading
 
 peers: $(PEERS)
 
