@@ -19,7 +19,7 @@ built build --workspace --exclude crosslane-cluster --release --bins | xargs -d 
 built build --workspace --exclude crosslane-cluster --release $(basename -s .rs {runtime,operators}/examples/*.rs | sed 's/^/--example=/') |
     xargs -d '\n' cp -t $pack/examples
 mv $pack/examples/crosslane $pack
-cp target/peers/* $pack/peers
+for source in experiments/peers/*.cu; do cp "target/peers/$(basename "$source" .cu)" $pack/peers; done
 mv $pack/examples/{cpu_peers,against_the_driver} $pack/peers
 strip $pack/crosslane $pack/{tests,examples,peers}/*
 cp -r config docs README.md scripts/run-packed.sh $pack

@@ -56,7 +56,8 @@ pub(super) fn breakdowns(points: &[Point], labels: &[(String, String)]) -> Vec<P
     let is_shared = points.iter().any(|point| {
         // A share below a hundredth cannot be seen, as that of a CPU which only collects a GPU's sum.
         let rows = point.measured.rows_by_device();
-        rows.values().filter(|&&own| own > rows.values().sum::<u64>() / 100).count() > 1
+        let least = rows.values().sum::<u64>() / 100;
+        rows.values().filter(|&&own| own > least).count() > 1
     });
     let phases = has_phases.then(|| plot("phases", if are_alike { Metric::Phases } else { Metric::PhaseShares }));
     phases.into_iter().chain(is_shared.then(|| plot("workers", Metric::WorkerShares))).collect()
