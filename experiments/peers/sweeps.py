@@ -87,6 +87,11 @@ def ceiling_share(record: Record) -> int | None:
     return round(100 * record["ceiling"]["share"]) if record["ceiling"] else None
 
 
+def scratch(record: Record) -> str | None:
+    """As a multiple of the input, whose bytes are not counted under DataFusion."""
+    return f"{sum(record['scratch_bytes'].values()) / record['input_bytes']:.2f}" if record["input_bytes"] else None
+
+
 @dataclass
 class Listing(Benchmark):
     """A row for each point and peer."""
@@ -115,9 +120,8 @@ class Listing(Benchmark):
             if ours["status"] == "skipped":
                 yield [match.label(bench, ours), f"skipped: {ours['reason']}", *[None] * 6]
                 continue
-            seconds, scratch = ours["seconds"]["median"], sum(ours["scratch_bytes"].values()) / ours["input_bytes"]
-            own: list[Cell] = [match.label(bench, ours), 1e3 * seconds, giga_rows(ours), ceiling_share(ours)]
-            own.append(f"{scratch:.2f}")
+            label, seconds = match.label(bench, ours), ours["seconds"]["median"]
+            own: list[Cell] = [label, 1e3 * seconds, giga_rows(ours), ceiling_share(ours), scratch(ours)]
             for peer, theirs in match.against_peers(bench, point, ours) if match.peers else []:
                 yield [*own, peer, 1e3 * theirs, theirs / seconds]
                 own = [None] * len(own)
